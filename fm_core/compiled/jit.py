@@ -1,0 +1,69 @@
+"""How this package compiles functions.
+
+Kernels run without Numba's runtime, so they count no references and allocate nothing: callers
+pass scratch space in. They check no bounds either: indices are validated where data enters.
+"""
+
+import re
+import zlib
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar, cast
+
+import numpy as np
+from numba import njit, types
+from numba.extending import overload_method
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+f32: Any = np.float32
+u64: Any = np.uint64  # as an index, it also skips Numba's check for negative values
+
+# Not the full fastmath set, which assumes away the NaNs that mark missing values and divergence.
+_OPTIONS = {
+    "fastmath": {"reassoc", "contract", "arcp", "afn", "nsz"},
+    "error_model": "numpy",
+    "_nrt": False,
+}
+_INLINED = {**_OPTIONS, "forceinline": True}
+
+
+def _shared_code_digest() -> str:
+    sources = (path.read_bytes() for path in sorted(Path(__file__).parents[1].rglob("*.py")))
+    shared = re.compile(rb"@inline|@intrinsic|@compiled_methods")
+    return f"{zlib.crc32(b''.join(filter(shared.search, sources))):08x}"
+
+
+_SHARED_CODE = _shared_code_digest()
+_method_names: set[str] = set()
+
+
+def kernel(function: Function) -> Function:
+    """Compile an entry point that releases the GIL, and cache it on disk."""
+    # Numba's cache misses changes in imported files, but it names its files after the function.
+    function.__qualname__ += f"_{_SHARED_CODE}"
+    return cast(Function, njit(function, cache=True, nogil=True, **_OPTIONS))
+
+
+def inline(function: Function) -> Function:
+    """Compile a helper into the kernels that call it."""
+    return cast(Function, njit(function, **_INLINED))
+
+
+def compiled_methods(cls: Function) -> Function:
+    """Let kernels call the methods of a NamedTuple.
+
+    A kernel is compiled once for each class that it meets, so one loop serves every model and
+    update rule at the speed of a hand-written copy.
+    """
+    for name, member in vars(cls).items():
+        if callable(member) and not name.startswith("_") and name not in _method_names:
+            _method_names.add(name)
+            _expose(name)
+    return cls
+
+
+def _expose(name: str) -> None:
+    @overload_method(types.BaseNamedTuple, name, jit_options=_INLINED, strict=False)
+    def choose(self: Any, *args: Any) -> Any:
+        return getattr(self.instance_class, name, None)

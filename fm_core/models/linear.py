@@ -1,0 +1,34 @@
+"""The linear model: w0 + sum_i w_i x_i. Under a sigmoid it is logistic regression."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fm_core.compiled.jit import compiled_methods, f32, inline
+from fm_core.compiled.lanes import item
+from fm_core.dataset import Rows, entries, value_at
+
+
+@inline
+def linear_term(weights: np.ndarray, stride: int, column: int, rows: Rows, row: int) -> float:
+    """sum_i weights[i, column] x_i, for a table with `stride` columns."""
+    term = f32(0)
+    for entry in entries(rows, row):
+        term += item(weights, rows.ids[entry] * stride + column) * value_at(rows.values, entry)
+    return term
+
+
+@compiled_methods
+class Linear(NamedTuple):
+    """No interactions."""
+
+    width: int = 0
+
+    def fetch(self, feature: int) -> None:
+        pass
+
+    def interactions(self, rows: Rows, row: int, draw: int) -> float:
+        return f32(0)
+
+    def learn(self, rows: Rows, row: int, slope: float, rule: Any, cells: np.ndarray) -> None:
+        pass

@@ -1,0 +1,162 @@
+"""A trained model's numbers, and the one kernel that scores rows with them."""
+
+import math
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fm_core.compiled.jit import inline, kernel, u64
+from fm_core.compiled.lanes import aligned_zeros, padded, prefetch
+from fm_core.dataset import Rows, join_rows, take_rows, values_of
+from fm_core.models.ffm import FFM, QUAD
+from fm_core.models.fm import FM
+from fm_core.models.fwfm import FwFM
+from fm_core.models.linear import Linear, linear_term
+from fm_core.models.poly2 import Pairs
+from fm_core.options import Kind
+
+IDENTITY, LOGISTIC, PROBIT = range(3)
+PREDICTION, SCORE, VARIANCE = range(3)  # the rows of what `Parameters.score` returns
+FIELD_AWARE = ("ffm", "fwfm")
+_LOOKAHEAD = 48  # entries; about the time that main memory takes to answer
+
+
+class Shape(NamedTuple):
+    """What decides the layout of a model's factors."""
+
+    kind: Kind
+    rank: int
+    fields: int
+
+    @property
+    def width(self) -> int:
+        """Floats in a feature's row, for one draw."""
+        if self.kind == "ffm":
+            return padded(self.fields * padded(self.rank, QUAD))
+        return padded(self.rank)
+
+    def live_lanes(self) -> np.ndarray:
+        """Which floats of a row are factors. The others are padding and stay zero."""
+        lanes = np.arange(self.width)
+        if self.kind != "ffm":
+            return lanes < self.rank
+        block = padded(self.rank, QUAD)
+        return (lanes % block < self.rank) & (lanes < self.fields * block)
+
+    def bind(self, factors: np.ndarray, couplings: np.ndarray) -> Any:
+        """The model over these tables, with fresh scratch space for one thread."""
+        width, fields, dtype = self.width, self.fields, np.float32
+        if self.kind == "fm":
+            return FM(factors, width, np.zeros(factors.shape[1], dtype), np.empty(width + 1, dtype))
+        if self.kind == "ffm":
+            facing = aligned_zeros(fields + 1, width)
+            return FFM(factors, width, padded(self.rank, QUAD), facing, np.empty(fields, dtype))
+        if self.kind == "fwfm":
+            sums, mixed = aligned_zeros(2, fields, width)
+            return FwFM(factors, width, couplings, sums, mixed, np.empty(fields, dtype))
+        return Linear()
+
+
+@inline
+def fetch_ahead(model: Any, linear: np.ndarray, stride: int, rows: Rows, row: int) -> None:
+    """Start loading the weights of the entries that follow this row."""
+    first, last = rows.starts[row] + _LOOKAHEAD, rows.starts[row + 1] + _LOOKAHEAD
+    for entry in range(u64(first), u64(min(last, len(rows.ids)))):
+        prefetch(linear, rows.ids[entry] * stride)
+        model.fetch(rows.ids[entry])
+
+
+@inline
+def _linked(link: int, score: float) -> float:
+    if link == LOGISTIC:
+        return 1 / (1 + math.exp(-score))
+    return 0.5 * math.erfc(-score / math.sqrt(2)) if link == PROBIT else score
+
+
+@kernel
+def _score(
+    model: Any, linear: np.ndarray, bias: np.ndarray, rows: Rows, pairs: Rows, link: int,
+    out: np.ndarray,
+) -> None:  # fmt: skip
+    """Fill out (3, rows): over the draws, the mean of link(score), the mean score, its variance."""
+    draws = len(bias)
+    for row in range(out.shape[1]):
+        fetch_ahead(model, linear, draws, rows, row)
+        predictions = scores = squares = 0.0
+        for draw in range(draws):
+            score = bias[draw] + linear_term(linear, draws, draw, rows, row)
+            score += model.interactions(rows, row, draw)
+            if len(pairs.ids):
+                score += linear_term(linear, draws, draw, pairs, row)
+            predictions += _linked(link, score)
+            scores += score
+            squares += score * score
+        out[PREDICTION, row], out[SCORE, row] = predictions / draws, scores / draws
+        out[VARIANCE, row] = max(squares / draws - (scores / draws) ** 2, 0.0)
+
+
+_NO_PAIRS = Rows(np.zeros(1, np.int64), np.empty(0, np.uint32), np.empty(0, np.float32))
+
+
+def _read_only(array: np.ndarray) -> np.ndarray:
+    # Mapped arrays are read-only, and Numba would compile a second kernel for writable ones.
+    view = array.view()
+    view.flags.writeable = False
+    return view
+
+
+def with_fields(rows: Rows, field_of: np.ndarray) -> Rows:
+    return rows if len(rows.fields) else rows._replace(fields=field_of[rows.ids])
+
+
+@dataclass(frozen=True)
+class Parameters:
+    """One set of weights for each posterior draw. Every solver but Gibbs leaves one draw."""
+
+    shape: Shape
+    field_of: np.ndarray  # uint16 (features)
+    bias: np.ndarray  # float64 (draws)
+    linear: np.ndarray  # (features + pairs, draws)
+    factors: np.ndarray  # (features, draws x width)
+    couplings: np.ndarray = field(default_factory=lambda: np.empty((0, 1), np.float32))
+    pairs: Pairs | None = None
+    state: dict[str, np.ndarray] = field(default_factory=dict)  # what a solver needs to go on
+
+    @property
+    def draws(self) -> int:
+        return len(self.bias)
+
+    @cached_property
+    def _tables(self) -> tuple[np.ndarray, ...]:
+        return tuple(map(_read_only, (self.factors, self.couplings, self.linear)))
+
+    def score(self, rows: Rows, link: int = IDENTITY, context: Rows | None = None) -> np.ndarray:
+        """Rows PREDICTION, SCORE and VARIANCE, of each row joined to the one row `context`."""
+        factors, couplings, linear = self._tables
+        if context is not None and self.shape.kind in FIELD_AWARE:
+            rows = join_rows(take_rows(context, np.zeros(rows.height, np.intp)), rows)
+            context = None
+        if self.pairs or self.shape.kind in FIELD_AWARE:
+            rows = with_fields(rows, self.field_of)
+        model, bias = self.shape.bind(factors, couplings), self.bias.copy()
+        if context is None:
+            pairs = self.pairs.of(rows) if self.pairs else _NO_PAIRS
+        else:
+            context = with_fields(context, self.field_of)
+            pairs = self.pairs.of(rows, context) if self.pairs else _NO_PAIRS
+            self._absorb(context, model, bias)
+        out = np.empty((3, rows.height))
+        _score(model, linear, bias, rows, pairs, link, out)
+        return out
+
+    def _absorb(self, context: Rows, model: Any, bias: np.ndarray) -> None:
+        """Add the context's own score to `bias`, and give the model its factor sums."""
+        own = self.pairs.expand(context) if self.pairs else context
+        bias += values_of(own).astype(np.float64) @ self.linear[own.ids]
+        if self.shape.kind == "fm":
+            terms = self.factors[context.ids] * values_of(context)[:, None]
+            model.context[:] = terms.sum(axis=0)
+            pairs = model.context.astype(np.float64) ** 2 - (terms.astype(np.float64) ** 2).sum(0)
+            bias += pairs.reshape(self.draws, -1).sum(axis=1) / 2

@@ -1,0 +1,118 @@
+"""The training options, defined once for HTTP, the command line and Python."""
+
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BaseModel, ByteSize, ConfigDict, Field, ValidationError, model_validator
+
+from fm_core.errors import OptionError, did_you_mean
+
+Task = Literal["regression", "binary", "ranking"]
+Kind = Literal["linear", "poly2", "fm", "ffm", "fwfm"]
+Solver = Literal["closed_form", "gd", "sgd", "adagrad", "ftrl", "als", "gibbs"]
+ModelName = Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9_-]{0,63}$")]
+
+DEFAULT_NAME = "default"
+ONLINE_SOLVERS: tuple[Solver, ...] = ("adagrad", "ftrl", "sgd")
+SOLVERS_OF: dict[Kind, tuple[Solver, ...]] = {
+    "fm": ("gibbs", "als", *ONLINE_SOLVERS, "gd"),
+    "linear": ("gibbs", "als", *ONLINE_SOLVERS, "gd", "closed_form"),
+    "poly2": ("gibbs", "als", *ONLINE_SOLVERS, "gd", "closed_form"),
+    "ffm": ONLINE_SOLVERS,
+    "fwfm": ONLINE_SOLVERS,
+}
+
+
+def _option(default: Any, description: str, **limits: Any) -> Any:
+    return Field(default, description=description, **limits)
+
+
+class Options(BaseModel):
+    """How to train. Whatever is omitted is chosen from the data."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, defer_build=True)
+
+    target: str | None = _option(None, "The column to predict.")
+    name: ModelName = _option(DEFAULT_NAME, "The model's name.")
+    task: Task | None = _option(None, "Inferred from the target when that is clear.")
+    positive: str | bool | int | float | None = _option(None, "The label that means yes.")
+    weight: str | None = _option(None, "A column of row weights.")
+
+    drop: list[str] = _option([], "Columns to ignore.")
+    categorical: list[str] = _option([], "Columns whose values are categories.")
+    numeric: list[str] = _option([], "Columns whose values are numbers.")
+    multi: list[str] = _option([], "Columns whose cells are lists, or text joined by |.")
+    open: list[str] = _option([], "Categorical fields that accept unseen values.")
+    numeric_encoding: Literal["spline", "linear"] = _option("spline", "How numbers enter.")
+    min_count: int | None = _option(None, "Rarer values share their field's fallback.", ge=1)
+    decimal: Literal[".", ","] | None = _option(None, "The decimal mark, if it is ambiguous.")
+    day_first: bool | None = _option(None, "Whether 01/02/2024 is 1 February, if ambiguous.")
+
+    model: Kind | Literal["auto"] = _option("auto", "The form of the score.")
+    solver: Solver | Literal["auto"] = _option("auto", "How the weights are found.")
+    rank: int | None = _option(None, "Factors for each feature.", ge=1, le=1024)
+    epochs: int | None = _option(None, "Passes, sweeps or gradient steps.", ge=1, le=1_000_000)
+    learning_rate: float | None = _option(None, "The step size.", gt=0, le=1e12)
+    l2: float | None = _option(None, "The penalty on squared weights.", ge=0, le=1e12)
+    l1: float | None = _option(None, "The penalty that makes ftrl sparse.", ge=0, le=1e12)
+    validation: float | None = _option(None, "The share of rows held out.", ge=0, le=0.9)
+    clip: bool | None = _option(None, "Keep predictions in the target's range, as for ratings.")
+    negative_rate: float = _option(1.0, "The share of negatives that the rows kept.", gt=0, le=1)
+
+    item_field: str | None = _option(None, "The field whose values form a catalogue to rank.")
+    item_features: list[str] = _option([], "Fields that describe the item.")
+
+    threads: int | None = _option(None, "All usable cores when omitted.", ge=1, le=256)
+    seed: int = _option(0, "Fixes every random choice.", ge=0, lt=2**32)
+    memory: ByteSize | None = _option(None, "A memory budget such as 1GB.")
+    cluster: str | None = _option(None, "The address of a Dask scheduler.")
+    promote: Literal["always", "never", "if_better"] = _option(
+        "always", "When the new version starts to serve."
+    )
+
+    @model_validator(mode="after")
+    def _check_combinations(self) -> Self:
+        if self.model != "auto" and self.solver not in ("auto", *SOLVERS_OF[self.model]):
+            works = ", ".join(SOLVERS_OF[self.model])
+            raise OptionError(f"Solver {self.solver} cannot train {self.model}. Use {works}.")
+        if self.l1 and self.solver not in ("auto", "ftrl"):
+            raise OptionError(f"Solver {self.solver} has no l1 penalty. Use ftrl.")
+        if self.solver == "gibbs" and self.l2 is not None:
+            raise OptionError("Solver gibbs learns its own penalties. Use als to set l2.")
+        if self.solver in ("gibbs", "als", "closed_form") and self.learning_rate:
+            raise OptionError(f"Solver {self.solver} has no learning rate. Use adagrad.")
+        if self.item_features and not self.item_field:
+            raise OptionError("item_features needs item_field.")
+        if self.promote == "if_better" and (self.validation == 0 or self.task == "ranking"):
+            raise OptionError("promote=if_better needs held-out rows with a target.")
+        if self.task == "ranking":
+            self._check_ranking()
+        declared = [name for names in self.declared_types().values() for name in set(names)]
+        if twice := {name for name in declared if declared.count(name) > 1}:
+            raise OptionError(f"Column {min(twice)!r} is given two types.")
+        return self
+
+    def _check_ranking(self) -> None:
+        if not self.item_field:
+            raise OptionError("Task ranking needs item_field, the column of items to rank.")
+        if self.target:
+            raise OptionError("Task ranking takes every row as positive. Omit target.")
+        if self.model not in ("auto", "fm") or self.solver not in ("auto", *ONLINE_SOLVERS):
+            raise OptionError("Task ranking trains model fm with adagrad, ftrl or sgd.")
+
+    def declared_types(self) -> dict[str, list[str]]:
+        return {"categorical": self.categorical, "numeric": self.numeric, "multi": self.multi}
+
+
+def parse_options(given: dict[str, Any]) -> Options:
+    """Options from keywords, or an OptionError that names each bad one."""
+    try:
+        return Options(**given)
+    except ValidationError as error:
+        problems = []
+        for problem in error.errors():
+            name = str(problem["loc"][0]) if problem["loc"] else ""
+            if problem["type"] == "extra_forbidden":
+                problems.append(f"No option {name!r}.{did_you_mean(name, Options.model_fields)}")
+            else:
+                problems.append(f"{name}: {problem['msg']}." if name else str(problem["ctx"]["error"]))
+        raise OptionError(" ".join(problems)) from None

@@ -1,0 +1,1 @@
+"""Solvers: each finds the Parameters of a model from encoded rows."""

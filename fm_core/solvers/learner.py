@@ -1,0 +1,103 @@
+"""Row-by-row learning: the tables that it changes, and one pass over a shard."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from fm_core.compiled.jit import inline, kernel
+from fm_core.compiled.lanes import aligned_zeros, item
+from fm_core.dataset import Dataset, Rows, entries, value_at
+from fm_core.losses import loss_and_slope
+from fm_core.models.linear import linear_term
+from fm_core.models.parameters import Parameters, Shape, fetch_ahead
+from fm_core.models.poly2 import Pairs
+from fm_core.solvers.rules import CELL, FIRST_CELL, WEIGHT
+
+RUN = 32  # shards are shuffled when made, so a pass shuffles runs of rows and keeps its prefetch
+
+
+@inline
+def score_row(model: Any, cells: np.ndarray, rows: Rows, row: int) -> float:
+    return linear_term(cells, CELL, WEIGHT, rows, row) + model.interactions(rows, row, 0)
+
+
+@inline
+def learn_row(model: Any, rule: Any, cells: np.ndarray, rows: Rows, row: int, slope: float) -> None:
+    """One step for the row that `score_row` saw last."""
+    for entry in entries(rows, row):
+        rule.move_weight(cells, rows.ids[entry], slope * value_at(rows.values, entry))
+    model.learn(rows, row, slope, rule, cells)
+
+
+@kernel
+def _learn_rows(
+    model: Any, rule: Any, cells: np.ndarray, bias: np.ndarray, binary: bool,
+    rows: Rows, targets: np.ndarray, weights: np.ndarray, runs: np.ndarray,
+) -> float:  # fmt: skip
+    """Step through the rows, changing model, cells and bias; return the loss before the steps."""
+    summed = 0.0
+    for run in runs:
+        for row in range(run * RUN, min(run * RUN + RUN, len(targets))):
+            fetch_ahead(model, cells, CELL, rows, row)
+            score = item(bias, WEIGHT) + score_row(model, cells, rows, row)
+            loss, slope = loss_and_slope(binary, score, targets[row])
+            summed += loss * weights[row]
+            rule.weighted(np.float32(0)).move_weight(bias, 0, slope * weights[row])
+            learn_row(model, rule.weighted(weights[row]), cells, rows, row, slope * weights[row])
+    return summed
+
+
+def new_cells(count: int) -> np.ndarray:
+    cells = aligned_zeros(count, CELL)
+    cells[:] = FIRST_CELL
+    return cells
+
+
+@dataclass(frozen=True)
+class Learner:
+    """Weights with their solver state. Its arrays change in place."""
+
+    shape: Shape
+    cells: np.ndarray  # (features + pairs, CELL)
+    factors: np.ndarray  # (features, width)
+    shared: np.ndarray  # cells that every row uses: the bias, then an FwFM's couplings
+
+    @classmethod
+    def fresh(cls, shape: Shape, features: int, spread: float, seed: int) -> "Learner":
+        """Zero weights, and uniform factors with the standard deviation `spread`."""
+        factors = aligned_zeros(features, shape.width)
+        np.random.default_rng(seed).random(dtype=np.float32, out=factors)
+        factors -= 0.5
+        factors *= (shape.live_lanes() * spread * np.sqrt(12)).astype(np.float32)
+        couplings = shape.fields**2 if shape.kind == "fwfm" else 0
+        return cls(shape, new_cells(features), factors, new_cells(1 + couplings))
+
+    def model(self) -> Any:
+        return self.shape.bind(self.factors, self.shared[1:])
+
+    def learn(self, data: Dataset, rule: Any, binary: bool, seed: int) -> float:
+        """One shuffled pass; returns the weighted sum of the losses."""
+        runs = np.random.default_rng(seed).permutation(-(-len(data) // RUN))
+        return _learn_rows(
+            self.model(), rule, self.cells, self.shared, binary,
+            data.rows, data.targets, data.weights, runs,
+        )  # fmt: skip
+
+    def copy(self) -> "Learner":
+        factors = aligned_zeros(*self.factors.shape)
+        factors[:] = self.factors
+        return replace(self, cells=self.cells.copy(), factors=factors, shared=self.shared.copy())
+
+    def parameters(self, field_of: np.ndarray, pairs: Pairs | None) -> Parameters:
+        """The weights as a model, which shares this learner's factors."""
+        return Parameters(
+            self.shape,
+            field_of,
+            bias=self.shared[:1, WEIGHT].astype(np.float64),
+            linear=self.cells[:, :1].copy(),
+            factors=self.factors[: len(field_of)],
+            couplings=self.shared[1:, :1].copy(),
+            pairs=pairs,
+            state={"cells": self.cells, "shared": self.shared},
+        )
