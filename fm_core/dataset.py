@@ -105,7 +105,7 @@ def join_rows(left: Rows, right: Rows) -> Rows:
 
 
 def as_matrix(rows: Rows, features: int, dtype: type = np.float64) -> "csr_array":
-    from scipy.sparse import csr_array  # noqa: PLC0415 - slow to import, and serving never needs it
+    from scipy.sparse import csr_array  # slow to import, and serving never needs it
 
     parts = values_of(rows).astype(dtype), rows.ids.astype(np.int64), rows.starts.copy()
     return csr_array(parts, shape=(rows.height, features))

@@ -4,7 +4,6 @@ Kernels run without Numba's runtime, so they count no references and allocate no
 pass scratch space in. They check no bounds either: indices are validated where data enters.
 """
 
-import re
 import zlib
 from collections.abc import Callable
 from pathlib import Path
@@ -28,10 +27,17 @@ _OPTIONS = {
 _INLINED = {**_OPTIONS, "forceinline": True}
 
 
+# Files whose helpers are compiled into the kernels of other files.
+_SHARED_FILES = (
+    "compiled/*.py", "dataset.py", "losses.py", "models/*.py",
+    "solvers/rules.py", "solvers/learner.py",
+)  # fmt: skip
+
+
 def _shared_code_digest() -> str:
-    sources = (path.read_bytes() for path in sorted(Path(__file__).parents[1].rglob("*.py")))
-    shared = re.compile(rb"@inline|@intrinsic|@compiled_methods")
-    return f"{zlib.crc32(b''.join(filter(shared.search, sources))):08x}"
+    package = Path(__file__).parents[1]
+    paths = sorted(path for pattern in _SHARED_FILES for path in package.glob(pattern))
+    return f"{zlib.crc32(b''.join(map(Path.read_bytes, paths))):08x}"
 
 
 _SHARED_CODE = _shared_code_digest()

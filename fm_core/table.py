@@ -1,0 +1,36 @@
+"""Raw rows as the readers hand them to the encoder: each column's distinct cells, and codes."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from fm_core.dataset import Rows
+
+if TYPE_CHECKING:
+    import polars as pl
+
+SPARSE_LABEL = "label"  # the column that holds a libsvm or libffm file's labels
+
+
+@dataclass(frozen=True)
+class Column:
+    """Cell r is values[codes[r]], or the list values[codes[starts[r]:starts[r + 1]]]."""
+
+    values: "pl.Series"  # String or Float64, as written; may hold null
+    codes: np.ndarray  # uint32
+    starts: np.ndarray | None = None  # int64, only where cells are lists
+
+
+@dataclass(frozen=True)
+class Chunk:
+    """Consecutive rows that need nothing else to be understood."""
+
+    height: int
+    columns: dict[str, Column]
+    sparse: Rows | None = None  # the indices, values and fields of libsvm or libffm rows
+    decimal_hint: str | None = None  # the decimal mark that the file's delimiter suggests
+
+
+Part = Callable[[], Chunk]  # picklable, so that any thread or worker can read it
