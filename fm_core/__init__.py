@@ -1,0 +1,31 @@
+"""Factorization Machines from raw rows: `train`, `update` and `load`."""
+
+from os import PathLike
+from typing import TYPE_CHECKING, Any
+
+# Imports wait for the first call, so that serving never loads what only training needs.
+if TYPE_CHECKING:
+    from fm_core.predictor import Predictor
+
+
+def train(data: Any, **options: Any) -> "Predictor":
+    """Train on a path, a pandas or Polars frame, or a list of dicts. See `Options`."""
+    from fm_core.options import parse_options
+    from fm_core.training import run
+
+    return run(data, parse_options(options))
+
+
+def update(model: "Predictor", data: Any, **options: Any) -> "Predictor":
+    """A new model that continues `model` on new rows only."""
+    from fm_core.options import parse_options
+    from fm_core.training import run
+
+    return run(data, parse_options(options), base=model)
+
+
+def load(path: str | PathLike[str]) -> "Predictor":
+    """Open a model that `Predictor.save` wrote."""
+    from fm_core.predictor import Predictor
+
+    return Predictor.load(path)

@@ -1,0 +1,234 @@
+"""A trained model: encoder, parameters and link. It never changes, so threads can share it."""
+
+import warnings
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field
+from functools import cached_property
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from fm_core import link as links
+from fm_core.dataset import Rows
+from fm_core.encoding.encoder import Encoder
+from fm_core.errors import ArtifactError, DataError, DataWarning, OptionError
+from fm_core.explaining import Explainer
+from fm_core.metrics import Metrics, measure
+from fm_core.models.parameters import IDENTITY, LOGISTIC, PROBIT, Parameters
+from fm_core.ranking.catalogue import Catalogue
+from fm_core.ranking.ranker import Ranker
+from fm_core.storage import artifact, stored_parameters
+
+Row = dict[str, Any]
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Predictor:
+    encoder: Encoder
+    parameters: Parameters
+    link: int
+    report: dict[str, Any] = field(default_factory=dict)
+    catalogue: Catalogue | None = None
+
+    def __repr__(self) -> str:
+        kind, target = self.parameters.shape.kind, self.encoder.target.column
+        return f"<{kind} model of {target!r} from {len(self.encoder.fields)} fields>"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # For scikit-learn users' joblib.dump: caches and scratch space stay behind.
+        return Predictor, (self.encoder, self.parameters, self.link, self.report, self.catalogue)
+
+    @property
+    def has_intervals(self) -> bool:
+        return links.NOISE in self.parameters.state
+
+    def predict(self, rows: Any) -> np.ndarray:
+        """One prediction for each row of a file, a frame, a list of dicts, or one dict."""
+        return self._each(rows, self.predict_encoded)
+
+    def predict_encoded(self, rows: Rows) -> np.ndarray:
+        return links.predictions(self.encoder.target, self.parameters, self.link, rows)
+
+    def interval(self, rows: Any, level: float = 0.9) -> np.ndarray:
+        """Low and high ends: of the outcome in regression, of the probability otherwise."""
+        return self._each(rows, lambda encoded: self.interval_encoded(encoded, level))
+
+    def interval_encoded(self, rows: Rows, level: float) -> np.ndarray:
+        return links.intervals(self.encoder.target, self.parameters, rows, level)
+
+    def explain(self, rows: Any, pairs: int = 5) -> list[Row]:
+        """Each row's Shapley contributions by field, and its strongest pairs of fields."""
+        return list(self._each(rows, lambda part: np.array(self.explain_encoded(part, pairs))))
+
+    def explain_encoded(self, rows: Rows, pairs: int = 5) -> list[Row]:
+        target, names = self.encoder.target, [field.name for field in self.encoder.fields]
+        centre, scale = (target.centre, target.scale) if target.task == "regression" else (0, 1)
+        baseline, contributions, pair_terms = self.explainer.shapley(rows)
+        baseline = float(baseline * scale + centre)
+        firsts, seconds = np.triu_indices(len(names), 1)
+        return [
+            {
+                "prediction": prediction,
+                "score": baseline + float(shares.sum()),
+                "baseline": baseline,
+                "contributions": dict(zip(names, shares.tolist(), strict=True)),
+                "pairs": [
+                    {"fields": [names[firsts[at]], names[seconds[at]]], "contribution": terms.item(at)}
+                    for at in np.argsort(-np.abs(terms), kind="stable")[:pairs]
+                    if terms[at]
+                ],
+            }
+            for prediction, shares, terms in zip(
+                self.predict_encoded(rows).tolist(),
+                contributions * scale,
+                pair_terms[:, firsts, seconds] * scale,
+                strict=True,
+            )
+        ]
+
+    def rank(
+        self, context: Row, candidates: list[Row] | None = None, top: int = 10,
+        exclude: Iterable[Any] = (),
+    ) -> list[Row]:  # fmt: skip
+        """The best candidates for one context; with no candidates, the best of the catalogue."""
+        if candidates is not None:
+            varying = {name for candidate in candidates for name in candidate}
+        else:
+            varying = set(self.catalogue.fields if self.catalogue else ())
+        names = [field.name for field in self.encoder.fields]
+        shared = self._encoded([context], [name for name in names if name not in varying])
+        if candidates is None:
+            return self.rank_encoded(shared, None, top, exclude)
+        # A field that only some candidates give comes from the context for the others.
+        if defaults := {name: context[name] for name in varying & context.keys()}:
+            candidates = [defaults | candidate for candidate in candidates]
+        own = self._encoded(candidates, [name for name in names if name in varying])
+        return self.rank_encoded(shared, own, top, exclude)
+
+    def rank_encoded(
+        self, context: Rows, candidates: Rows | None, top: int, exclude: Iterable[Any] = ()
+    ) -> list[Row]:
+        indices, linked = self.ranker.best(context, candidates, top, exclude)
+        predictions = links.in_target_units(self.encoder.target, linked)
+        results = [
+            {"index": index, "prediction": prediction}
+            for index, prediction in zip(indices.tolist(), predictions.tolist(), strict=True)
+        ]
+        if candidates is None and self.catalogue:
+            for result in results:
+                result["item"] = self.catalogue.ids[result["index"]]
+        return results
+
+    def evaluate(self, rows: Any) -> Metrics:
+        """Weighted metrics on rows that hold the target."""
+        from fm_core.reading import chunks
+
+        target, unknown, parts = self.encoder.target, Counter[str](), []
+        if target.task == "ranking":
+            raise OptionError("A ranking model has no target. Its report holds recall and NDCG.")
+        for chunk in chunks(rows):
+            keep, targets, weights = target.encode(chunk)
+            encoded, counts = self.encoder.encode(chunk)
+            unknown.update(counts)
+            parts.append((self.predict_encoded(encoded)[keep], targets, weights))
+        if not any(len(part[0]) for part in parts):
+            raise DataError(f"No row has a value for {target.column!r}.")
+        _warn_of(unknown)
+        predictions, targets, weights = map(np.concatenate, zip(*parts, strict=True))
+        return measure(target.binary, predictions, links.outcomes(target, targets), weights)
+
+    def weights(self, field: str) -> dict[str, float]:
+        """A field's linear weights by value, on the scale of the score."""
+        target, linear = self.encoder.target, self.parameters.linear
+        scale = target.scale if target.task == "regression" else 1
+        return {name: float(linear[at].mean() * scale) for name, at in self.encoder.names(field)}
+
+    def factors(self, field: str) -> dict[str, np.ndarray]:
+        """A field's factors by value. A Gibbs model gives those of its last draw."""
+        shape, factors = self.parameters.shape, self.parameters.factors
+        if not shape.width:
+            raise OptionError(f"A {shape.kind} model has no factors.")
+        lanes = np.flatnonzero(shape.live_lanes()) - shape.width
+        form = (-1, shape.rank) if shape.kind == "ffm" else (shape.rank,)
+        return {name: factors[at, lanes].reshape(form) for name, at in self.encoder.names(field)}
+
+    def warm(self) -> None:
+        """Load the kernels that a request needs, and prove that the model gives a number."""
+        rows, _ = self.encoder.encode_rows([self.encoder.example()])
+        if not np.isfinite(self.predict_encoded(rows)).all():
+            raise ArtifactError("The model does not predict a number.")
+
+    def save(self, path: str | PathLike[str]) -> None:
+        """Write one file, whole or not at all."""
+        parts = {
+            "encoder": self.encoder.to_stored(),
+            "parameters": stored_parameters.to_stored(self.parameters),
+        }
+        if self.catalogue:
+            parts["catalogue"] = self.catalogue.to_stored()
+        manifest, arrays = {"link": self.link, "report": self.report}, {}
+        for name, (description, tables) in parts.items():
+            manifest[name] = description
+            arrays |= artifact.prefixed(name, tables)
+        artifact.write(Path(path), manifest, arrays)
+
+    @classmethod
+    def load(cls, path: str | PathLike[str]) -> "Predictor":
+        manifest, arrays = artifact.read(Path(path))
+
+        def part(name: str) -> tuple[artifact.Manifest, artifact.Arrays]:
+            return manifest[name], artifact.section(name, arrays)
+
+        try:
+            encoder = Encoder.from_stored(*part("encoder"))
+            parameters = stored_parameters.from_stored(*part("parameters"), encoder.features)
+            catalogue = Catalogue.from_stored(*part("catalogue")) if "catalogue" in manifest else None
+            if manifest["link"] not in (IDENTITY, LOGISTIC, PROBIT):
+                raise ValueError("its link is unknown")
+            if catalogue and catalogue.rows.ids.max(initial=0) >= encoder.features:
+                raise ValueError("its catalogue does not fit its fields")
+            return cls(encoder, parameters, manifest["link"], dict(manifest["report"]), catalogue)
+        except (ValueError, TypeError, LookupError, AttributeError) as error:
+            raise ArtifactError(f"{Path(path).name} is damaged: {error}.") from error
+
+    @cached_property
+    def explainer(self) -> Explainer:
+        return Explainer(self.encoder, self.parameters)
+
+    @cached_property
+    def ranker(self) -> Ranker:
+        return Ranker(self.encoder, self.parameters, self.catalogue, self.link)
+
+    def _encoded(self, rows: list[Row], only: list[str] | None = None) -> Rows:
+        encoded, unknown = self.encoder.encode_rows(rows, only)
+        if unknown:
+            _warn_of(Counter(cell.field for cell in unknown))
+        return encoded
+
+    def _each(self, source: Any, compute: Callable[[Rows], np.ndarray]) -> np.ndarray:
+        """`compute` over all the rows of any source."""
+        if isinstance(source, dict):
+            return compute(self._encoded([source]))
+        if isinstance(source, list) and (not source or isinstance(source[0], dict)):
+            return compute(self._encoded(source))
+        return np.concatenate(list(self._by_chunk(source, compute)))
+
+    def _by_chunk(self, source: Any, compute: Callable[[Rows], np.ndarray]) -> Iterator[np.ndarray]:
+        from fm_core.reading import chunks
+
+        unknown = Counter[str]()
+        yield compute(self._encoded([]))
+        for chunk in chunks(source):
+            rows, counts = self.encoder.encode(chunk)
+            unknown.update(counts)
+            yield compute(rows)
+        _warn_of(unknown)
+
+
+def _warn_of(unknown: Counter[str]) -> None:
+    if counts := ", ".join(f"{name}: {count}" for name, count in unknown.items() if count):
+        message = f"Unseen or absent values were scored by their field's fallback ({counts})."
+        warnings.warn(message, DataWarning, stacklevel=5)

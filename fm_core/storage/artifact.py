@@ -1,0 +1,99 @@
+"""The model file: a header, a JSON manifest, then raw arrays that map from disk.
+
+The header is the magic, the format version, and the manifest's length and CRC-32. The manifest's
+`arrays` gives each array's type, shape, offset and CRC-32. Nothing in the file is ever run.
+"""
+
+import json
+import math
+import mmap
+import struct
+import zlib
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from fm_core.errors import ArtifactError
+from fm_core.storage.atomic import replacing
+
+FORMAT = 1
+MAGIC = b"FMMODEL\n"
+_HEADER = struct.Struct("<8sIQI")
+_ALIGNMENT = 64  # a cache line
+_NUMERIC_KINDS = "biuf"
+
+Manifest = dict[str, Any]
+Arrays = dict[str, np.ndarray]
+
+
+def _aligned(offset: int) -> int:
+    return -(-offset // _ALIGNMENT) * _ALIGNMENT
+
+
+def write(path: Path, manifest: Manifest, arrays: Arrays) -> None:
+    arrays = {name: np.require(array, requirements="C") for name, array in arrays.items()}
+    places, offset = {}, 0
+    for name, array in arrays.items():
+        places[name] = {
+            "type": array.dtype.str,
+            "shape": array.shape,
+            "offset": offset,
+            "crc32": zlib.crc32(array.data),
+        }
+        offset = _aligned(offset + array.nbytes)
+    text = json.dumps({"format": FORMAT, **manifest, "arrays": places}, allow_nan=False).encode()
+    with replacing(path) as file:
+        file.write(_HEADER.pack(MAGIC, FORMAT, len(text), zlib.crc32(text)) + text)
+        for array in arrays.values():
+            file.write(bytes(-file.tell() % _ALIGNMENT))
+            file.write(array.data)
+
+
+def read(path: Path) -> tuple[Manifest, Arrays]:
+    """The manifest and read-only arrays, all checked against their checksums."""
+    with path.open("rb") as file:
+        header = file.read(_HEADER.size)
+        if len(header) < _HEADER.size or not header.startswith(MAGIC):
+            raise ArtifactError(f"{path.name} is not a model file.")
+        mapped = memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
+    _, version, length, checksum = _HEADER.unpack(header)
+    if version > FORMAT:
+        raise ArtifactError(
+            f"{path.name} has format {version}, and this release reads up to {FORMAT}. "
+            "Upgrade fm-service."
+        )
+    try:
+        text = _checked(mapped[_HEADER.size :], length, checksum, "the manifest")
+        manifest, body = json.loads(bytes(text)), mapped[_aligned(_HEADER.size + length) :]
+        places = manifest.pop("arrays")
+        return manifest, {name: _array(body, name, place) for name, place in places.items()}
+    except (ValueError, TypeError, LookupError, AttributeError, RecursionError) as error:
+        raise ArtifactError(f"{path.name} is damaged: {error}.") from error
+
+
+def _checked(rest: memoryview, size: int, checksum: int, what: str) -> memoryview:
+    if len(rest) < size:
+        raise ValueError(f"{what} is cut short")
+    if zlib.crc32(rest[:size]) != checksum:
+        raise ValueError(f"{what} does not match its checksum")
+    return rest[:size]
+
+
+def _array(body: memoryview, name: str, place: dict[str, Any]) -> np.ndarray:
+    dtype = np.dtype(place["type"])
+    if dtype.kind not in _NUMERIC_KINDS:
+        raise ValueError(f"array {name} does not hold numbers")
+    size = math.prod(place["shape"]) * dtype.itemsize
+    raw = _checked(body[place["offset"] :], size, place["crc32"], f"array {name}")
+    return np.frombuffer(raw, dtype).reshape(place["shape"])
+
+
+def prefixed(prefix: str, arrays: Arrays) -> Arrays:
+    return {f"{prefix}.{name}": array for name, array in arrays.items()}
+
+
+def section(prefix: str, arrays: Arrays) -> Arrays:
+    """The reverse of `prefixed`."""
+    start = f"{prefix}."
+    return {name[len(start) :]: array for name, array in arrays.items() if name.startswith(start)}
