@@ -1,0 +1,42 @@
+name: fm-service
+
+x-fm: &fm
+  build: .
+  init: true
+  restart: unless-stopped
+  cap_drop: [ALL]
+  security_opt: ["no-new-privileges:true"]
+  volumes:
+    - state:/var/lib/fm
+    - ${FM_DATA_DIR:-./data}:/data:ro
+
+# Whoever can reach a Dask scheduler can run code on its workers, so it publishes no port.
+x-dask: &dask
+  <<: *fm
+  profiles: [dask]
+  healthcheck:
+    disable: true
+
+services:
+  fm:
+    <<: *fm
+    command: [fm, serve, --demo]
+    ports:
+      - 127.0.0.1:${FM_PORT:-8000}:8000
+    environment:
+      # Taken from your shell or .env. See docs/deploy.md.
+      - FM_ADMIN_KEY
+
+  scheduler:
+    <<: *dask
+    command: [dask, scheduler, --no-dashboard]
+
+  worker:
+    <<: *dask
+    command: [dask, worker, "tcp://scheduler:8786", --no-dashboard]
+    depends_on: [scheduler]
+    deploy:
+      replicas: 2
+
+volumes:
+  state:
