@@ -1,0 +1,1 @@
+"""Ranking items for a context, and training on logs that hold only positive rows."""

@@ -1,0 +1,113 @@
+"""The items that a model can rank without being given candidates."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from fm_core.dataset import Rows, stack_rows, take_rows
+from fm_core.errors import DataError, OptionError, did_you_mean, quoted
+from fm_core.options import Options
+from fm_core.table import Chunk
+
+if TYPE_CHECKING:
+    from fm_core.encoding.encoder import Encoder
+
+_NO_ROWS = Rows(np.zeros(1, np.int64), np.empty(0, np.uint32))
+_EXACT_DIGITS = 15  # JavaScript reads longer integers wrongly
+
+
+def category_of(cell: object) -> str:
+    return str(cell).strip().removesuffix(".0") if cell is not None else ""
+
+
+@dataclass(frozen=True, eq=False)
+class Catalogue:
+    fields: list[str]  # the item field, then the fields that describe an item
+    ids: list[str] | list[int]  # numbers if every id is a plain integer
+    rows: Rows  # each item's entries in those fields
+
+    @classmethod
+    def collect(
+        cls, encoder: "Encoder", options: Options, chunks: Iterable[Chunk],
+        base: "Catalogue | None" = None,
+    ) -> "Catalogue":  # fmt: skip
+        """Items in order of appearance, after the base's. An item's last row describes it."""
+        fields = _item_fields(encoder, options)
+        places, rows = (dict(base._places), base.rows) if base else ({}, _NO_ROWS)
+        for chunk in chunks:
+            if latest := _last_rows(chunk, fields[0]):
+                updated = [places.setdefault(name, len(places)) for name in latest]
+                encoded, _ = encoder.encode(chunk, only=fields)
+                sources = np.arange(len(places))
+                sources[updated] = rows.height + np.array(list(latest.values()))
+                rows = take_rows(stack_rows([rows, encoded]), sources)
+        if not places:
+            raise DataError(f"No row has a value for item_field {quoted(fields[0])}.")
+        names = list(places)
+        return cls(fields, list(map(int, names)) if all(map(_is_integer, names)) else names, rows)
+
+    def places(self, ids: Iterable[object]) -> list[int]:
+        """Where these items stand. Ids that the catalogue lacks are passed over."""
+        return [place for id_ in ids if (place := self._places.get(category_of(id_))) is not None]
+
+    @cached_property
+    def _places(self) -> dict[str, int]:
+        return {str(id_): place for place, id_ in enumerate(self.ids)}
+
+    def to_stored(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+        arrays = {"starts": self.rows.starts, "features": self.rows.ids}
+        if self.rows.values is not None:
+            arrays["values"] = self.rows.values
+        return {"fields": self.fields, "ids": self.ids}, arrays
+
+    @classmethod
+    def from_stored(cls, manifest: dict[str, Any], arrays: dict[str, np.ndarray]) -> "Catalogue":
+        """Raises ValueError where the arrays do not fit each other, since kernels check nothing."""
+        # Copies are writable like a request's rows, so the same compiled kernels serve both.
+        starts, features = arrays["starts"].astype(np.int64), arrays["features"].astype(np.uint32)
+        values = arrays["values"].astype(np.float32) if "values" in arrays else None
+        if (
+            starts.shape != (len(manifest["ids"]) + 1,)
+            or (np.diff(starts, prepend=0) < 0).any()
+            or features.shape != (starts[-1],)
+            or (values is not None and values.shape != features.shape)
+        ):
+            raise ValueError("its catalogue's rows do not fit its items")
+        return cls(list(manifest["fields"]), list(manifest["ids"]), Rows(starts, features, values))
+
+
+def _item_fields(encoder: "Encoder", options: Options) -> list[str]:
+    kinds = {field.name: field.kind for field in encoder.fields}
+    fields = list(dict.fromkeys([options.item_field or "", *options.item_features]))
+    for name in fields:
+        if name not in kinds:
+            hint = did_you_mean(name, kinds)
+            raise OptionError(f"The model has no field {quoted(name)} to describe items.{hint}")
+    if kinds[fields[0]] != "categorical":
+        raise OptionError(f"item_field {quoted(fields[0])} must be categorical, one item a row.")
+    return fields
+
+
+def _last_rows(chunk: Chunk, field: str) -> dict[str, int]:
+    """The last row of each item in the chunk, with the items in order of appearance."""
+    if field not in chunk.columns:
+        return {}
+    column = chunk.columns[field]
+    if column.starts is not None:
+        raise DataError(f"item_field {quoted(field)} holds lists. Give one item a row.")
+    codes, firsts = np.unique(column.codes, return_index=True)
+    lasts = np.zeros(len(column.values), np.int64)
+    np.maximum.at(lasts, column.codes, np.arange(chunk.height))
+    codes = codes[np.argsort(firsts)]
+    latest: dict[str, int] = {}
+    for cell, row in zip(column.values.gather(codes), lasts[codes].tolist(), strict=True):
+        if name := category_of(cell):
+            latest[name] = max(row, latest.get(name, 0))
+    return latest
+
+
+def _is_integer(name: str) -> bool:
+    return name.isdecimal() and len(name) <= _EXACT_DIGITS and str(int(name)) == name
