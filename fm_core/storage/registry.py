@@ -1,0 +1,269 @@
+"""Named models with immutable, numbered versions.
+
+    models/state.json    which versions exist and which serve; replacing it commits a change
+    models/NAME/N.fm     one artifact for each version
+
+Writers take turns under a file lock. Readers take no lock: they see the old state or the new one.
+"""
+
+import fcntl
+import json
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import asdict, dataclass, field
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import fm_core
+from fm_core.errors import (
+    ArtifactError,
+    ConflictError,
+    NotFoundError,
+    OptionError,
+    did_you_mean,
+    quoted,
+)
+from fm_core.options import DEFAULT_NAME, parse_options
+
+if TYPE_CHECKING:
+    from fm_core.predictor import Predictor
+
+FORMAT = 1
+_SUMMARY_KEYS = ("task", "chosen", "rows", "fingerprint", "metrics")
+_HOW_TO_TRAIN = (
+    'Train one with `fm train FILE --target COLUMN`, or POST /train {"target": ..., "rows": [...]}.'
+)
+
+
+def default_home() -> Path:
+    return Path(os.environ.get("FM_HOME") or ".fm").expanduser().absolute()
+
+
+@dataclass
+class Entry:
+    """What is known of one name. It outlives its versions, so no number is used twice."""
+
+    name: str
+    versions: list[dict[str, Any]] = field(default_factory=list)
+    promotions: list[int] = field(default_factory=list)  # oldest first; the last one serves
+    pinned: bool = False
+    last_number: int = 0
+
+    @property
+    def serving(self) -> int | None:
+        return self.promotions[-1] if self.promotions else None
+
+    @property
+    def numbers(self) -> list[int]:
+        return [summary["version"] for summary in self.versions]
+
+    def resolve(self, version: int | None) -> int:
+        """That version if it exists, or the serving one."""
+        if version is None:
+            if self.serving is None:
+                raise NotFoundError(f"No version of {self.name!r} serves. Promote or name one.")
+            return self.serving
+        if version not in self.numbers:
+            raise NotFoundError(f"Model {self.name!r} has no version {quoted(version)}.")
+        return version
+
+    def promote(self, version: int) -> None:
+        self.promotions = [number for number in self.promotions if number != version] + [version]
+
+    def describe(self) -> dict[str, Any]:
+        return {key: getattr(self, key) for key in ("name", "serving", "pinned", "versions")}
+
+
+def choose(entries: dict[str, Entry], name: str | None) -> Entry:
+    """The named model. With no name: the one named `default`, else the only one."""
+    if not entries:
+        raise NotFoundError(f"There is no model yet. {_HOW_TO_TRAIN}")
+    if name is None:
+        if len(entries) > 1 and DEFAULT_NAME not in entries:
+            raise OptionError(f"Name a model: {', '.join(sorted(entries)[:20])}.")
+        return entries.get(DEFAULT_NAME) or next(iter(entries.values()))
+    if name not in entries:
+        raise NotFoundError(f"No model is named {quoted(name)}.{did_you_mean(name, entries)}")
+    return entries[name]
+
+
+class Registry:
+    def __init__(self, home: Path | str | None = None) -> None:
+        self.folder = Path(home or default_home()) / "models"
+        self.state_path = self.folder / "state.json"
+
+    def entries(self) -> dict[str, Entry]:
+        return {name: entry for name, entry in self._read().items() if entry.versions}
+
+    def entry(self, name: str | None = None) -> Entry:
+        return choose(self.entries(), name)
+
+    def path(self, name: str, version: int) -> Path:
+        return self.folder / name / f"{version}.fm"
+
+    def load(self, name: str | None = None, version: int | None = None) -> "Predictor":
+        entry = self.entry(name)
+        return self.open(entry.name, entry.resolve(version))
+
+    def open(self, name: str, version: int) -> "Predictor":
+        try:
+            return fm_core.load(self.path(name, version))
+        except (ArtifactError, OSError) as error:
+            reason = str(error).replace(f"{self.folder}{os.sep}", "")
+            raise ArtifactError(f"Version {version} of {name!r} does not load. {reason}") from None
+
+    def publish(
+        self,
+        model: "Predictor",
+        name: str = DEFAULT_NAME,
+        promote: bool = True,
+        *,
+        replacing: int | None = None,
+        job_id: str | None = None,
+    ) -> int:
+        """Store a new version and return its number.
+
+        It serves unless the model is pinned, or `replacing` names a version that no longer serves.
+        """
+        parse_options({"name": name})  # the name becomes a folder
+        with self._changing() as entries:
+            twin = {other.lower(): other for other in entries}.get(name.lower(), name)
+            if twin != name:  # some file systems would give both one folder
+                raise ConflictError(f"{name!r} differs from the model {twin!r} only in case.")
+            entry = entries.setdefault(name, Entry(name))
+            version = entry.last_number = entry.last_number + 1
+            path = self.path(name, version)
+            path.parent.mkdir(exist_ok=True)
+            model.save(path)
+            self.open(name, version)
+            created = datetime.now(UTC).isoformat(timespec="seconds")
+            summary = {key: model.report.get(key) for key in _SUMMARY_KEYS}
+            entry.versions.append(
+                {"version": version, "created": created, "job_id": job_id} | summary
+            )
+            if promote and not entry.pinned and replacing in (None, entry.serving):
+                entry.promote(version)
+        return version
+
+    def published_by(self, job_id: str) -> tuple[Entry, dict[str, Any]] | None:
+        """The model and the summary of the version that a job stored, if it got that far."""
+        for entry in self.entries().values():
+            for summary in entry.versions:
+                if summary["job_id"] == job_id:
+                    return entry, summary
+        return None
+
+    def promote(self, name: str | None, version: int | None = None) -> Entry:
+        """Serve that version, or the newest."""
+        with self._editing(name) as entry:
+            self._serve(entry, entry.numbers[-1] if version is None else version)
+        return entry
+
+    def rollback(self, name: str | None) -> Entry:
+        """Serve the version that served before this one."""
+        with self._editing(name) as entry:
+            if len(entry.promotions) < 2:
+                raise ConflictError(f"No earlier version of {entry.name!r} has served.")
+            entry.promotions.pop()
+            self._serve(entry, None)
+        return entry
+
+    def pin(self, name: str | None, version: int | None = None) -> Entry:
+        """Keep that version, or the serving one, serving while new ones are stored."""
+        with self._editing(name) as entry:
+            self._serve(entry, version)
+            entry.pinned = True
+        return entry
+
+    def unpin(self, name: str | None) -> Entry:
+        with self._editing(name) as entry:
+            entry.pinned = False
+        return entry
+
+    def delete(self, name: str, version: int | None = None) -> Entry:
+        """Remove one version that does not serve, or the whole model."""
+        with self._editing(name) as entry:
+            if version is not None and entry.resolve(version) == entry.serving:
+                raise ConflictError(
+                    f"Version {version} serves. Promote another first, or delete the whole model."
+                )
+            entry.versions = [v for v in entry.versions if version not in (None, v["version"])]
+            entry.promotions = [n for n in entry.promotions if version not in (None, n)]
+            entry.pinned &= version is not None
+        return entry
+
+    def _serve(self, entry: Entry, version: int | None) -> None:
+        number = entry.resolve(version)
+        self.open(entry.name, number)
+        entry.promote(number)
+
+    @contextmanager
+    def _editing(self, name: str | None) -> Iterator[Entry]:
+        chosen = self.entry(name).name
+        with self._changing() as entries:
+            yield choose({key: entry for key, entry in entries.items() if entry.versions}, chosen)
+
+    @contextmanager
+    def _changing(self) -> Iterator[dict[str, Entry]]:
+        self.folder.mkdir(parents=True, exist_ok=True)
+        with (self.folder / ".lock").open("a") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            if not self.state_path.exists():
+                self._start()
+            entries = self._read()
+            try:
+                yield entries
+                self._write(entries)
+            finally:
+                with suppress(OSError):  # the next change tries again
+                    self._remove_unlisted_files()
+
+    def _start(self) -> None:
+        # Without its state, every stored version would look like a leftover and be removed.
+        if any(self.folder.glob("*/*.fm")):
+            raise ArtifactError(
+                "models/state.json is missing. Restore it, or move the models folder away "
+                "and `fm import` its files."
+            )
+        self._write({})
+
+    def _read(self) -> dict[str, Entry]:
+        try:
+            state = json.loads(self.state_path.read_bytes())
+            if state["format"] > FORMAT:
+                raise ArtifactError(
+                    f"The models are stored in format {state['format']}, and this release reads "
+                    f"up to format {FORMAT}. Upgrade fm-service."
+                )
+            return {entry["name"]: Entry(**entry) for entry in state["models"]}
+        except FileNotFoundError:
+            return {}
+        except (ValueError, KeyError, TypeError):
+            raise ArtifactError("models/state.json is damaged. Restore it from a backup.") from None
+
+    def _write(self, entries: dict[str, Entry]) -> None:
+        draft = self.state_path.with_suffix(".draft")
+        with draft.open("w") as file:
+            json.dump({"format": FORMAT, "models": list(map(asdict, entries.values()))}, file)
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(self.state_path)
+        sync_to_disk(self.folder)
+
+    def _remove_unlisted_files(self) -> None:
+        """Deleted versions, and whatever a failed or killed writer left."""
+        entries = self._read().values()
+        listed = {self.path(entry.name, number) for entry in entries for number in entry.numbers}
+        for path in set(self.folder.glob("*/*")) - listed:
+            path.unlink()
+
+
+def sync_to_disk(path: Path) -> None:
+    """Make a file's content, or a folder's list of names, survive a power cut."""
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
