@@ -1,0 +1,113 @@
+"""Find the table in a sheet that people have dressed with titles, units and totals."""
+
+import re
+import warnings
+from collections import Counter
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import polars as pl
+
+from fm_core.errors import DataWarning
+from fm_core.reading.columns import clean_names
+
+SAMPLE_ROWS = 200
+_NUMBER = re.compile(r"[-+]?[.,]?\d[\d.,\s]*([eE][-+]?\d+)?")
+_TOTAL = re.compile(r"((grand|sub)[ -]?)?(totals?|sum):?", re.IGNORECASE)
+_UNIT = re.compile(r"\(.+\)|\[.+\]")
+
+Cells = Sequence[str]  # one row, stripped
+
+
+class Heading(NamedTuple):
+    row: int  # of the column names
+    body: int  # the first row below the names and their units
+    width: int  # cells in a row
+    names: dict[int, str]  # by position; the other positions hold no data
+
+
+def usual_width(rows: Sequence[Cells]) -> int:
+    widths = Counter(len(row) for row in rows if any(row))
+    return max(widths, key=lambda width: (widths[width] * (width - 0.9), width), default=0)
+
+
+def looks_like_names(row: Cells) -> bool:
+    filled = [cell for cell in row if cell]
+    return len(set(filled)) == len(filled) and not any(map(_NUMBER.fullmatch, filled))
+
+
+def header_row(rows: Sequence[Cells]) -> int:
+    """The first row that spans the table, unless that is data or a row of group names."""
+    width = usual_width(rows)
+    used = sorted({at for row in rows if len(row) == width for at in range(width) if row[at]})
+    needed = used[1:] or used  # an index column has no name
+
+    def spans(row: Cells) -> bool:
+        return len(row) > needed[-1] and all(row[at] for at in needed)
+
+    mostly_filled = [n for n, row in enumerate(rows) if 2 * sum(map(bool, row)) > len(used)]
+    first = next((n for n, row in enumerate(rows) if spans(row)), None)
+    if first is None:
+        return (mostly_filled or [n for n, row in enumerate(rows) if any(row)])[0]
+    if looks_like_names(rows[first]):
+        return first
+    above = [n for n in mostly_filled if n < first and looks_like_names(rows[n])]
+    if above:
+        return above[0] if len(rows[above[0]]) >= len(rows[above[-1]]) else above[-1]
+    below = rows[first + 1] if first + 1 < len(rows) else []
+    grouped = 2 * len(set(rows[first])) <= len(rows[first]) + 1
+    return first + 1 if grouped and spans(below) and looks_like_names(below) else first
+
+
+def find_heading(rows: Sequence[Cells]) -> Heading:
+    """The heading of a table that starts with these rows, of which some are not empty."""
+    at = header_row(rows)
+    header, body = rows[at], [row for row in rows[at + 1 :] if any(row)]
+    names = {}
+    for position, name in enumerate(header):
+        cells = [] if name else [row[position] for row in body if position < len(row)]
+        row_numbers = position == 0 and all(map(str.isdigit, cells))
+        if name or (any(cells) and not row_numbers):
+            names[position] = name or f"column_{position + 1}"
+    clean_names(names.values())
+    has_units = len(body) > 1 and body[0] is rows[at + 1] and _is_units(body[0], body[1:])
+    return Heading(at, at + 1 + has_units, len(header), names)
+
+
+def _is_units(row: Cells, body: Sequence[Cells]) -> bool:
+    """Bracketed words, or words only above numbers with blanks above the other columns."""
+    if all(_UNIT.fullmatch(cell) for cell in row if cell):
+        return not any(_UNIT.fullmatch(cell) for cell in body[0])
+    return (
+        not all(row)
+        and all(
+            not _NUMBER.fullmatch(cell) and at < len(body[0]) and _NUMBER.fullmatch(body[0][at])
+            for at, cell in enumerate(row)
+            if cell and at < len(row)
+        )
+        and sum(map(bool, row)) > 1
+    )
+
+
+def without_empty_rows(frame: pl.DataFrame) -> pl.DataFrame:
+    empty = pl.repeat(True, frame.height, eager=True)
+    for series in frame:
+        text = series.dtype == pl.String
+        empty &= series.str.strip_chars().fill_null("") == "" if text else series.is_null()
+        if not empty.any():
+            return frame
+    return frame.filter(~empty)
+
+
+def without_totals(frame: pl.DataFrame, file_name: str) -> pl.DataFrame:
+    """Drop a last row that holds only numbers and a word like Total, found nowhere above it."""
+    if frame.height < 3:
+        return frame
+    cells = ["" if cell is None else str(cell).strip() for cell in frame.row(-1)]
+    words = [at for at, cell in enumerate(cells) if cell and not _NUMBER.fullmatch(cell)]
+    if len(words) != 1 or not _TOTAL.fullmatch(cells[words[0]]):
+        return frame
+    if (frame.to_series(words[0]).str.strip_chars() == cells[words[0]]).sum() > 1:
+        return frame
+    warnings.warn(f"{file_name}: skipped the last row, which holds totals.", DataWarning, 1)
+    return frame.head(-1)

@@ -1,0 +1,89 @@
+"""Rows as dicts: from Python, a JSON Lines file or a JSON array."""
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
+from itertools import chain
+from pathlib import Path
+from typing import Any
+
+from pydantic_core import from_json
+
+from fm_core.errors import DataError
+from fm_core.reading import blocks
+from fm_core.reading.blocks import Block
+from fm_core.reading.columns import check_width, column_of_cells
+from fm_core.reading.frames import row_ranges
+from fm_core.table import Chunk, Part
+
+MAX_ARRAY_BYTES = 256 << 20
+_EXPANSION = 8  # Python objects take several times the room of their JSON
+_MAX_ABSENT_CELLS = 50_000_000
+_PLACE = re.compile(r" at line (\d+) column (\d+)$")
+
+
+def chunk_of_records(records: Sequence[Mapping[Any, Any]]) -> Chunk:
+    spellings: dict[str, list[Any]] = {}
+    for key in dict.fromkeys(chain.from_iterable(records)):
+        spellings.setdefault(str(key).strip(), []).append(key)
+    check_width(len(spellings))
+    if len(spellings) * len(records) - sum(map(len, records)) > _MAX_ABSENT_CELLS:
+        raise DataError(
+            f"The rows have {len(spellings):,} different keys, and each lacks most of them. "
+            "Put such keys in one list, or use a libsvm file."
+        )
+    columns = {}
+    for name, (key, *other_keys) in spellings.items():
+        cells = [record.get(key) for record in records]
+        for other in other_keys:
+            cells = [record.get(other, cell) for record, cell in zip(records, cells, strict=True)]
+        columns[name] = column_of_cells(cells)
+    return Chunk(len(records), columns)
+
+
+def record_parts(records: Sequence[Any], block_bytes: int) -> Iterator[Part]:
+    for number, record in enumerate(records, 1):
+        if type(record) is not dict and not isinstance(record, Mapping):
+            kind = type(record).__name__
+            raise DataError(f"Row {number} is a {kind}, not an object of column names and values.")
+    width = max(map(len, records), default=0)
+    for rows in row_ranges(len(records), width, block_bytes):
+        yield partial(chunk_of_records, records[rows])
+
+
+def json_lines_parts(path: Path, block_bytes: int) -> Iterator[Part]:
+    for block in blocks.blocks(path, max(1, block_bytes // _EXPANSION)):
+        yield partial(_read_lines, block)
+
+
+def _read_lines(block: Block) -> Chunk:
+    records = []
+    for number, line in enumerate(blocks.as_utf8(block.read()).splitlines()):
+        if line and not line.isspace():
+            record = _parsed(line, block, number)
+            if not isinstance(record, dict):
+                raise block.error(number, "a row must be an object of column names and values.")
+            records.append(record)
+    return chunk_of_records(records)
+
+
+def json_array_parts(path: Path, block_bytes: int) -> Iterator[Part]:
+    data = blocks.head_of(path, MAX_ARRAY_BYTES + 1)
+    if len(data) > MAX_ARRAY_BYTES:
+        raise DataError(
+            f"{path.name} is one JSON array of over {MAX_ARRAY_BYTES >> 20} MB. "
+            "Save it as JSON Lines, which has no limit."
+        )
+    whole_file = Block(path, 0, len(data), data, last=True)
+    return record_parts(_parsed(blocks.as_utf8(data), whole_file, 0), block_bytes)
+
+
+def _parsed(text: bytes, block: Block, lines_before: int) -> Any:
+    try:
+        return from_json(text)
+    except ValueError as error:
+        place = _PLACE.search(str(error))
+        lines_before += int(place[1]) - 1 if place else 0
+        cause = _PLACE.sub(r" at column \2", str(error))
+        hint = "A JSON file holds one object a line, or one array of objects."
+        raise block.error(lines_before, f"invalid JSON, {cause}. {hint}") from None
