@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from scipy.sparse import csr_array
 
 NO_FIELDS = np.empty(0, np.uint16)
+_LOOKAHEAD = 96  # entries
 
 
 class Rows(NamedTuple):
@@ -32,6 +33,12 @@ class Rows(NamedTuple):
 @inline
 def entries(rows: Rows, row: int) -> range:
     return range(u64(rows.starts[u64(row)]), u64(rows.starts[u64(row + 1)]))
+
+
+@inline
+def feature_ahead(rows: Rows, entry: int) -> int:
+    """The feature whose parameters should start loading now, to arrive in time."""
+    return rows.ids[min(entry + u64(_LOOKAHEAD), u64(len(rows.ids) - 1))]
 
 
 def value_at(values: np.ndarray | None, entry: int) -> float:
@@ -78,7 +85,9 @@ def take_rows(rows: Rows, chosen: np.ndarray) -> Rows:
         return taken
 
     values = None if rows.values is None else take(rows.values)
-    return Rows(starts, take(rows.ids), values, take(rows.fields) if len(rows.fields) else NO_FIELDS)
+    return Rows(
+        starts, take(rows.ids), values, take(rows.fields) if len(rows.fields) else NO_FIELDS
+    )
 
 
 def keep_entries(rows: Rows, keep: np.ndarray) -> Rows:

@@ -4,6 +4,7 @@ Kernels run without Numba's runtime, so they count no references and allocate no
 pass scratch space in. They check no bounds either: indices are validated where data enters.
 """
 
+import inspect
 import zlib
 from collections.abc import Callable
 from pathlib import Path
@@ -11,7 +12,7 @@ from typing import Any, TypeVar, cast
 
 import numpy as np
 from numba import njit, types
-from numba.extending import overload_method
+from numba.extending import overload, overload_method
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -23,6 +24,7 @@ _OPTIONS = {
     "fastmath": {"reassoc", "contract", "arcp", "afn", "nsz"},
     "error_model": "numpy",
     "_nrt": False,
+    "no_cfunc_wrapper": True,
 }
 _INLINED = {**_OPTIONS, "forceinline": True}
 
@@ -56,6 +58,18 @@ def inline(function: Function) -> Function:
     return cast(Function, njit(function, **_INLINED))
 
 
+def given_or(value: Any, default: Any) -> Any:
+    """`default` where `value` is None. Kernels decide this while compiling."""
+    return default if value is None else value
+
+
+@overload(given_or, jit_options=_INLINED, strict=False)
+def _choose_given(value: Any, default: Any) -> Any:
+    if value == types.none:
+        return lambda value, default: default
+    return lambda value, default: value
+
+
 def compiled_methods(cls: Function) -> Function:
     """Let kernels call the methods of a NamedTuple.
 
@@ -65,11 +79,13 @@ def compiled_methods(cls: Function) -> Function:
     for name, member in vars(cls).items():
         if callable(member) and not name.startswith("_") and name not in _method_names:
             _method_names.add(name)
-            _expose(name)
+            _expose(name, inspect.signature(member))
     return cls
 
 
-def _expose(name: str) -> None:
-    @overload_method(types.BaseNamedTuple, name, jit_options=_INLINED, strict=False)
+def _expose(name: str, signature: inspect.Signature) -> None:
     def choose(self: Any, *args: Any) -> Any:
         return getattr(self.instance_class, name, None)
+
+    cast(Any, choose).__signature__ = signature  # Numba passes arguments by this signature
+    overload_method(types.BaseNamedTuple, name, jit_options=_INLINED, strict=False)(choose)

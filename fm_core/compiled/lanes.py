@@ -1,7 +1,7 @@
 """Explicit float32 vectors for Numba. This is the only file that touches LLVM.
 
 A `Lanes` value is one LLVM vector, which LLVM lowers to whatever the processor has. It takes
-`+`, `-` and `*` with another vector or a number. Positions count items from an array's start,
+`+`, `-`, `*` and `/` with another vector or a number. Positions count items from an array's start,
 whatever its shape.
 """
 
@@ -145,6 +145,46 @@ def clamp(_: Any, value: Any, limit: Any) -> Any:
     return value(value, limit), emit
 
 
+@intrinsic
+def pair(_: Any, first: Any, second: Any) -> Any:
+    """Two numbers as one vector."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        vector = builder.insert_element(ir.VectorType(_FLOAT, 2)(None), args[0], _INT(0))
+        return builder.insert_element(vector, args[1], _INT(1))
+
+    return Lanes(2)(types.float32, types.float32), emit
+
+
+@intrinsic
+def lane_of(_: Any, value: Any, index: Any) -> Any:
+    return types.float32(value, types.intp), lambda _, builder, __, args: builder.extract_element(
+        *args
+    )
+
+
+@intrinsic
+def root(_: Any, value: Any) -> Any:
+    """Each lane's square root."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return _call(builder, f"llvm.sqrt.v{value.width}f32", args[0].type, [args[0]])
+
+    return value(value), emit
+
+
+@intrinsic
+def rough_inverse_root(_: Any, value: Any) -> Any:
+    """1 / sqrt of each lane to within 3.5%, by halving the exponent: two integer instructions."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        whole = ir.VectorType(_INT, value.width)
+        halved = builder.lshr(builder.bitcast(args[0], whole), whole(1))
+        return builder.bitcast(builder.sub(whole(0x5F37642F), halved), args[0].type)
+
+    return value(value), emit
+
+
 def _define(python_operator: Any, instruction: str) -> None:
     @intrinsic
     def apply(_: Any, left: Any, right: Any) -> Any:
@@ -170,6 +210,7 @@ for _operators, _instruction in (
     ((operator.add, operator.iadd), "fadd"),
     ((operator.sub, operator.isub), "fsub"),
     ((operator.mul,), "fmul"),
+    ((operator.truediv,), "fdiv"),
 ):
     for _operator in _operators:
         _define(_operator, _instruction)

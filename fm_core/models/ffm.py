@@ -10,9 +10,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fm_core.compiled.jit import compiled_methods, f32
-from fm_core.compiled.lanes import LINE, load, store, total, zeros
-from fm_core.dataset import Rows, entries, value_at
-from fm_core.models.fm import fetch_factors
+from fm_core.compiled.lanes import LINE, load, prefetch, store, total, zeros
+from fm_core.dataset import Rows, entries, feature_ahead, value_at
 
 QUAD = 4
 
@@ -24,9 +23,6 @@ class FFM(NamedTuple):
     block: int  # the rank, padded to a multiple of QUAD
     facing: np.ndarray  # scratch (fields + 1, width); the last row holds a feature's own block
     energies: np.ndarray  # scratch (fields): the mean square of each row of `facing`
-
-    def fetch(self, feature: int) -> None:
-        fetch_factors(self.factors, feature)
 
     def interactions(self, rows: Rows, row: int, draw: int) -> float:
         fields, width, block = len(self.energies), self.width, self.block
@@ -47,6 +43,7 @@ class FFM(NamedTuple):
         for entry in entries(rows, row):
             field, products, energy = rows.fields[entry], zeros(LINE), zeros(LINE)
             for lane in range(0, width, LINE):
+                prefetch(self.factors, feature_ahead(rows, entry) * width + lane)
                 others = load(self.facing, field * width + lane, LINE)
                 products += load(self.factors, rows.ids[entry] * width + lane, LINE) * others
                 energy += others * others
@@ -64,10 +61,11 @@ class FFM(NamedTuple):
                 part = load(self.factors, feature * width + field * self.block + lane, QUAD) * x
                 store(self.facing, spare + lane, whole)
                 store(self.facing, own + lane, whole - part)
-            step = rule.factor_step(cells, feature, (slope * x) ** 2 * self.energies[field])
+            step = rule.step(cells, feature, slope * x, (slope * x) ** 2 * self.energies[field])
             for lane in range(0, width, LINE):
                 gradient = load(self.facing, field * width + lane, LINE) * (slope * x)
                 factors = load(self.factors, feature * width + lane, LINE)
-                store(self.factors, feature * width + lane, rule.moved(factors, gradient, step))
+                moved = rule.moved(factors, gradient, f32(0), step)
+                store(self.factors, feature * width + lane, moved)
             for lane in range(0, self.block, QUAD):
                 store(self.facing, own + lane, load(self.facing, spare + lane, QUAD))

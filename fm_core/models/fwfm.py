@@ -9,9 +9,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fm_core.compiled.jit import compiled_methods, f32
-from fm_core.compiled.lanes import LINE, item, load, store, total, zeros
-from fm_core.dataset import Rows, entries, value_at
-from fm_core.models.fm import fetch_factors
+from fm_core.compiled.lanes import LINE, item, load, prefetch, store, total, zeros
+from fm_core.dataset import Rows, entries, feature_ahead, value_at
 
 
 @compiled_methods
@@ -22,9 +21,6 @@ class FwFM(NamedTuple):
     sums: np.ndarray  # scratch (fields, width): s
     mixed: np.ndarray  # scratch (fields, width): t
     squares: np.ndarray  # scratch (fields): the sum of |v x|^2 over each field
-
-    def fetch(self, feature: int) -> None:
-        fetch_factors(self.factors, feature)
 
     def coupling(self, first: int, second: int) -> float:
         cell = max(first, second) * len(self.squares) + min(first, second)
@@ -39,6 +35,7 @@ class FwFM(NamedTuple):
         for entry in entries(rows, row):
             field, squares = rows.fields[entry], zeros(LINE)
             for lane in range(0, width, LINE):
+                prefetch(self.factors, feature_ahead(rows, entry) * width + lane)
                 term = load(self.factors, rows.ids[entry] * width + lane, LINE)
                 term = term * value_at(rows.values, entry)
                 at = field * width + lane
@@ -64,13 +61,13 @@ class FwFM(NamedTuple):
             for lane in range(0, width, LINE):
                 mixed = load(self.mixed, field * width + lane, LINE)
                 energy += mixed * mixed
-            step = rule.factor_step(cells, feature, (slope * x) ** 2 * total(energy) / f32(width))
-            own_part = self.coupling(field, field) * x
+            mean_square = (slope * x) ** 2 * total(energy) / f32(width)
+            step = rule.step(cells, feature, slope * x, mean_square)
+            own = self.coupling(field, field) * slope * x * x
             for lane in range(0, width, LINE):
                 factors = load(self.factors, feature * width + lane, LINE)
-                others = load(self.mixed, field * width + lane, LINE) - factors * own_part
-                moved = rule.moved(factors, others * (slope * x), step)
-                store(self.factors, feature * width + lane, moved)
+                pull = load(self.mixed, field * width + lane, LINE) * (slope * x)
+                store(self.factors, feature * width + lane, rule.moved(factors, pull, own, step))
         for first in range(fields):
             for second in range(first + 1):
                 products = zeros(LINE)
@@ -80,4 +77,4 @@ class FwFM(NamedTuple):
                 term = total(products)
                 if first == second:
                     term = f32(0.5) * (term - self.squares[first])
-                rule.move_weight(self.couplings, first * fields + second, slope * term)
+                rule.step(self.couplings, first * fields + second, slope * term, f32(0))

@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fm_core.compiled.jit import compiled_methods, f32, inline
-from fm_core.compiled.lanes import item
-from fm_core.dataset import Rows, entries, value_at
+from fm_core.compiled.lanes import item, prefetch
+from fm_core.dataset import Rows, entries, feature_ahead, value_at
 
 
 @inline
@@ -14,6 +14,7 @@ def linear_term(weights: np.ndarray, stride: int, column: int, rows: Rows, row: 
     """sum_i weights[i, column] x_i, for a table with `stride` columns."""
     term = f32(0)
     for entry in entries(rows, row):
+        prefetch(weights, feature_ahead(rows, entry) * stride + column)
         term += item(weights, rows.ids[entry] * stride + column) * value_at(rows.values, entry)
     return term
 
@@ -24,11 +25,9 @@ class Linear(NamedTuple):
 
     width: int = 0
 
-    def fetch(self, feature: int) -> None:
-        pass
-
     def interactions(self, rows: Rows, row: int, draw: int) -> float:
         return f32(0)
 
     def learn(self, rows: Rows, row: int, slope: float, rule: Any, cells: np.ndarray) -> None:
-        pass
+        for entry in entries(rows, row):
+            rule.step(cells, rows.ids[entry], slope * value_at(rows.values, entry), f32(0))

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fm_core.compiled.jit import inline, kernel, u64
-from fm_core.compiled.lanes import aligned_zeros, padded, prefetch
+from fm_core.compiled.jit import inline, kernel
+from fm_core.compiled.lanes import LINE, aligned_zeros, padded
 from fm_core.dataset import Rows, join_rows, take_rows, values_of
 from fm_core.models.ffm import FFM, QUAD
 from fm_core.models.fm import FM
@@ -20,7 +20,6 @@ from fm_core.options import Kind
 IDENTITY, LOGISTIC, PROBIT = range(3)
 PREDICTION, SCORE, VARIANCE = range(3)  # the rows of what `Parameters.score` returns
 FIELD_AWARE = ("ffm", "fwfm")
-_LOOKAHEAD = 48  # entries; about the time that main memory takes to answer
 
 
 class Shape(NamedTuple):
@@ -49,7 +48,8 @@ class Shape(NamedTuple):
         """The model over these tables, with fresh scratch space for one thread."""
         width, fields, dtype = self.width, self.fields, np.float32
         if self.kind == "fm":
-            return FM(factors, width, np.zeros(factors.shape[1], dtype), np.empty(width + 1, dtype))
+            context, sums = np.zeros(factors.shape[1], dtype), np.empty(width + 1, dtype)
+            return FM(factors, None if width == LINE else width, context, sums)
         if self.kind == "ffm":
             facing = aligned_zeros(fields + 1, width)
             return FFM(factors, width, padded(self.rank, QUAD), facing, np.empty(fields, dtype))
@@ -60,16 +60,7 @@ class Shape(NamedTuple):
 
 
 @inline
-def fetch_ahead(model: Any, linear: np.ndarray, stride: int, rows: Rows, row: int) -> None:
-    """Start loading the weights of the entries that follow this row."""
-    first, last = rows.starts[row] + _LOOKAHEAD, rows.starts[row + 1] + _LOOKAHEAD
-    for entry in range(u64(first), u64(min(last, len(rows.ids)))):
-        prefetch(linear, rows.ids[entry] * stride)
-        model.fetch(rows.ids[entry])
-
-
-@inline
-def _linked(link: int, score: float) -> float:
+def linked(link: int, score: float) -> float:
     if link == LOGISTIC:
         return 1 / (1 + math.exp(-score))
     return 0.5 * math.erfc(-score / math.sqrt(2)) if link == PROBIT else score
@@ -83,14 +74,13 @@ def _score(
     """Fill out (3, rows): over the draws, the mean of link(score), the mean score, its variance."""
     draws = len(bias)
     for row in range(out.shape[1]):
-        fetch_ahead(model, linear, draws, rows, row)
         predictions = scores = squares = 0.0
         for draw in range(draws):
             score = bias[draw] + linear_term(linear, draws, draw, rows, row)
             score += model.interactions(rows, row, draw)
             if len(pairs.ids):
                 score += linear_term(linear, draws, draw, pairs, row)
-            predictions += _linked(link, score)
+            predictions += linked(link, score)
             scores += score
             squares += score * score
         out[PREDICTION, row], out[SCORE, row] = predictions / draws, scores / draws
@@ -129,12 +119,12 @@ class Parameters:
         return len(self.bias)
 
     @cached_property
-    def _tables(self) -> tuple[np.ndarray, ...]:
+    def tables(self) -> tuple[np.ndarray, ...]:
         return tuple(map(_read_only, (self.factors, self.couplings, self.linear)))
 
     def score(self, rows: Rows, link: int = IDENTITY, context: Rows | None = None) -> np.ndarray:
         """Rows PREDICTION, SCORE and VARIANCE, of each row joined to the one row `context`."""
-        factors, couplings, linear = self._tables
+        factors, couplings, linear = self.tables
         if context is not None and self.shape.kind in FIELD_AWARE:
             rows = join_rows(take_rows(context, np.zeros(rows.height, np.intp)), rows)
             context = None

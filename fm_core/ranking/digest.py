@@ -10,7 +10,7 @@ from fm_core.compiled.lanes import LINE, aligned_zeros, item, load, store, total
 from fm_core.dataset import Rows
 from fm_core.models.fm import FM
 from fm_core.models.linear import linear_term
-from fm_core.models.parameters import IDENTITY, Parameters, _linked
+from fm_core.models.parameters import IDENTITY, Parameters, linked
 
 
 @kernel
@@ -40,7 +40,7 @@ def _scan(
             for lane in range(0, width, LINE):
                 shared = load(context_sums, draw * width + lane, LINE)
                 products += load(sums, cell * width + lane, LINE) * shared
-            summed += _linked(link, item(own, cell) + item(context_own, draw) + total(products))
+            summed += linked(link, item(own, cell) + item(context_own, draw) + total(products))
         out[row] = summed
 
 
@@ -50,7 +50,7 @@ class Digest:
     def __init__(self, parameters: Parameters, items: Rows) -> None:
         self._bias = parameters.bias
         self._shape = parameters.shape._replace(kind="fm")  # a linear model is an FM of rank 0
-        self._factors, self._couplings, self._linear = parameters._tables
+        self._factors, self._couplings, self._linear = parameters.tables
         self._own, self._sums = self._reduced(items)
 
     @staticmethod

@@ -5,29 +5,21 @@ from typing import Any
 
 import numpy as np
 
-from fm_core.compiled.jit import inline, kernel
+from fm_core.compiled.jit import f32, inline, kernel
 from fm_core.compiled.lanes import aligned_zeros, item
-from fm_core.dataset import Dataset, Rows, entries, value_at
+from fm_core.dataset import Dataset, Rows
 from fm_core.losses import loss_and_slope
 from fm_core.models.linear import linear_term
-from fm_core.models.parameters import Parameters, Shape, fetch_ahead
+from fm_core.models.parameters import Parameters, Shape
 from fm_core.models.poly2 import Pairs
 from fm_core.solvers.rules import CELL, FIRST_CELL, WEIGHT
 
-RUN = 32  # shards are shuffled when made, so a pass shuffles runs of rows and keeps its prefetch
+RUN = 256  # shards are shuffled when made, so a pass shuffles runs of rows and keeps its prefetch
 
 
 @inline
 def score_row(model: Any, cells: np.ndarray, rows: Rows, row: int) -> float:
     return linear_term(cells, CELL, WEIGHT, rows, row) + model.interactions(rows, row, 0)
-
-
-@inline
-def learn_row(model: Any, rule: Any, cells: np.ndarray, rows: Rows, row: int, slope: float) -> None:
-    """One step for the row that `score_row` saw last."""
-    for entry in entries(rows, row):
-        rule.move_weight(cells, rows.ids[entry], slope * value_at(rows.values, entry))
-    model.learn(rows, row, slope, rule, cells)
 
 
 @kernel
@@ -39,12 +31,11 @@ def _learn_rows(
     summed = 0.0
     for run in runs:
         for row in range(run * RUN, min(run * RUN + RUN, len(targets))):
-            fetch_ahead(model, cells, CELL, rows, row)
             score = item(bias, WEIGHT) + score_row(model, cells, rows, row)
             loss, slope = loss_and_slope(binary, score, targets[row])
             summed += loss * weights[row]
-            rule.weighted(np.float32(0)).move_weight(bias, 0, slope * weights[row])
-            learn_row(model, rule.weighted(weights[row]), cells, rows, row, slope * weights[row])
+            rule.weighted(f32(0)).step(bias, 0, slope * weights[row], f32(0))
+            model.learn(rows, row, slope * weights[row], rule.weighted(weights[row]), cells)
     return summed
 
 

@@ -2,12 +2,12 @@
 
 A weight lives in a cell of four floats beside its solver state, so one cache line serves both.
 A feature's factors share one sum of squared gradients, which halves the memory that a step
-touches. A rule has three compiled methods:
+touches. A rule has two compiled methods:
 
-- `move_weight(cells, index, gradient)` updates one weight;
-- `factor_step(cells, feature, energy)` gives the step for a feature's factors, from the mean
-  square of their gradient;
-- `moved(factors, gradient, step)` returns a vector of factors after that step.
+- `step(cells, index, gradient, energy)` moves one weight, and returns the step for that feature's
+  factors, whose gradient has the mean square `energy`;
+- `moved(factors, pull, own, step)` returns a vector of factors after that step, for the gradient
+  pull - own x factors.
 
 `l2` is charged each time a row uses a weight, in proportion to the row's weight.
 """
@@ -18,7 +18,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fm_core.compiled.jit import compiled_methods, f32, inline
-from fm_core.compiled.lanes import clamp, item, store
+from fm_core.compiled.lanes import clamp, item, lane_of, load, pair, root, rough_inverse_root, store
 
 CELL = 4
 WEIGHT, WEIGHT_HISTORY, FACTOR_HISTORY, FTRL_SUM = range(CELL)
@@ -26,10 +26,11 @@ FIRST_CELL = (0.0, 1.0, 0.1, 0.0)  # histories start above zero, so one row cann
 
 
 @inline
-def _accumulate(cells: np.ndarray, at: int, amount: float) -> float:
-    history = item(cells, at) + amount
-    store(cells, at, history)
-    return history
+def _remember(cells: np.ndarray, at: int, gradient: float, energy: float) -> Any:
+    """Add to both histories, as one vector so that they share the work of their roots."""
+    histories = load(cells, at + WEIGHT_HISTORY, 2) + pair(gradient * gradient, energy)
+    store(cells, at + WEIGHT_HISTORY, histories)
+    return histories
 
 
 @compiled_methods
@@ -43,14 +44,14 @@ class Sgd(NamedTuple):
     def weighted(self, weight: float) -> "Sgd":
         return Sgd(self.rate, self.l2 * weight, self.l1)
 
-    def move_weight(self, cells: np.ndarray, index: int, gradient: float) -> None:
-        store(cells, index * CELL, self.moved(item(cells, index * CELL), gradient, self.rate))
-
-    def factor_step(self, cells: np.ndarray, feature: int, energy: float) -> float:
+    def step(self, cells: np.ndarray, index: int, gradient: float, energy: float) -> float:
+        store(
+            cells, index * CELL, self.moved(item(cells, index * CELL), gradient, f32(0), self.rate)
+        )
         return self.rate
 
-    def moved(self, factors: Any, gradient: Any, step: float) -> Any:
-        return factors - (gradient + factors * self.l2) * step
+    def moved(self, factors: Any, pull: Any, own: float, step: float) -> Any:
+        return factors - (pull + factors * (self.l2 - own)) * step
 
 
 @compiled_methods
@@ -64,13 +65,11 @@ class AdaGrad(NamedTuple):
     def weighted(self, weight: float) -> "AdaGrad":
         return AdaGrad(self.rate, self.l2 * weight, self.l1)
 
-    def move_weight(self, cells: np.ndarray, index: int, gradient: float) -> None:
-        history = _accumulate(cells, index * CELL + WEIGHT_HISTORY, gradient * gradient)
-        step = self.rate / math.sqrt(history)
-        store(cells, index * CELL, self.moved(item(cells, index * CELL), gradient, step))
-
-    def factor_step(self, cells: np.ndarray, feature: int, energy: float) -> float:
-        return self.rate / math.sqrt(_accumulate(cells, feature * CELL + FACTOR_HISTORY, energy))
+    def step(self, cells: np.ndarray, index: int, gradient: float, energy: float) -> float:
+        at = index * CELL
+        steps = self.rate * rough_inverse_root(_remember(cells, at, gradient, energy))
+        store(cells, at, self.moved(item(cells, at), gradient, f32(0), lane_of(steps, 0)))
+        return lane_of(steps, 1)
 
     moved = Sgd.moved
 
@@ -86,22 +85,22 @@ class Ftrl(NamedTuple):
     def weighted(self, weight: float) -> "Ftrl":
         return Ftrl(self.rate, self.l2 * weight, self.l1)
 
-    def move_weight(self, cells: np.ndarray, index: int, gradient: float) -> None:
+    def step(self, cells: np.ndarray, index: int, gradient: float, energy: float) -> Any:
+        """Factors get a step, and a threshold for this row's share of their history."""
         at = index * CELL
         weight, before = item(cells, at), math.sqrt(item(cells, at + WEIGHT_HISTORY))
         gradient += self.l2 * weight
-        after = math.sqrt(_accumulate(cells, at + WEIGHT_HISTORY, gradient * gradient))
-        pull = _accumulate(cells, at + FTRL_SUM, gradient - (after - before) / self.rate * weight)
-        store(cells, at, (max(-self.l1, min(self.l1, pull)) - pull) * self.rate / after)
+        histories = _remember(cells, at, gradient, energy)
+        roots = root(histories)
+        steps = self.rate / roots
+        pull = item(cells, at + FTRL_SUM) + gradient
+        pull -= (lane_of(roots, 0) - before) * weight / self.rate
+        store(cells, at + FTRL_SUM, pull)
+        store(cells, at, (max(-self.l1, min(self.l1, pull)) - pull) * lane_of(steps, 0))
+        return lane_of(steps, 1), lane_of(steps, 1) * self.l1 * energy / lane_of(histories, 1)
 
-    def factor_step(self, cells: np.ndarray, feature: int, energy: float) -> tuple[float, float]:
-        """The step, and the threshold for this row's share of the feature's history."""
-        history = _accumulate(cells, feature * CELL + FACTOR_HISTORY, energy)
-        step = self.rate / math.sqrt(history)
-        return step, step * self.l1 * energy / history
-
-    def moved(self, factors: Any, gradient: Any, step: tuple[float, float]) -> Any:
-        factors = factors - (gradient + factors * self.l2) * step[0]
+    def moved(self, factors: Any, pull: Any, own: float, step: tuple[float, float]) -> Any:
+        factors = factors - (pull + factors * (self.l2 - own)) * step[0]
         return factors - clamp(factors, step[1])
 
 
