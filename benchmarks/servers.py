@@ -1,0 +1,99 @@
+"""Start a server on loopback, and load it with wrk from another core."""
+
+import json
+import os
+import socket
+import subprocess
+import tempfile
+import time
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager, suppress
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import httpx2
+
+from benchmarks.harness import CORES, FM, HERE, Command
+
+CONNECTIONS = 32
+START_LIMIT = 180  # seconds, which leave time to compile kernels
+
+
+class Server(NamedTuple):
+    client: httpx2.Client
+    pid: int
+    start_seconds: float
+
+
+class Load(NamedTuple):
+    rate: float
+    p99: float
+    failed: int
+
+
+@contextmanager
+def running(
+    command: Callable[[str], Command],
+    ready: Callable[[httpx2.Client], httpx2.Response],
+    environment: Mapping[str, str] | None = None,
+    pinned: bool = True,
+) -> Iterator[Server]:
+    """Run `command(port)` until the block ends. It has started once `ready` gets a 200."""
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = str(probe.getsockname()[1])
+    pin = ["taskset", "-c", str(CORES[0])] if pinned else []
+    client = httpx2.Client(base_url=f"http://127.0.0.1:{port}", timeout=600, trust_env=False)
+    with client, tempfile.TemporaryFile("w+") as log:
+        start = time.perf_counter()
+        process = subprocess.Popen(
+            [*pin, *command(port)],
+            env={**os.environ, **(environment or {})},
+            stdout=log,
+            stderr=log,
+        )
+        try:
+            while not _answers(ready, client):
+                if process.poll() is not None or time.perf_counter() - start > START_LIMIT:
+                    log.seek(0)
+                    raise RuntimeError(f"{command(port)} did not start:\n{log.read()[-3000:]}")
+                time.sleep(0.01)
+            yield Server(client, process.pid, time.perf_counter() - start)
+        finally:
+            process.terminate()
+            process.wait()
+
+
+def _answers(ready: Callable[[httpx2.Client], httpx2.Response], client: httpx2.Client) -> bool:
+    with suppress(httpx2.TransportError):
+        return ready(client).status_code == 200
+    return False
+
+
+def our_service(home: Path, *flags: str, pinned: bool = True) -> AbstractContextManager[Server]:
+    """`fm serve` on the models under `home`, with every default left on."""
+    return running(
+        lambda port: [FM, "serve", "--host", "127.0.0.1", "--port", port, *flags],
+        lambda client: client.get("/ready"),
+        {"FM_HOME": str(home)},
+        pinned,
+    )
+
+
+def wrk(server: Server, route: str, bodies: Path, seconds: int) -> Load:
+    """Post the lines of `bodies` in rotation, after a second of warming up."""
+    for length in (1, seconds):
+        load = ["wrk", "-t1", f"-c{CONNECTIONS}", f"-d{length}s", "-s", HERE / "rotate.lua"]
+        url = str(server.client.base_url.join(route))
+        output = subprocess.check_output(
+            ["taskset", "-c", str(CORES[-1]), *load, url, "--", bodies]
+        )
+    return Load(**json.loads(output.splitlines()[-1]))
+
+
+def train_over_http(server: Server, **request: Any) -> None:
+    """Post to /train, and wait until the job has succeeded."""
+    job_id = server.client.post("/train", **request).raise_for_status().json()["job_id"]
+    while (job := server.client.get(f"/jobs/{job_id}").json())["status"] in ("queued", "running"):
+        time.sleep(0.02)
+    if job["status"] != "succeeded":
+        raise RuntimeError(f"Training failed: {job}")
