@@ -45,8 +45,7 @@ class FactorTerms:
 
     def __init__(self, parameters: Parameters, means: np.ndarray, fields: int) -> None:
         self._shape, self._fields = parameters.shape, fields
-        self._factors = parameters.factors.view()
-        self._factors.flags.writeable = False  # as when mapped, so that one kernel serves both
+        self._factors = parameters.tables[0]
         self._strengths = (1 - np.eye(fields)) / parameters.draws
         if self._shape.kind == "fwfm":
             lower = np.tril(parameters.couplings.reshape(fields, fields))

@@ -66,6 +66,12 @@ class Digest:
         _scan(self._own, self._sums, own, sums, link if len(self._bias) > 1 else IDENTITY, out)
         return out
 
+    def table(self, contexts: Rows) -> np.ndarray:
+        """Scores (contexts, items) summed over the draws, but for each context's own part."""
+        scores = self._reduced(contexts)[1] @ self._sums.T
+        scores += self._own.sum(axis=1)
+        return scores
+
     def _reduced(self, rows: Rows) -> tuple[np.ndarray, np.ndarray]:
         own = np.empty((rows.height, len(self._bias)), np.float32)
         sums = aligned_zeros(rows.height, self._factors.shape[1])

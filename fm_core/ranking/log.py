@@ -1,0 +1,102 @@
+"""A log of positive rows, seen as pairs of a context and a catalogue item."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from fm_core.compiled import hashing
+from fm_core.dataset import Dataset, Rows, keep_entries, row_of_entries, take_rows, values_of
+from fm_core.errors import DataError
+
+
+def _row_keys(rows: Rows) -> np.ndarray:
+    """A 64-bit key for each row, the same for equal entries in any order."""
+    keys = np.zeros(rows.height, np.uint64)
+    entry_keys = hashing.pair_keys(rows.ids, values_of(rows).view(np.uint32))
+    np.add.at(keys, row_of_entries(rows), entry_keys)
+    return keys | np.uint64(1)
+
+
+def _places_among(known: Rows, rows: Rows) -> np.ndarray:
+    table = hashing.build(_row_keys(known), np.arange(known.height))
+    return hashing.find_all(table, _row_keys(rows))
+
+
+@dataclass(frozen=True)
+class Tally:
+    """How much weight each pair of a context and an item has had."""
+
+    keys: np.ndarray  # uint64, distinct
+    totals: np.ndarray  # float32
+
+    @classmethod
+    def of(cls, keys: np.ndarray, weights: np.ndarray) -> "Tally":
+        codes, firsts = hashing.number_distinct(keys)
+        return cls(keys[firsts], np.bincount(codes, weights).astype(np.float32))
+
+    @cached_property
+    def slots(self) -> np.ndarray:
+        """A hash table of the totals' bits, which order as the positive totals do."""
+        return hashing.build(self.keys, self.totals.view(np.uint32))
+
+    def at(self, keys: np.ndarray) -> np.ndarray:
+        """The totals of these pairs, and zero for a pair never seen."""
+        bits = hashing.find_all(self.slots, keys)
+        bits[bits == hashing.ABSENT] = 0
+        return bits.view(np.float32)
+
+
+NOTHING_SEEN = Tally(np.empty(0, np.uint64), np.empty(0, np.float32))
+
+
+@dataclass(frozen=True)
+class Log:
+    contexts: Rows  # each row without its item
+    context_keys: np.ndarray  # uint64
+    items: np.ndarray  # uint32 places in the catalogue
+    weights: np.ndarray  # float32
+    earlier: Tally  # what the base model learned from
+
+    @classmethod
+    def of(
+        cls,
+        data: Dataset,
+        catalogue: Rows,
+        field_of: np.ndarray,
+        item_fields: list[int],
+        earlier: Tally,
+    ) -> "Log":
+        """The rows that name an item. `item_fields` starts with the field of the item's id."""
+
+        def ids_alone(rows: Rows) -> Rows:
+            return keep_entries(rows, field_of[rows.ids] == item_fields[0])
+
+        describes_item = np.isin(field_of, item_fields)[data.rows.ids]
+        # Rare items may share one id feature, and an item's description may change over time.
+        by_description = _places_among(catalogue, keep_entries(data.rows, describes_item))
+        by_id = _places_among(ids_alone(catalogue), ids_alone(data.rows))
+        items = np.where(by_description == hashing.ABSENT, by_id, by_description)
+        named = np.flatnonzero(items != hashing.ABSENT)
+        if not len(named):
+            raise DataError("No row names an item.")
+        contexts = keep_entries(data.rows, ~describes_item)
+        return cls(contexts, _row_keys(contexts), items, data.weights, earlier).take(named)
+
+    def __len__(self) -> int:
+        return len(self.items)
+
+    @cached_property
+    def pair_keys(self) -> np.ndarray:
+        return hashing.pair_keys(self.context_keys, self.items)
+
+    @cached_property
+    def tally(self) -> Tally:
+        keys = np.concatenate([self.earlier.keys, self.pair_keys])
+        return Tally.of(keys, np.concatenate([self.earlier.totals, self.weights]))
+
+    def take(self, chosen: np.ndarray) -> "Log":
+        arrays = self.context_keys, self.items, self.weights
+        return Log(
+            take_rows(self.contexts, chosen), *(array[chosen] for array in arrays), self.earlier
+        )
