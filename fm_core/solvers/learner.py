@@ -1,6 +1,6 @@
 """Row-by-row learning: the tables that it changes, and one pass over a shard."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -75,20 +75,26 @@ class Learner:
             data.rows, data.targets, data.weights, runs,
         )  # fmt: skip
 
-    def copy(self) -> "Learner":
-        factors = aligned_zeros(*self.factors.shape)
-        factors[:] = self.factors
-        return replace(self, cells=self.cells.copy(), factors=factors, shared=self.shared.copy())
+    def copy(self, count: int | None = None) -> "Learner":
+        """Of the first `count` features, or of all."""
+        factors = aligned_zeros(*self.factors[:count].shape)
+        factors[:] = self.factors[:count]
+        return Learner(self.shape, self.cells[:count].copy(), factors, self.shared.copy())
+
+    def take(self, features: np.ndarray) -> "Learner":
+        cells, factors = self.cells.take(features, 0), self.factors.take(features, 0)
+        return Learner(self.shape, cells, factors, self.shared.copy())
 
     def parameters(self, field_of: np.ndarray, pairs: Pairs | None) -> Parameters:
         """The weights as a model, which shares this learner's factors."""
+        cells = self.cells[: len(field_of) + (len(pairs.codes) if pairs else 0)]
         return Parameters(
             self.shape,
             field_of,
             bias=self.shared[:1, WEIGHT].astype(np.float64),
-            linear=self.cells[:, :1].copy(),
+            linear=cells[:, :1].copy(),
             factors=self.factors[: len(field_of)],
             couplings=self.shared[1:, :1].copy(),
             pairs=pairs,
-            state={"cells": self.cells, "shared": self.shared},
+            state={"cells": cells, "shared": self.shared},
         )

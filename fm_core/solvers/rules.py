@@ -45,9 +45,9 @@ class Sgd(NamedTuple):
         return Sgd(self.rate, self.l2 * weight, self.l1)
 
     def step(self, cells: np.ndarray, index: int, gradient: float, energy: float) -> float:
-        store(
-            cells, index * CELL, self.moved(item(cells, index * CELL), gradient, f32(0), self.rate)
-        )
+        at = index * CELL
+        _remember(cells, at, gradient, energy)  # for merging
+        store(cells, at, self.moved(item(cells, at), gradient, f32(0), self.rate))
         return self.rate
 
     def moved(self, factors: Any, pull: Any, own: float, step: float) -> Any:

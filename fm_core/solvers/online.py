@@ -1,0 +1,110 @@
+"""SGD, AdaGrad and FTRL: epochs over shuffled shards, stopping at the best one."""
+
+import math
+import os
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from fm_core.dataset import Dataset
+from fm_core.errors import DivergenceError
+from fm_core.metrics import headline
+from fm_core.models.parameters import FIELD_AWARE, Parameters, with_fields
+from fm_core.progress import Listener, Progress
+from fm_core.solvers.learner import Learner
+from fm_core.solvers.recipe import Problem, Recipe
+from fm_core.solvers.rules import WEIGHT, make_rule
+
+Epoch = Callable[[Learner, Any, bool, np.random.Generator], float]
+
+_HOPELESS_LOSS = 5.0  # a constant's mean loss is at most 0.7 on either task
+_PATIENT_ROWS = 500_000  # without a better epoch, stop after this many rows
+_MOST_PATIENCE = 5
+
+
+@dataclass(frozen=True)
+class Learned:
+    learner: Learner
+    epochs: int
+    curve: list[float]  # held-out loss after each epoch that ran
+    predictions: np.ndarray | None  # of the held-out rows, at the best epoch
+
+    @property
+    def loss(self) -> float:
+        return min(self.curve)
+
+
+def prepared(problem: Problem, recipe: Recipe, data: Dataset) -> Dataset:
+    """The rows as this model's kernel reads them."""
+    rows = problem.with_pairs(data.rows)
+    if recipe.model in FIELD_AWARE:
+        rows = with_fields(rows, problem.field_of)
+    return Dataset(rows, data.targets, data.weights / np.float32(problem.mean_weight))
+
+
+def start(
+    problem: Problem, recipe: Recipe, seed: int, base: Parameters | None = None, spare_rows: int = 0
+) -> Learner:
+    """Fresh weights, but for those that `base` has learned."""
+    spread = float(os.environ.get("X_SPREAD", 0.1)) / math.sqrt(problem.row_length * max(recipe.rank, 1) ** 0.5)
+    learner = Learner.fresh(recipe.shape(problem), problem.weight_count + spare_rows, spread, seed)
+    learner.shared[0, WEIGHT] = problem.constant_score
+    if base:
+        old = len(base.field_of)
+        learner.factors[:old], learner.shared[:] = base.factors, base.state["shared"]
+        cells = base.state["cells"]
+        learner.cells[:old] = cells[:old]
+        learner.cells[problem.features :][: len(cells) - old] = cells[old:]
+    return learner
+
+
+def rule_of(recipe: Recipe) -> Any:
+    return make_rule(recipe.solver, recipe.learning_rate or 0, recipe.l2 or 0, recipe.l1 or 0)
+
+
+def over(shards: list[Dataset]) -> Epoch:
+    """An epoch on one thread, over prepared shards in memory."""
+
+    def epoch(learner: Learner, rule: Any, binary: bool, rng: np.random.Generator) -> float:
+        order = rng.permutation(len(shards))
+        return sum(learner.learn(shards[at], rule, binary, rng.integers(2**32)) for at in order)
+
+    return epoch
+
+
+def learn(
+    problem: Problem, recipe: Recipe, learner: Learner, epoch: Epoch, rows: int,
+    held: Dataset | None, seed: int, progress: Listener,
+) -> Learned:  # fmt: skip
+    """Run up to `recipe.epochs`; exactly that many without held-out rows."""
+    rule, rng = rule_of(recipe), np.random.default_rng(seed)
+    patience = min(_MOST_PATIENCE, -(-_PATIENT_ROWS // rows))
+    curve: list[float] = []
+    best = Learned(learner, recipe.epochs, curve, None)
+    progress(Progress("fitting", 0, recipe.epochs))
+    for done in range(1, recipe.epochs + 1):
+        loss = epoch(learner, rule, problem.binary, rng) / rows
+        if not loss < _HOPELESS_LOSS:
+            raise diverged(recipe, f"epoch {done}")
+        if held:
+            predictions = problem.predict(learner.parameters(problem.field_of, problem.pairs), held)
+            curve.append(loss := headline(problem.measure(predictions, held)))
+            if not math.isfinite(loss):
+                raise diverged(recipe, f"epoch {done}")
+            if loss < min(curve[:-1], default=math.inf):
+                del best  # frees the older copy first
+                kept = learner.copy(problem.weight_count) if done < recipe.epochs else learner
+                best = Learned(kept, done, curve, predictions)
+        progress(Progress("fitting", done, recipe.epochs, loss))
+        if held and done - best.epochs >= patience:
+            break
+    return best
+
+
+def diverged(recipe: Recipe, when: str) -> DivergenceError:
+    return DivergenceError(
+        f"Training diverged in {when}: the loss grew without bound at learning_rate "
+        f"{recipe.learning_rate:g}. Lower it, or omit it."
+    )

@@ -1,0 +1,86 @@
+"""What a solver is told: the features' layout, and one full set of settings."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from fm_core.compiled.lanes import aligned_zeros
+from fm_core.metrics import Metrics, measure
+from fm_core.dataset import Dataset, Rows
+from fm_core.models.parameters import IDENTITY, LOGISTIC, PREDICTION, Parameters, Shape, with_fields
+from fm_core.models.poly2 import Pairs
+from fm_core.options import Kind, Solver
+
+_RAREST = 1e-6
+
+
+@dataclass(frozen=True)
+class Problem:
+    binary: bool
+    fields: int
+    field_of: np.ndarray  # uint16 (features)
+    group_of: np.ndarray  # int32 (features): features of a group share a prior
+    mean_target: float
+    mean_weight: float
+    row_length: float  # mean entries in a row, at least 1
+    pairs: Pairs | None = None
+
+    @property
+    def features(self) -> int:
+        return len(self.field_of)
+
+    @property
+    def weight_count(self) -> int:
+        return self.features + (len(self.pairs.codes) if self.pairs else 0)
+
+    @property
+    def constant_score(self) -> float:
+        if not self.binary:
+            return self.mean_target
+        return math.log((self.mean_target + _RAREST) / (1 - self.mean_target + _RAREST))
+
+    @property
+    def link(self) -> int:
+        return LOGISTIC if self.binary else IDENTITY
+
+    @property
+    def first_spread(self) -> float:
+        """Of factors before a batch solver starts: large enough to leave the saddle at zero."""
+        return 0.25 / math.sqrt(self.row_length)
+
+    def with_pairs(self, rows: Rows) -> Rows:
+        return self.pairs.expand(with_fields(rows, self.field_of)) if self.pairs else rows
+
+    def single_draw(
+        self, recipe: "Recipe", bias: float, linear: np.ndarray, factors: np.ndarray
+    ) -> Parameters:
+        shape = recipe.shape(self)
+        padded = aligned_zeros(self.features, shape.width)
+        padded[:, : shape.rank] = factors
+        weights = linear.astype(np.float32)[:, None]
+        return Parameters(shape, self.field_of, np.array([bias]), weights, padded, pairs=self.pairs)
+
+    def predict(self, parameters: Parameters, data: Dataset) -> np.ndarray:
+        return parameters.score(data.rows, self.link)[PREDICTION]
+
+    def measure(self, predictions: np.ndarray, data: Dataset) -> Metrics:
+        return measure(self.binary, predictions, data.targets, data.weights)
+
+
+@dataclass(frozen=True)
+class Recipe:
+    model: Kind
+    solver: Solver
+    rank: int  # 0 for models without factors
+    epochs: int
+    learning_rate: float | None = None
+    l2: float | None = None
+    l1: float | None = None
+
+    def shape(self, problem: Problem) -> Shape:
+        return Shape(self.model, self.rank, problem.fields)
+
+    def describe(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if value is not None}

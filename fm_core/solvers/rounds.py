@@ -1,0 +1,143 @@
+"""One epoch on several workers, with the same result every time.
+
+Shards run in rounds, one to a worker. No two workers write the same parameter: each learns in its
+own copies, which sit in spare rows after the table's end and are merged when the round is over.
+Threads copy only the features that two shards of the round share. A cluster's workers are sent
+the features that their shard touches.
+"""
+
+import os
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from fm_core.compiled.jit import f32, kernel
+from fm_core.dataset import Dataset, starts_of
+from fm_core.solvers.learner import Learner
+from fm_core.solvers.merging import Copies, copy_rows, merge
+from fm_core.workers import Handle, Threads, Workers, itself
+
+# Features of one row move together, so each gets to its optimum sooner than it would alone.
+_EXPOSURE = float(os.environ.get("X_GAIN", 4.0))
+
+
+@kernel
+def _mark(ids: np.ndarray, marks: np.ndarray) -> None:
+    for entry in range(len(ids)):
+        marks[ids[entry]] = True
+
+
+def _touched(shard: Dataset, features: int) -> np.ndarray:
+    marks = np.zeros(features, np.bool_)
+    _mark(shard.rows.ids, marks)
+    return np.flatnonzero(marks).astype(np.uint32)
+
+
+@kernel
+def _look_up(places: np.ndarray, ids: np.ndarray, found: np.ndarray) -> None:
+    for entry in range(len(ids)):
+        found[entry] = places[ids[entry]]
+
+
+def _redirected(shard: Dataset, features: int, copied: np.ndarray, first: int) -> tuple[Any, ...]:
+    """The shard with the features `copied` renumbered from `first`."""
+    places, ids = np.arange(features, dtype=np.uint32), np.empty_like(shard.rows.ids)
+    places[copied] = np.arange(first, first + len(copied))
+    _look_up(places, shard.rows.ids, ids)
+    return None, replace(shard, rows=shard.rows._replace(ids=ids))
+
+
+def _learn_in_place(
+    learner: Learner, copied: np.ndarray, first: int, shard: Dataset, *how: Any
+) -> tuple[float, Learner]:
+    copy_rows(learner.cells, copied, first)
+    copy_rows(learner.factors, copied, first)
+    return learner.learn(shard, *how), learner
+
+
+def _learn_apart(sent: Learner, shard: Dataset, *how: Any) -> tuple[float, Learner]:
+    learner = sent.copy()  # Dask may run a call again, and what it received may be read-only
+    return learner.learn(shard, *how), learner
+
+
+@dataclass(frozen=True)
+class _Plan:
+    copied: list[np.ndarray]  # for each shard of a round, the features that it has copies of
+    firsts: list[int]  # the row of each shard's first copy, then the end of the last
+    copies: Copies
+
+    @property
+    def nbytes(self) -> int:
+        return 2 * self.copies.nbytes
+
+
+class Rounds:
+    """Takes over `shards`, emptying the list so that each is freed once it is renumbered."""
+
+    def __init__(self, workers: Workers, here: Threads, shards: list[Handle], features: int) -> None:
+        self._workers, self._here, self._features = workers, here, features
+        self._rounds: list[tuple[list[Handle], Handle]] = []
+        self.spare_rows = 0
+        self._shards = shards[:] if workers is here and min(here.count, len(shards)) < 2 else []
+        while shards and not self._shards:
+            self._add_round([shards.pop() for _ in shards[: workers.count]])
+
+    def _add_round(self, shards: list[Handle]) -> None:
+        features, in_place = self._features, self._workers is self._here
+        copied = list(self._workers.fetch(_touched, [(shard, features) for shard in shards]))
+        if in_place:
+            shared = np.bincount(np.concatenate(copied), minlength=features) > 1
+            copied = [touched[shared[touched]] for touched in copied]
+        firsts = (features + starts_of(np.array([len(own) for own in copied]))).tolist()
+        calls = [
+            (shard, features, own, first if in_place else 0)
+            for shard, own, first in zip(shards, copied, firsts, strict=False)
+        ]
+        shards = [handles[0] for _, handles in self._workers.keep(_redirected, calls, 1)]
+        plan = _Plan(copied, firsts, Copies.of(np.concatenate(copied), features))
+        self._rounds.append((shards, self._here.store(plan)))
+        self.spare_rows = max(self.spare_rows, firsts[-1] - features)
+
+    def epoch(self, learner: Learner, rule: Any, binary: bool, rng: np.random.Generator) -> float:
+        """One pass over every shard; returns the weighted sum of the losses."""
+        summed = 0.0
+        for index in rng.permutation(len(self._shards)):
+            call = self._shards[index], rule, binary, rng.integers(2**32)
+            summed += next(self._here.fetch(learner.learn, [call]))
+        for index in rng.permutation(len(self._rounds)):
+            shards, kept = self._rounds[index]
+            work = [(shard, rule, binary, rng.integers(2**32)) for shard in shards]
+            plan = next(self._here.fetch(itself, [(kept,)]))
+            losses, learned = zip(*self._learn(learner, plan, work), strict=True)
+            self._merge(learner, plan.copies, learned, f32(_EXPOSURE * rule.rate))
+            summed += sum(losses)
+        return summed
+
+    def _learn(
+        self, learner: Learner, plan: _Plan, work: list[tuple[Any, ...]]
+    ) -> list[tuple[float, Learner]]:
+        places = list(zip(plan.copied, plan.firsts, work, strict=False))
+        if self._workers is self._here:
+            calls = [
+                (replace(learner, shared=learner.shared.copy()), copied, first, *call)
+                for copied, first, call in places
+            ]
+            return list(self._here.fetch(_learn_in_place, calls))
+        sent = ((learner.take(copied), *call) for copied, _, call in places)
+        results = list(self._workers.fetch(_learn_apart, sent))
+        for (copied, first, _), (_, learned) in zip(places, results, strict=True):
+            learner.cells[first : first + len(copied)] = learned.cells
+            learner.factors[first : first + len(copied)] = learned.factors
+        return results
+
+    def _merge(
+        self, learner: Learner, copies: Copies, learned: tuple[Learner, ...], gain: float
+    ) -> None:
+        parts = copies.split(self._here.count)
+        list(self._here.fetch(merge, [(learner.cells, learner.factors, p, gain) for p in parts]))
+        count = len(learner.shared)
+        cells = np.concatenate([learner.shared, *(own.shared for own in learned)])
+        everywhere = np.tile(np.arange(count, dtype=np.uint32), len(learned))
+        merge(cells, learner.factors[:0, :0].copy(), Copies.of(everywhere, count), gain)
+        learner.shared[:] = cells[:count]
