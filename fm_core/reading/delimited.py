@@ -46,21 +46,17 @@ def _sample(text: bytes, delimiter: str) -> tuple[list[list[str]], list[int]]:
     return rows, ends
 
 
-def _fit(rows: list[list[str]], delimiter: str) -> tuple[bool, bool, int]:
-    """How much these rows look like a table: split at all, under clean names, and evenly."""
+def _fit(rows: list[list[str]], delimiter: str) -> tuple[int, ...]:
+    """How much these rows look like a table: split, under clean names, evenly, from the top."""
+    rows = [row for row in rows if any(row)]
     width = heading.usual_width(rows)
     if width < 2:
-        return False, False, delimiter == ","
+        return False, delimiter == ","
     at = heading.header_row(rows)
-    even = sum(len(row) == width for row in rows)
-    if (
-        delimiter == "|"
-        and at
-        and (even < len(rows) - at or not heading.looks_like_names(rows[at]))
-    ):
-        return False, False, 0  # the bars join the values of one cell
-    unsplit = any(other in name for name in rows[at] for other in "\t;")
-    return True, len(rows[at]) > 1 and not unsplit, even
+    if delimiter == "|" and len(rows[0]) == 1:  # the bars join the values of one cell
+        return False, False
+    clean = len(rows[at]) > 1 and not any(mark in name for name in rows[at] for mark in "\t;")
+    return True, clean, -sum(len(row) != width for row in rows), -at
 
 
 def find_layout(path: Path, head: bytes) -> Layout:
@@ -73,7 +69,7 @@ def find_layout(path: Path, head: bytes) -> Layout:
     if not any(map(any, rows)):
         raise DataError(f"{path.name} has no column names in its first {len(rows)} lines.")
     check_width(heading.usual_width(rows))
-    found = heading.find_heading(rows)
+    found = heading.find_heading(rows, path.name)
     return Layout(
         delimiter, found.width, found.names, blocks.end_of_line(head, ends[found.body - 1])
     )

@@ -53,13 +53,13 @@ def header_row(rows: Sequence[Cells]) -> int:
         return first
     above = [n for n in mostly_filled if n < first and looks_like_names(rows[n])]
     if above:
-        return above[0] if len(rows[above[0]]) >= len(rows[above[-1]]) else above[-1]
+        return max(above, key=lambda n: sum(map(bool, rows[n])))
     below = rows[first + 1] if first + 1 < len(rows) else []
     grouped = 2 * len(set(rows[first])) <= len(rows[first]) + 1
     return first + 1 if grouped and spans(below) and looks_like_names(below) else first
 
 
-def find_heading(rows: Sequence[Cells]) -> Heading:
+def find_heading(rows: Sequence[Cells], file_name: str) -> Heading:
     """The heading of a table that starts with these rows, of which some are not empty."""
     at = header_row(rows)
     header, body = rows[at], [row for row in rows[at + 1 :] if any(row)]
@@ -70,23 +70,18 @@ def find_heading(rows: Sequence[Cells]) -> Heading:
         if name or (any(cells) and not row_numbers):
             names[position] = name or f"column_{position + 1}"
     clean_names(names.values())
-    has_units = len(body) > 1 and body[0] is rows[at + 1] and _is_units(body[0], body[1:])
+    has_units = len(body) > 1 and body[0] is rows[at + 1] and _is_units(body[0], body[1])
+    if has_units:
+        warnings.warn(f"{file_name}: skipped a row of units below the header.", DataWarning, 1)
     return Heading(at, at + 1 + has_units, len(header), names)
 
 
-def _is_units(row: Cells, body: Sequence[Cells]) -> bool:
-    """Bracketed words, or words only above numbers with blanks above the other columns."""
-    if all(_UNIT.fullmatch(cell) for cell in row if cell):
-        return not any(_UNIT.fullmatch(cell) for cell in body[0])
-    return (
-        not all(row)
-        and all(
-            not _NUMBER.fullmatch(cell) and at < len(body[0]) and _NUMBER.fullmatch(body[0][at])
-            for at, cell in enumerate(row)
-            if cell and at < len(row)
-        )
-        and sum(map(bool, row)) > 1
-    )
+def _is_units(row: Cells, below: Cells) -> bool:
+    """Only words above numbers, and either in brackets or too varied to mean "missing"."""
+    pairs = [(cell, under) for cell, under in zip(row, below, strict=False) if cell]
+    if any(_NUMBER.fullmatch(cell) or not _NUMBER.fullmatch(under) for cell, under in pairs):
+        return False
+    return len({cell for cell, _ in pairs}) > 1 or any(_UNIT.fullmatch(cell) for cell, _ in pairs)
 
 
 def without_empty_rows(frame: pl.DataFrame) -> pl.DataFrame:
@@ -105,7 +100,7 @@ def without_totals(frame: pl.DataFrame, file_name: str) -> pl.DataFrame:
         return frame
     cells = ["" if cell is None else str(cell).strip() for cell in frame.row(-1)]
     words = [at for at, cell in enumerate(cells) if cell and not _NUMBER.fullmatch(cell)]
-    if len(words) != 1 or not _TOTAL.fullmatch(cells[words[0]]):
+    if len(words) != 1 or sum(map(bool, cells)) < 2 or not _TOTAL.fullmatch(cells[words[0]]):
         return frame
     if (frame.to_series(words[0]).str.strip_chars() == cells[words[0]]).sum() > 1:
         return frame

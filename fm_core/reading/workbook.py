@@ -41,7 +41,7 @@ def read_workbook(path: Path) -> pl.DataFrame:
         )
         if top is None or not any(map(any, rows)):
             raise DataError(f"{path.name} has no table.")
-        found = heading.find_heading(rows)
+        found = heading.find_heading(rows, path.name)
         body = book.load_sheet(
             top.name, header_row=None, skip_rows=found.body, schema_sample_rows=None
         ).to_polars()
