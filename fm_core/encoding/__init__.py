@@ -1,0 +1,1 @@
+"""From raw cells to sparse features: survey the rows, build an encoder, encode with it."""

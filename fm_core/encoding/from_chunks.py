@@ -1,0 +1,117 @@
+"""Encoding a chunk of a table: read each column's distinct cells once, then gather by code."""
+
+import numpy as np
+
+from fm_core.compiled.hashing import ABSENT, find_all
+from fm_core.compiled.jit import kernel, u64
+from fm_core.dataset import Rows, row_of_entries, stack_rows
+from fm_core.encoding.assembly import NO_LISTS, Layout
+from fm_core.encoding.columns import READERS, dialect_of, single_valued
+from fm_core.encoding.dates import with_calendar
+from fm_core.encoding.fields import Field
+from fm_core.encoding.names import listed, pair_up
+from fm_core.encoding.numbers import Dialect
+from fm_core.encoding.texts import Texts, read_only
+from fm_core.errors import DataError
+from fm_core.table import Chunk, Column
+
+
+@kernel
+def _gather(features: np.ndarray, codes: np.ndarray, to: np.ndarray) -> None:
+    for row in range(len(codes)):
+        to[row] = features[codes[row]]
+
+
+@kernel
+def _interleave(by_field: np.ndarray, by_row: np.ndarray) -> None:
+    width, height = by_field.shape
+    for first in range(0, height, 64):  # a block of rows stays in cache
+        for field in range(width):
+            for row in range(first, min(first + 64, height)):
+                by_row[u64(row * width + field)] = by_field[u64(field), u64(row)]
+
+
+def _features(
+    slots: np.ndarray, space: int, field: Field, texts: Texts
+) -> tuple[np.ndarray, np.ndarray | None]:
+    """Each text's feature, and which texts are unseen, if any."""
+    found = find_all(slots, texts.keys(space))
+    if not len(missed := np.flatnonzero(found == ABSENT)):
+        return found, None
+    found[missed] = find_all(slots, texts.take(missed).canonical(field.keeps_na).keys(space))
+    unseen = found == ABSENT
+    found[unseen] = field.fallback
+    return found, unseen
+
+
+def _fill_singles(
+    slots: np.ndarray, space: int, field: Field, column: Column, to: np.ndarray
+) -> int:
+    texts = Texts.of_series(single_valued(field.name, column).values)
+    features, unseen = _features(slots, space, field, texts)
+    _gather(features, read_only(column.codes), to)
+    return 0 if unseen is None else int(np.count_nonzero(unseen[column.codes]))
+
+
+def _lists(slots: np.ndarray, space: int, field: Field, column: Column) -> tuple[Rows, int]:
+    texts, cells = Texts.of_series(column.values).split(column.codes, column.starts)
+    features, unseen = _features(slots, space, field, texts)
+    unknown = 0 if unseen is None else len(np.unique(row_of_entries(cells)[unseen[cells.ids]]))
+    return Rows(cells.starts, features[cells.ids]), unknown
+
+
+def _numbers(field: Field, column: Column, dialect: Dialect) -> tuple[np.ndarray, int]:
+    cells = single_valued(field.name, column).values
+    numbers, strays, _ = READERS[field.kind](field.name, cells, field.notation, dialect)
+    new_strays = [at for at, text in strays.items() if text not in field.strays]
+    unknown = int(np.isin(column.codes, new_strays).sum()) if new_strays else 0
+    parts = with_calendar(numbers) if field.kind == "datetime" else numbers[None]
+    return parts.take(column.codes, axis=1).ravel(), unknown
+
+
+def absent_feature(field: Field) -> int:
+    return field.fallback if field.required else field.missing
+
+
+def encode_chunk(layout: Layout, slots: np.ndarray, chunk: Chunk) -> tuple[Rows, dict[str, int]]:
+    """The rows, and for each field how many of them it could not place."""
+    height, dialect = chunk.height, dialect_of(chunk)
+    columns = {
+        ours: chunk.columns[theirs] for ours, theirs in pair_up(layout.names, chunk.columns).items()
+    }
+    if height and layout.names and not columns:
+        found = (
+            "libsvm or libffm entries" if chunk.sparse else listed(chunk.columns) or "no columns"
+        )
+        raise DataError(
+            f"The rows have none of the model's fields ({listed(layout.names)}). They have {found}."
+        )
+    unknown = {name: 0 if name in columns else height for name in layout.names}
+
+    by_field = np.empty((len(layout.singles), height), np.uint32)
+    for to, (space, field) in zip(by_field, layout.singles.items(), strict=True):
+        if field.name in columns:
+            unknown[field.name] = _fill_singles(slots, space, field, columns[field.name], to)
+        else:
+            to[:] = absent_feature(field)
+    singles = np.empty(by_field.size, np.uint32)
+    _interleave(by_field, singles)
+
+    numbers = [np.empty(0)]
+    for field in layout.measures:
+        if field.name in columns:
+            read, unknown[field.name] = _numbers(field, columns[field.name], dialect)
+        else:
+            read = np.full(len(field.curves) * height, np.nan)
+        numbers.append(read)
+
+    lists = [NO_LISTS]
+    for space, field in layout.lists.items():
+        if field.name in columns:
+            cells, unknown[field.name] = _lists(slots, space, field, columns[field.name])
+        else:
+            cells = Rows(np.arange(height + 1), np.full(height, absent_feature(field), np.uint32))
+        lists.append(cells)
+
+    rows = layout.assemble(height, singles, np.concatenate(numbers), stack_rows(lists))
+    return rows, {name: count for name, count in unknown.items() if count}

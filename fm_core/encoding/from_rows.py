@@ -1,0 +1,185 @@
+"""Encoding rows that are Python dicts: the path that serves requests.
+
+Clean cells take a short way, on which Python never looks at one alone. Anything else takes a
+longer one, through the same rules that read files.
+"""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from itertools import accumulate
+from operator import itemgetter
+from typing import Any, TypeVar
+
+import numpy as np
+
+from fm_core.compiled.hashing import ABSENT
+from fm_core.dataset import Rows
+from fm_core.encoding.assembly import NO_IDS, NO_LISTS, Layout
+from fm_core.encoding.cells import (
+    CellError,
+    Unknown,
+    UnreadableError,
+    canonical,
+    entries_of,
+    is_blank,
+    text_of,
+)
+from fm_core.encoding.dates import read_date, with_calendar
+from fm_core.encoding.fields import Field
+from fm_core.encoding.from_chunks import absent_feature
+from fm_core.encoding.numbers import read_number
+from fm_core.encoding.texts import ENDING, look_up
+from fm_core.errors import quoted
+
+Row = Mapping[str, Any]
+Read = TypeVar("Read")
+
+_NO_NUMBERS = np.empty(0)
+_EXACT_IN_FLOAT = 2**53
+_join = "\0".join
+
+
+def _getter(names: list[str]) -> Callable[[Row], tuple[Any, ...]]:
+    return itemgetter(*names) if len(names) > 1 else lambda row: (row[names[0]],)
+
+
+def _read(rule: Callable[[Any], Read], cell: Any, row: int, field: Field) -> Read:
+    try:
+        return rule(cell)
+    except UnreadableError as problem:
+        raise CellError(row, field.name, str(problem)) from None
+
+
+def number_in(field: Field, cell: Any) -> float:
+    """A cell of a numeric or datetime field. A missing one is NaN."""
+    text = text_of(cell)
+    if field.kind == "datetime":
+        number = read_date(text, field.notation.day_first)
+    else:
+        number = read_number(text, field.notation.decimal if isinstance(cell, str) else ".")
+    if number != number and not is_blank(text) and text.strip() not in field.strays:
+        expected = "a date or time" if field.kind == "datetime" else "a finite number"
+        raise UnreadableError(f"{quoted(cell)} is not {expected}.")
+    return number
+
+
+class RowEncoder:
+    def __init__(self, layout: Layout, slots: np.ndarray) -> None:
+        self.layout, self._slots = layout, slots
+        self._singles = list(layout.singles.values())
+        self._single_names = [field.name for field in self._singles]
+        self._spaces = np.array(list(layout.singles), np.uint32)
+        self._single_cells = _getter(self._single_names)
+        self._lists = [(np.array([at], np.uint32), field) for at, field in layout.lists.items()]
+
+    def encode(self, rows: Sequence[Row]) -> tuple[Rows, list[Unknown]]:
+        layout = self.layout
+        unknown: list[Unknown] = []
+        singles = self._encode_singles(rows, unknown) if self._singles and rows else NO_IDS
+        numbers = self._read_numbers(rows, unknown) if layout.measures else _NO_NUMBERS
+        lists = self._encode_lists(rows, unknown) if self._lists else NO_LISTS
+        if unknown:
+            unknown.sort(key=itemgetter(0))
+        return layout.assemble(len(rows), singles, numbers, lists), unknown
+
+    def _find(self, text: str, count: int, spaces: np.ndarray) -> tuple[np.ndarray, int]:
+        """The features of `count` NUL-joined texts, whose fields take turns."""
+        found, data = np.empty(count, np.uint32), np.frombuffer((text + ENDING).encode(), np.uint8)
+        return found, look_up(self._slots, data, spaces, np.empty(count, np.uint64), found)
+
+    def _respell(
+        self, found: np.ndarray, texts: list[str], fields: list[Field], spaces: np.ndarray
+    ) -> list[int]:
+        """Look the misses up again in canonical form; return the places of those still unseen."""
+        missed = np.flatnonzero(found == ABSENT)
+        turns = missed % len(fields)
+        pairs = zip(missed.tolist(), turns.tolist(), strict=True)
+        respelled = [canonical(texts[at], fields[turn].keeps_na) for at, turn in pairs]
+        again, _ = self._find(_join(respelled), len(missed), spaces[turns])
+        found[missed] = again
+        return missed[again == ABSENT].tolist()
+
+    def _encode_singles(self, rows: Sequence[Row], unknown: list[Unknown]) -> np.ndarray:
+        fields, count = self._singles, len(rows) * len(self._singles)
+        try:
+            text = _join(map(_join, map(self._single_cells, rows)))
+            found, absent = self._find(text, count, self._spaces)
+        except (KeyError, TypeError, UnicodeError):
+            absent = -1
+        if not absent:
+            return found
+        if absent > 0:
+            texts, lacking = text.split("\0"), []
+        else:
+            texts, lacking = self._single_texts(rows)
+            found, absent = self._find(_join(texts), count, self._spaces)
+        for at in self._respell(found, texts, fields, self._spaces) if absent else ():
+            row, field = at // len(fields), fields[at % len(fields)]
+            found[at] = field.fallback
+            unknown.append(Unknown(row, field.name, rows[row][field.name]))
+        for row, turn in lacking:
+            found[row * len(fields) + turn] = absent_feature(fields[turn])
+            unknown.append(Unknown(row, fields[turn].name, None, absent=True))
+        return found
+
+    def _single_texts(self, rows: Sequence[Row]) -> tuple[list[str], list[tuple[int, int]]]:
+        """Every categorical cell as text, and the places of absent required keys."""
+        texts, lacking = [], []
+        for row, cells in enumerate(rows):
+            for turn, cell in enumerate(map(cells.get, self._single_names)):
+                if type(cell) is str and cell.isascii() and "\0" not in cell:
+                    texts.append(cell)
+                elif type(cell) is int and abs(cell) < _EXACT_IN_FLOAT:
+                    texts.append(str(cell))
+                elif cell is None:
+                    texts.append("")
+                    field = self._singles[turn]
+                    if field.required and field.name not in cells:
+                        lacking.append((row, turn))
+                else:
+                    texts.append(_read(text_of, cell, row, self._singles[turn]))
+        return texts, lacking
+
+    def _read_numbers(self, rows: Sequence[Row], unknown: list[Unknown]) -> np.ndarray:
+        numbers: list[float] = []
+        for field in self.layout.measures:
+            name, is_date = field.name, field.kind == "datetime"
+            for row, cells in enumerate(rows):
+                cell = cells.get(name)
+                if cell is None:
+                    cell = math.nan
+                    if field.required and name not in cells:
+                        unknown.append(Unknown(row, name, None, absent=True))
+                elif is_date or type(cell) not in (int, float) or abs(cell) > _EXACT_IN_FLOAT:
+                    try:
+                        cell = number_in(field, cell)
+                    except UnreadableError as problem:
+                        raise CellError(row, name, str(problem)) from None
+                numbers.append(cell)
+            if is_date and rows:
+                numbers += with_calendar(np.array(numbers[-len(rows) :]))[1:].ravel().tolist()
+        return np.array(numbers, np.float64)
+
+    def _encode_lists(self, rows: Sequence[Row], unknown: list[Unknown]) -> Rows:
+        lengths, parts = [0], []
+        for space, field in self._lists:
+            texts: list[str] = []
+            owners: list[int] = []
+            lacking = []
+            for row, cells in enumerate(rows):
+                if field.required and field.name not in cells:
+                    lacking.append(len(texts))
+                    unknown.append(Unknown(row, field.name, None, absent=True))
+                entries = _read(entries_of, cells.get(field.name), row, field)
+                texts += entries
+                owners += [row] * len(entries)
+                lengths.append(len(entries))
+            found, absent = self._find(_join(texts), len(texts), space)
+            for at in self._respell(found, texts, [field], space) if absent > 0 else ():
+                found[at] = field.fallback
+                unknown.append(Unknown(owners[at], field.name, texts[at]))
+            for at in lacking:
+                found[at] = absent_feature(field)
+            parts.append(found)
+        ids = parts[0] if len(parts) == 1 else np.concatenate(parts)
+        return Rows(np.array(list(accumulate(lengths)), np.int64), ids)

@@ -1,0 +1,78 @@
+"""Giving features to the values of categorical and multi fields."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from fm_core.compiled.hashing import ABSENT, build, find_all
+from fm_core.encoding.fields import NO_FEATURE, Field, Vocabulary
+from fm_core.encoding.ledger import Ledger
+from fm_core.encoding.tally import Tally, combine
+from fm_core.errors import quoted
+
+_ENOUGH_SINGLETONS = 20  # to train a fallback on
+
+
+@dataclass(frozen=True)
+class Values:
+    """A field's old and new values together, most frequent first."""
+
+    tally: Tally  # counts are over all rows so far, mass only over the new ones
+    features: np.ndarray  # ABSENT where a value has none of its own yet
+    deserving: np.ndarray  # the positions of the values that should get one
+
+
+def gather_values(field: Field, seen: Tally, min_count: int | None) -> Values:
+    seen = seen.respelled(seen.words.canonical(field.keeps_na))
+    if (empty := seen.words.are_empty()).any():
+        seen = seen.take(np.flatnonzero(~empty))
+    old = field.vocabulary
+    known = Tally.of_texts(old.texts, old.counts.astype(np.float64), np.zeros(field.size))
+    tally = combine([known, seen]) if field.size else seen
+    tally = tally.take(tally.by_frequency())
+    own = old.features != field.fallback
+    features = find_all(build(known.keys[own], old.features[own]), tally.keys)
+    featureless = features == ABSENT
+    if min_count is None:
+        singletons = np.count_nonzero(featureless & (tally.counts < 2))
+        min_count = 2 if singletons >= _ENOUGH_SINGLETONS else 1
+    deserving = featureless & (tally.counts >= min_count) & (tally.mass > 0)
+    return Values(tally, features, np.flatnonzero(deserving))
+
+
+def extend_vocabulary(ledger: Ledger, at: int, field: Field, values: Values, room: int) -> Field:
+    """The field with features for up to `room` more values."""
+    tally, features = values.tally, values.features.copy()
+    chosen = values.deserving[:room]
+    features[chosen] = ledger.add(at, "value", len(chosen))
+    if field.fallback == NO_FEATURE:
+        missing, fallback = ledger.add(at, "value", 2).tolist()
+        field = replace(field, missing=missing, fallback=fallback)
+    pooled = features == ABSENT
+    features[pooled] = field.fallback
+    ledger.credit(features, tally.mass)
+    ledger.credit(field.fallback, tally.dropped)
+    had_gaps = ledger.credit_rest(field.missing, tally.mass.sum() + tally.dropped)
+
+    crowded = len(values.deserving) > room
+    if crowded:
+        tally, features = tally.take(np.flatnonzero(~pooled)), features[~pooled]
+    name = quoted(field.name)
+    if crowded or tally.pruned:
+        ledger.notes.append(
+            f"Field {name} has too many values for the memory budget. It keeps the "
+            f"{len(tally):,} most frequent, and is open."
+        )
+    elif not len(tally):
+        ledger.notes.append(f"Column {name} is empty in every row.")
+    elif pooled.all() and not field.open:
+        ledger.notes.append(
+            f"No value of {name} recurs often enough to learn from. Drop it, or list it in open "
+            "so that new values are accepted."
+        )
+    return replace(
+        field,
+        open=field.open or crowded or tally.pruned or not len(tally),
+        required=field.required and not had_gaps,
+        vocabulary=Vocabulary(tally.words.data, features, tally.counts.astype(np.float32)),
+    )
