@@ -26,6 +26,7 @@ from fm_core.errors import (
     quoted,
 )
 from fm_core.options import DEFAULT_NAME, parse_options
+from fm_core.storage.atomic import PARTIAL, replacing
 
 if TYPE_CHECKING:
     from fm_core.predictor import Predictor
@@ -97,6 +98,9 @@ class Registry:
     def entries(self) -> dict[str, Entry]:
         return {name: entry for name, entry in self._read().items() if entry.versions}
 
+    def names(self) -> list[str]:
+        return sorted(self.entries())
+
     def entry(self, name: str | None = None) -> Entry:
         return choose(self.entries(), name)
 
@@ -120,12 +124,12 @@ class Registry:
         name: str = DEFAULT_NAME,
         promote: bool = True,
         *,
-        replacing: int | None = None,
+        instead_of: int | None = None,
         job_id: str | None = None,
     ) -> int:
         """Store a new version and return its number.
 
-        It serves unless the model is pinned, or `replacing` names a version that no longer serves.
+        It serves unless the model is pinned, or `instead_of` names a version that no longer serves.
         """
         parse_options({"name": name})  # the name becomes a folder
         with self._changing() as entries:
@@ -137,22 +141,22 @@ class Registry:
             path = self.path(name, version)
             path.parent.mkdir(exist_ok=True)
             model.save(path)
-            self.open(name, version)
+            self.open(name, version).warm()
             created = datetime.now(UTC).isoformat(timespec="seconds")
             summary = {key: model.report.get(key) for key in _SUMMARY_KEYS}
             entry.versions.append(
                 {"version": version, "created": created, "job_id": job_id} | summary
             )
-            if promote and not entry.pinned and replacing in (None, entry.serving):
+            if promote and not entry.pinned and instead_of in (None, entry.serving):
                 entry.promote(version)
         return version
 
-    def published_by(self, job_id: str) -> tuple[Entry, dict[str, Any]] | None:
-        """The model and the summary of the version that a job stored, if it got that far."""
+    def published_by(self, job_id: str) -> tuple[str, int] | None:
+        """The model and version that a job stored, if it got that far."""
         for entry in self.entries().values():
             for summary in entry.versions:
                 if summary["job_id"] == job_id:
-                    return entry, summary
+                    return entry.name, summary["version"]
         return None
 
     def promote(self, name: str | None, version: int | None = None) -> Entry:
@@ -244,26 +248,13 @@ class Registry:
             raise ArtifactError("models/state.json is damaged. Restore it from a backup.") from None
 
     def _write(self, entries: dict[str, Entry]) -> None:
-        draft = self.state_path.with_suffix(".draft")
-        with draft.open("w") as file:
-            json.dump({"format": FORMAT, "models": list(map(asdict, entries.values()))}, file)
-            file.flush()
-            os.fsync(file.fileno())
-        draft.replace(self.state_path)
-        sync_to_disk(self.folder)
+        state = {"format": FORMAT, "models": list(map(asdict, entries.values()))}
+        with replacing(self.state_path) as file:
+            file.write(json.dumps(state).encode())
 
     def _remove_unlisted_files(self) -> None:
         """Deleted versions, and whatever a failed or killed writer left."""
         entries = self._read().values()
         listed = {self.path(entry.name, number) for entry in entries for number in entry.numbers}
-        for path in set(self.folder.glob("*/*")) - listed:
+        for path in {*self.folder.glob("*/*"), *self.folder.glob(f"*{PARTIAL}")} - listed:
             path.unlink()
-
-
-def sync_to_disk(path: Path) -> None:
-    """Make a file's content, or a folder's list of names, survive a power cut."""
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)

@@ -1,0 +1,1 @@
+"""The service: HTTP routes, training jobs and the `fm` command."""

@@ -1,0 +1,103 @@
+"""fm predict, evaluate, rank and explain."""
+
+import json
+import sys
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from app.cli.common import Files, Name, Version, items
+from app.cli.display import show_json, tell
+from fm_core.errors import OptionError, did_you_mean, quoted
+from fm_core.storage.registry import Registry
+
+commands = typer.Typer()
+
+
+def _json(text: str, flag: str, kind: type) -> Any:
+    try:
+        value = json.loads(text)
+    except ValueError as error:
+        raise OptionError(f"{flag} is not valid JSON: {error}.") from None
+    rows = value if isinstance(value, list) else [value]
+    if not isinstance(value, kind) or not all(isinstance(row, dict) for row in rows):
+        raise OptionError(f'{flag} must hold JSON objects, such as {{"user": 196}}.')
+    return value
+
+
+def _check_fields(model: Any, row: dict[str, Any]) -> dict[str, Any]:
+    """Unlike a file's spare column, a key that someone typed is meant to be used."""
+    names = [field.name for field in model.encoder.fields]
+    for key in () if model.encoder.sparse else row.keys() - set(names):
+        raise OptionError(f"The model has no field {quoted(key)}.{did_you_mean(key, names)}")
+    return row
+
+
+@commands.command()
+def predict(
+    files: Files,
+    name: Name = None,
+    version: Version = None,
+    out: Annotated[
+        Path | None, typer.Option("--out", "-o", help="A .csv or .parquet file.")
+    ] = None,
+    keep: Annotated[
+        list[str] | None, typer.Option(help="Input columns to carry through.", metavar="A,B")
+    ] = None,
+    interval: Annotated[float | None, typer.Option(help="Add an interval, such as 0.9.")] = None,
+) -> None:
+    """Write CSV with a `prediction` column: one row for each input row, in order."""
+    from fm_core.writing import write_predictions
+
+    model = Registry().load(name, version)
+    unknown = write_predictions(model, files, out or sys.stdout.buffer, items(keep), interval)
+    if counts := ", ".join(f"{field}: {count}" for field, count in unknown.items() if count):
+        tell(f"Warning: Unseen or absent values were scored by their field's fallback ({counts}).")
+
+
+@commands.command()
+def evaluate(files: Files, name: Name = None, version: Version = None) -> None:
+    """Print the model's metrics, as JSON, on rows that hold the target."""
+    show_json(Registry().load(name, version).evaluate(files))
+
+
+@commands.command()
+def rank(
+    context: Annotated[str, typer.Argument(help='The shared fields, such as {"user": 196}.')],
+    candidates: Annotated[
+        str | None, typer.Option(help="A file or a JSON list. The catalogue if omitted.")
+    ] = None,
+    top: Annotated[int, typer.Option(min=1)] = 10,
+    exclude: Annotated[
+        list[str] | None, typer.Option(help="Catalogue items to leave out.", metavar="A,B")
+    ] = None,
+    name: Name = None,
+    version: Version = None,
+) -> None:
+    """Print the best candidates for one context, as JSON."""
+    model, rows = Registry().load(name, version), None
+    if candidates is not None and candidates.lstrip().startswith("["):
+        rows = [_check_fields(model, row) for row in _json(candidates, "--candidates", list)]
+    elif candidates is not None:
+        from app.previewing import rows_of
+        from fm_core.reading import chunks
+
+        rows = [row for chunk in chunks(Path(candidates)) for row in rows_of(chunk)]
+    shared = _check_fields(model, _json(context, "The context", dict))
+    show_json({"results": model.rank(shared, rows, top, items(exclude))})
+
+
+@commands.command()
+def explain(
+    rows: Annotated[str, typer.Argument(help="A file, or one row as a JSON object.")],
+    pairs: Annotated[int, typer.Option(min=0, help="How many pairs of fields to list.")] = 5,
+    name: Name = None,
+    version: Version = None,
+) -> None:
+    """Print each row's contributions by field, as one line of JSON."""
+    model = Registry().load(name, version)
+    is_json = rows.lstrip().startswith("{")
+    source = _check_fields(model, _json(rows, "The row", dict)) if is_json else Path(rows)
+    for explanation in model.explain(source, pairs):
+        print(json.dumps(explanation))

@@ -1,0 +1,96 @@
+"""fm serve and fm key."""
+
+import gc
+import os
+import sys
+import tempfile
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from app.cli.display import tell
+
+if TYPE_CHECKING:
+    from app.main import Application
+
+commands = typer.Typer()
+_GIL_TURN = 0.001  # seconds; a small request waits this long for a thread with a large one
+
+
+@commands.command()
+def serve(
+    host: Annotated[str | None, typer.Option(help="FM_HOST, or 127.0.0.1.")] = None,
+    port: Annotated[int | None, typer.Option(help="FM_PORT, or 8000.", min=0, max=65535)] = None,
+    workers: Annotated[int | None, typer.Option(help="FM_WORKERS, or 1.", min=1)] = None,
+    demo: Annotated[
+        bool, typer.Option("--demo", help="Train a sample model if none is stored.")
+    ] = False,
+) -> None:
+    """Run the HTTP service."""
+    import uvicorn
+
+    from app.monitoring.logs import SERVER_LOGGING
+    from app.settings import Settings
+
+    settings = Settings()
+    host, port = host or settings.host, settings.port if port is None else port
+    # Uploads are spooled there. The system's folder may be small, read-only or in memory.
+    spool = settings.home / "tmp"
+    spool.mkdir(parents=True, exist_ok=True)
+    tempfile.tempdir = os.environ["TMPDIR"] = str(spool)
+    if demo:
+        shown = {"0.0.0.0": "127.0.0.1", "::": "[::1]"}.get(
+            host, f"[{host}]" if ":" in host else host
+        )
+        _prepare_demo(f"http://{shown}:{port}")
+    uvicorn.run(
+        f"{__name__}:worker_app",
+        factory=True,
+        host=host,
+        port=port,
+        workers=workers or settings.workers,
+        log_config=SERVER_LOGGING,
+        access_log=False,  # the gateway keeps it
+        proxy_headers=False,  # a forwarded address earns no trust
+        server_header=False,
+        ws="none",
+        lifespan="on",
+        timeout_graceful_shutdown=settings.drain_seconds,
+        timeout_worker_healthcheck=60,  # a busy worker is not a dead one
+    )
+
+
+def worker_app() -> "Application":
+    """The app, in a process that is tuned for it."""
+    gc.disable()  # importing makes many objects and no garbage
+    from app.main import app
+
+    gc.freeze()  # full collections, which stall requests, now skip those objects
+    gc.enable()
+    sys.setswitchinterval(_GIL_TURN)
+    return app
+
+
+def _prepare_demo(url: str) -> None:
+    from app import demo
+    from fm_core.options import DEFAULT_NAME
+    from fm_core.storage.registry import Registry
+
+    registry = Registry()
+    if not registry.names():
+        tell("Training the demo model. The first run also compiles the kernels.")
+    demo.ensure_model(registry)
+    serving = [name for name, entry in registry.entries().items() if entry.serving]
+    if serving:
+        name = DEFAULT_NAME if DEFAULT_NAME in serving else serving[0]
+        line = demo.curl_line(registry.load(name), name, url)
+        print(f"Open {url} for the console, or try:\n\n{line}\n", flush=True)
+
+
+@commands.command()
+def key() -> None:
+    """Print the admin key, which callers on other machines need."""
+    from app.access import admin_key
+    from app.settings import Settings
+
+    print(admin_key(Settings()))

@@ -1,0 +1,85 @@
+"""fm train and fm update. Their flags are made from fm_core's Options."""
+
+import inspect
+from collections.abc import Callable
+from typing import Annotated, Any, Literal, get_args, get_origin
+
+import typer
+from pydantic.fields import FieldInfo
+
+from app.cli.common import AsJson, Files, items
+from app.cli.display import progress_bar, show_json, show_result
+from app.publishing import parse_base, train_version
+from fm_core.options import Options
+from fm_core.storage.registry import Registry
+
+commands = typer.Typer()
+
+
+def _choices(annotation: Any) -> list[str]:
+    if get_origin(annotation) is Literal:
+        return list(get_args(annotation))
+    return [choice for part in get_args(annotation) for choice in _choices(part)]
+
+
+def _flag(name: str, field: FieldInfo) -> inspect.Parameter:
+    """A flag that passes its text on, so that Options alone converts and checks it."""
+    kind: Any = str
+    metavar = {int | None: "N", int: "N", float | None: "X", float: "X"}.get(field.annotation)  # type: ignore[call-overload]
+    if field.annotation == bool | None:
+        kind = bool
+    elif field.annotation == list[str]:
+        kind, metavar = list[str], "A,B"
+    choices = " | ".join(_choices(field.annotation))
+    described = f"{field.description} {choices}".strip()
+    option = typer.Option(help=described, metavar=metavar, show_default=False)
+    return inspect.Parameter(
+        name,
+        inspect.Parameter.KEYWORD_ONLY,
+        default=None,
+        annotation=Annotated[kind | None, option],
+    )
+
+
+def _with_option_flags(command: Callable[..., None]) -> Callable[..., None]:
+    signature = inspect.signature(command)
+    *own, _ = signature.parameters.values()
+    flags = [_flag(name, field) for name, field in Options.model_fields.items()]
+    command.__signature__ = signature.replace(parameters=[*own, *flags])  # type: ignore[attr-defined]
+    command.__annotations__ = {p.name: p.annotation for p in (*own, *flags)}
+    return command
+
+
+def _run(
+    files: Files, flags: dict[str, Any], base: tuple[str | None, int | None] | None, as_json: bool
+) -> None:
+    given = {
+        name: items(value) if isinstance(value, list) else value
+        for name, value in flags.items()
+        if value is not None
+    }
+    with progress_bar() as progress:
+        result = train_version(Registry(), files, given, progress, base=base)
+    (show_json if as_json else show_result)(result)
+
+
+@commands.command()
+@_with_option_flags
+def train(files: Files, as_json: AsJson = False, **flags: Any) -> None:
+    """Train a model and store it as a new version."""
+    _run(files, flags, None, as_json)
+
+
+@commands.command()
+@_with_option_flags
+def update(
+    files: Files,
+    base: Annotated[
+        str | None,
+        typer.Option(help="NAME or NAME:VERSION. The serving version of --name if omitted."),
+    ] = None,
+    as_json: AsJson = False,
+    **flags: Any,
+) -> None:
+    """Continue a stored version on new rows only, and store the result as a new version."""
+    _run(files, flags, parse_base(base) if base else (flags["name"], None), as_json)

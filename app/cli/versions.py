@@ -1,0 +1,136 @@
+"""fm models, promote, rollback, pin, unpin, delete, export and import."""
+
+import shutil
+from pathlib import Path
+from typing import Annotated, Literal
+
+import typer
+
+from app.cli.common import AsJson
+from app.cli.display import show_json, show_result, show_table, tell
+from app.publishing import import_version
+from fm_core.options import DEFAULT_NAME
+from fm_core.storage.atomic import replacing
+from fm_core.storage.registry import Entry, Registry
+
+commands = typer.Typer()
+
+# The model and version may follow the command, or be flags as they are for `fm predict`.
+Model = Annotated[
+    str | None, typer.Argument(help="`default`, else the only one, if omitted.", metavar="[NAME]")
+]
+Number = Annotated[int | None, typer.Argument(metavar="[VERSION]", min=1)]
+ModelFlag = Annotated[str | None, typer.Option("--name", help="In place of NAME.")]
+NumberFlag = Annotated[int | None, typer.Option("--version", help="In place of VERSION.", min=1)]
+
+
+def _show_serving(entry: Entry) -> None:
+    print(f"Version {entry.serving} of {entry.name} serves{', pinned' * entry.pinned}.")
+
+
+@commands.command()
+def models(
+    model: Model = None, number: Number = None, name: ModelFlag = None, version: NumberFlag = None,
+    as_json: AsJson = False,
+) -> None:  # fmt: skip
+    """List the stored versions. With a VERSION, print its whole report as JSON."""
+    registry, name, version = Registry(), model or name, number or version
+    if version:
+        show_json(registry.load(name, version).report)
+        return
+    entries = [registry.entry(name)] if name else list(registry.entries().values())
+    if as_json:
+        show_json({"models": [entry.describe() for entry in entries]})
+    elif not entries:
+        tell("There is no model yet. Train one with `fm train FILE --target COLUMN`.")
+    else:
+        rows = [
+            [
+                entry.name,
+                summary["version"],
+                ("pinned" if entry.pinned else "serving") * (summary["version"] == entry.serving),
+                *(summary[key] for key in ("created", "rows", "metrics")),
+            ]
+            for entry in entries
+            for summary in entry.versions
+        ]
+        show_table(["model", "version", "state", "created", "rows", "held out"], rows)
+
+
+@commands.command()
+def promote(
+    model: Model = None, number: Number = None, name: ModelFlag = None, version: NumberFlag = None
+) -> None:
+    """Serve that version, or the newest."""
+    _show_serving(Registry().promote(model or name, number or version))
+
+
+@commands.command()
+def rollback(model: Model = None, name: ModelFlag = None) -> None:
+    """Serve the version that served before this one."""
+    _show_serving(Registry().rollback(model or name))
+
+
+@commands.command()
+def pin(
+    model: Model = None, number: Number = None, name: ModelFlag = None, version: NumberFlag = None
+) -> None:
+    """Keep that version, or the serving one, serving while new ones are stored."""
+    _show_serving(Registry().pin(model or name, number or version))
+
+
+@commands.command()
+def unpin(model: Model = None, name: ModelFlag = None) -> None:
+    """Let new versions serve again."""
+    _show_serving(Registry().unpin(model or name))
+
+
+@commands.command()
+def delete(
+    model: Model = None, number: Number = None, name: ModelFlag = None, version: NumberFlag = None,
+    everything: Annotated[bool, typer.Option("--all", help="Remove the whole model.")] = False,
+) -> None:  # fmt: skip
+    """Remove one version that does not serve, or with --all the whole model."""
+    name, version = model or name, number or version
+    if name is None or everything == (version is not None):
+        raise typer.BadParameter("Give NAME, and either a VERSION or --all.")
+    Registry().delete(name, version)
+    print(f"Deleted version {version} of {name}." if version else f"Deleted {name}.")
+
+
+@commands.command()
+def export(
+    model: Model = None, number: Number = None, name: ModelFlag = None, version: NumberFlag = None,
+    out: Annotated[Path | None, typer.Option("--out", "-o", help="Else NAME-VERSION.fm.")] = None,
+) -> None:  # fmt: skip
+    """Write that version, or the serving one, as one file."""
+    registry = Registry()
+    entry = registry.entry(model or name)
+    version = entry.resolve(number or version)
+    registry.open(entry.name, version)  # a damaged file must not pass for a backup
+    out = out or Path(f"{entry.name}-{version}.fm")
+    with registry.path(entry.name, version).open("rb") as stored, replacing(out) as copy:
+        shutil.copyfileobj(stored, copy)
+    print(out)
+
+
+@commands.command("import")
+def import_model(
+    file: Annotated[Path, typer.Argument(exists=True, dir_okay=False)],
+    name: Annotated[str, typer.Option(help="The model's name.")] = DEFAULT_NAME,
+    task: Annotated[
+        Literal["regression", "binary"] | None, typer.Option(help="For a text model.")
+    ] = None,
+    normalised: Annotated[bool | None, typer.Option(help="Whether xLearn normalised rows.")] = None,
+    link: Annotated[
+        Literal["logistic", "probit"] | None,
+        typer.Option(help="libFM: logistic for SGD, probit for ALS."),
+    ] = None,
+    promote: Annotated[bool, typer.Option(help="Whether the new version serves.")] = True,
+    as_json: AsJson = False,
+) -> None:
+    """Store an exported file, or xLearn's or libFM's text model, as a new version."""
+    result = import_version(
+        Registry(), file, name, promote, task=task, normalised=normalised, link=link
+    )
+    (show_json if as_json else show_result)(result)

@@ -1,0 +1,186 @@
+"""Runs the queued jobs, one at a time across all the workers that share FM_HOME.
+
+Whoever holds the runner's file lock runs jobs, and its child inherits the lock. So when the lock
+is free, no child is alive, and a job that still reads `running` was interrupted.
+"""
+
+import fcntl
+import json
+import os
+import shutil
+import signal
+import sqlite3
+import subprocess
+import sys
+import threading
+from contextlib import suppress
+from pathlib import Path
+from typing import IO, Any
+
+from app.errors import Refusal
+from app.jobs.files import JobFolders, inside
+from app.jobs.store import Job, JobStore, Status
+from app.monitoring.logs import fault, log
+from app.monitoring.metrics import Metrics
+from app.publishing import result_of
+from app.serving.models import Models
+from app.settings import Settings
+from fm_core.errors import FMError
+from fm_core.storage.registry import Registry
+
+_IDLE_POLL = 1.0  # seconds between looks for jobs that another worker accepted
+_BUSY_POLL = 0.2  # seconds between progress reports, and looks for a cancellation
+_PACKAGES = Path(__file__).parents[2]
+
+
+class Runner:
+    def __init__(
+        self, settings: Settings, store: JobStore, folders: JobFolders, registry: Registry,
+        models: Models, metrics: Metrics,
+    ) -> None:  # fmt: skip
+        self._settings, self._store, self._folders = settings, store, folders
+        self._registry, self._models, self._metrics = registry, models, metrics
+        self._wake, self._stopping = threading.Event(), threading.Event()
+        self._thread = threading.Thread(target=self._loop, name="jobs", daemon=True)
+        self._thread.start()
+
+    def wake(self) -> None:
+        self._wake.set()
+
+    def stop(self) -> None:
+        self._stopping.set()
+        self._wake.set()
+        self._thread.join()
+
+    def _loop(self) -> None:
+        while not self._stopping.is_set():
+            self._wake.clear()
+            try:
+                self._run_queue()
+                self._folders.sweep(lambda: {job.job_id for job in self._store.active()})
+            except Exception as error:  # a full disk, say; the job is still stored, and runs later
+                log("runner_failed", level="error", **fault(error))
+            self._wake.wait(_IDLE_POLL)
+
+    def _run_queue(self) -> None:
+        with (self._settings.home / "runner.lock").open("a") as lock:
+            try:
+                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                return
+            while not self._stopping.is_set() and (jobs := self._store.active()):
+                self._advance(jobs[0], lock)
+
+    def _advance(self, job: Job, lock: IO[str]) -> None:
+        if job.status == "running":
+            error = f"The service ended during each of {job.attempts} attempts to run this job."
+            if self._settle(job, error if job.attempts >= self._settings.max_attempts else None):
+                return
+        if self._store.start(job.job_id):
+            log("job_started", job_id=job.job_id, model=job.model)
+            try:
+                error = self._train(job, lock)
+            except (FMError, Refusal, OSError) as failure:
+                error = str(failure)
+            if not self._settle(job, None if self._stopping.is_set() else error):
+                self._store.requeue(job.job_id)
+
+    def _settle(self, job: Job, error: str | None) -> bool:
+        """End a job whose child is gone, unless it is to run again. The registry is the truth."""
+        status: Status
+        result = None
+        if published := self._registry.published_by(job.job_id):
+            try:
+                status, result, error = "succeeded", self._result(*published), None
+            except FMError as failure:
+                status, error = "failed", str(failure)
+        elif self._store.get(job.job_id).cancelling:
+            status, error = "cancelled", None
+        elif error:
+            status = "failed"
+            for folder in (self._folders.root / job.job_id, self._settings.data_dir.resolve()):
+                error = error.replace(f"{folder}{os.sep}", "").encode(errors="replace").decode()
+        else:
+            return False
+        self._folders.remove(job.job_id)
+        self._metrics.job_ended(status)
+        self._store.finish(job.job_id, status, result, error)
+        log("job_ended", job_id=job.job_id, model=job.model, status=status)
+        return True
+
+    def _result(self, name: str, version: int) -> dict[str, Any]:
+        self._models.follow()
+        return result_of(self._registry, name, version, self._registry.open(name, version))
+
+    def _order(self, job: Job) -> dict[str, Any]:
+        folder, work = self._folders.root / job.job_id, job.work
+        if work.source == "path":  # checked again, as a link may have changed while the job waited
+            files = [path for name in work.files for path in inside(self._settings.data_dir, name)]
+        else:
+            files = [folder / name for name in work.files]
+        scratch = folder / ".scratch"
+        shutil.rmtree(scratch, ignore_errors=True)
+        scratch.mkdir(parents=True)
+        cluster = self._settings.cluster if work.options.get("cluster", True) else None
+        places = {"files": files, "scratch": scratch, "home": self._settings.home}
+        options = work.options | {"cluster": cluster}
+        return work.model_dump() | places | {"options": options, "job_id": job.job_id}
+
+    def _train(self, job: Job, lock: IO[str]) -> str:
+        """Run the child to its end. Returns the reason to give if it stored no version."""
+        order, said = self._order(job), dict[str, Any]()
+        search_path = filter(None, [str(_PACKAGES), os.environ.get("PYTHONPATH")])
+        with subprocess.Popen(
+            [sys.executable, "-P", "-m", "app.jobs.child"],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.DEVNULL,  # libraries' warnings may quote the data
+            env=os.environ
+            | {"PYTHONPATH": os.pathsep.join(search_path), "TMPDIR": str(order["scratch"])},
+            pass_fds=[lock.fileno()],
+            process_group=0,  # not a session, which Linux would give a full share of the CPU
+        ) as child:
+            assert child.stdin and child.stdout
+            listener = threading.Thread(target=_listen, args=(child.stdout, said), daemon=True)
+            listener.start()
+            try:
+                child.stdin.write(f"{json.dumps(order, default=str)}\n".encode())
+                child.stdin.flush()
+                self._watch(job, listener, said)
+            finally:
+                with suppress(ProcessLookupError, PermissionError):
+                    os.killpg(child.pid, signal.SIGKILL)
+                listener.join()
+        if "fault" in said:
+            log("job_fault", level="error", job_id=job.job_id, **said["fault"])
+        if child.returncode == -signal.SIGTERM:
+            self._stopping.wait(
+                1
+            )  # a supervisor may be stopping us all, and the job is not at fault
+        return said.get("error") or _cause_of_death(child.returncode)
+
+    def _watch(self, job: Job, listener: threading.Thread, said: dict[str, Any]) -> None:
+        while listener.is_alive() and not self._stopping.is_set():
+            listener.join(_BUSY_POLL)
+            with suppress(sqlite3.OperationalError):  # no reason to throw a long fit away
+                if progress := said.pop("progress", None):
+                    self._store.report(job.job_id, progress)
+                if self._store.get(job.job_id).cancelling:
+                    return
+
+
+def _listen(reports: IO[bytes], said: dict[str, Any]) -> None:
+    for line in reports:
+        if line.endswith(b"\n"):  # a kill may cut the last one short
+            said.update(json.loads(line))
+
+
+def _cause_of_death(code: int) -> str:
+    if code == -signal.SIGKILL:
+        return (
+            "Training was killed by SIGKILL, which usually means that the machine ran out of "
+            "memory. Set `memory` to a budget that it has."
+        )
+    if code < 0:
+        return f"Training was killed by signal {-code} ({signal.strsignal(-code)})."
+    return f"Training ended with status {code} and stored no model."

@@ -1,0 +1,78 @@
+"""The application: `uvicorn app.main:app`."""
+
+import asyncio
+import threading
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+from typing import Any
+
+from fastapi import FastAPI
+from fastapi.middleware.asyncexitstack import AsyncExitStackMiddleware
+from starlette.types import ASGIApp, Receive, Scope, Send
+
+from app import openapi
+from app.errors import Refusal
+from app.gateway import Gateway
+from app.routes import inference, models, operations, scoring, training
+from app.service import Service
+from app.settings import Settings
+
+
+class Application(FastAPI):
+    """FastAPI behind the gateway. Settings are read at start-up, or else at the first request."""
+
+    def __init__(self, settings: Settings | None = None) -> None:
+        super().__init__(
+            title="fm-service",
+            summary="Train and serve Factorization Machines from raw rows.",
+            version=operations.RELEASE,
+            openapi_url=None,
+            lifespan=Application._lifespan,
+        )
+        self._settings, self._starting = settings, threading.Lock()
+        self._gateway: Gateway | None = None
+        for part in (scoring, training, models, operations, inference, openapi):
+            self.include_router(part.router)
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] == "http":
+            await (self._gateway or self._start())(scope, receive, send)
+        else:
+            await super().__call__(scope, receive, send)
+
+    @property
+    def service(self) -> Service:
+        return (self._gateway or self._start()).service
+
+    def close(self) -> None:
+        """Stop the background threads. A running job is queued again."""
+        gateway, self._gateway = self._gateway, None
+        if gateway:
+            gateway.service.close()
+
+    def build_middleware_stack(self) -> ASGIApp:
+        # Without Starlette's error layers: every failure reaches the gateway, and gets one shape.
+        stack: ASGIApp = AsyncExitStackMiddleware(self.router)
+        for middleware, arguments, keywords in reversed(self.user_middleware):
+            stack = middleware(stack, *arguments, **keywords)
+        return stack
+
+    def openapi(self) -> dict[str, Any]:
+        return self.openapi_schema or openapi.complete(super().openapi())
+
+    def _start(self) -> Gateway:
+        with self._starting:
+            if self._gateway is None:
+                self._gateway = Gateway(super().__call__, Service(self._settings or Settings()))
+            return self._gateway
+
+    @asynccontextmanager
+    async def _lifespan(self) -> AsyncIterator[None]:
+        self.close()
+        with suppress(Refusal):  # /ready reports it
+            await asyncio.to_thread(self.service.models.follow)
+        yield
+        await asyncio.to_thread(self.close)
+
+
+app = Application()

@@ -1,0 +1,65 @@
+"""Logs: one JSON object a line, on standard error. They hold no feature values and no keys."""
+
+import json
+import logging
+import sys
+import time
+import traceback
+from collections.abc import Iterable
+from contextlib import suppress
+from typing import Any
+
+# Method, route, status, seconds, request id. The route is its template, free of callers' text.
+Finished = tuple[str, str, int, float, str]
+
+
+def _line(event: str, level: str, details: dict[str, Any]) -> str:
+    return json.dumps({"time": round(time.time(), 3), "level": level, "event": event} | details)
+
+
+def _write(text: str) -> None:
+    with suppress(OSError):  # a full disk or a closed pipe must not fail a request
+        sys.stderr.write(text)
+
+
+def log(event: str, level: str = "info", **details: Any) -> None:
+    _write(f"{_line(event, level, details)}\n")
+
+
+def log_requests(requests: Iterable[Finished]) -> None:
+    # Formatted by hand, because json.dumps would cost a tenth of a whole /predict.
+    start = _line("request", "info", {})[:-1]
+    lines = [
+        f'{start}, "request_id": "{request_id}", "method": "{method}", "route": "{route}", '
+        f'"status": {status}, "microseconds": {int(seconds * 1e6)}}}\n'
+        for method, route, status, seconds, request_id in requests
+    ]
+    # Writes this short stay whole when workers share a pipe.
+    for first in range(0, len(lines), 12):
+        _write("".join(lines[first : first + 12]))
+
+
+def fault(error: BaseException) -> dict[str, Any]:
+    """Where an exception arose, without its message, which may quote the caller's data."""
+    frames = traceback.extract_tb(error.__traceback__)
+    trace = [f"{frame.filename}:{frame.lineno} {frame.name}" for frame in frames[-12:]]
+    return {"exception": type(error).__name__, "trace": trace}
+
+
+class JsonFormatter(logging.Formatter):
+    """Gives uvicorn's own messages the same form."""
+
+    def format(self, record: logging.LogRecord) -> str:
+        details = {"message": record.getMessage()}
+        if record.exc_info and record.exc_info[1]:
+            details |= fault(record.exc_info[1])
+        return _line("server", record.levelname.lower(), details)
+
+
+SERVER_LOGGING = {
+    "version": 1,
+    "disable_existing_loggers": False,
+    "formatters": {"json": {"()": JsonFormatter}},
+    "handlers": {"stderr": {"class": "logging.StreamHandler", "formatter": "json"}},
+    "loggers": {"uvicorn": {"handlers": ["stderr"], "level": "INFO", "propagate": False}},
+}

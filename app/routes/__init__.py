@@ -1,0 +1,1 @@
+"""The HTTP routes. Each parses, makes one call and responds."""

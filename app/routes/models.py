@@ -1,0 +1,114 @@
+"""List, inspect, promote, pin, delete, export and import models and their versions."""
+
+import asyncio
+from typing import Annotated, Any
+
+from fastapi import APIRouter, Path, Query, Request
+from fastapi.responses import FileResponse
+
+from app.bodies import parse_request
+from app.publishing import import_version
+from app.routes.common import ADMIN, LISTER, Running, body, uploaded
+from app.schemas import ImportOptions, ModelDetails, ModelSummary, VersionChoice
+from fm_core.errors import OptionError
+from fm_core.options import ModelName
+
+router = APIRouter(prefix="/models", tags=["Models"])
+
+Name = Annotated[ModelName, Path(examples=["default"])]
+Version = Annotated[int | None, Query(description="The serving version if omitted.")]
+
+
+@router.get("", dependencies=LISTER, response_model=dict[str, list[ModelSummary]])
+def list_models(service: Running) -> Any:
+    """Every model, with its versions and their metrics."""
+    return {"models": [entry.describe() for _, entry in sorted(service.registry.entries().items())]}
+
+
+@router.get("/{name}", dependencies=ADMIN, response_model=ModelDetails)
+def get_model(name: Name, service: Running, version: Version = None) -> Any:
+    """One version's report: options, fields, metrics, field importance and interactions."""
+    entry = service.registry.entry(name)
+    served = service.served(name, version or (None if entry.serving else entry.numbers[-1]))
+    return entry.describe() | {"version": served.version, "report": served.predictor.report}
+
+
+@router.get("/{name}/schema", dependencies=ADMIN)
+def get_schema(name: Name, service: Running, version: Version = None) -> dict[str, Any]:
+    """The JSON Schema of a row, with a valid example. It lists small vocabularies."""
+    served = service.served(name, version)
+    about = {"title": name, "model": name, "version": served.version}
+    return about | served.schema.json_schema() | {"examples": [served.schema.public_example()]}
+
+
+@router.get("/{name}/values", dependencies=ADMIN)
+def get_values(
+    name: Name,
+    field: str,
+    service: Running,
+    version: Version = None,
+    limit: Annotated[int, Query(ge=1, le=100_000)] = 100,
+) -> dict[str, list[str]]:
+    """A field's vocabulary, most frequent first."""
+    return {"values": service.served(name, version).predictor.encoder.values(field, limit)}
+
+
+@router.post("/{name}/promote", dependencies=ADMIN, response_model=ModelSummary)
+def promote(name: Name, service: Running, choice: VersionChoice | None = None) -> Any:
+    """Serve that version, or the newest."""
+    return service.registry.promote(name, choice.version if choice else None).describe()
+
+
+@router.post("/{name}/rollback", dependencies=ADMIN, response_model=ModelSummary)
+def rollback(name: Name, service: Running) -> Any:
+    """Serve the version that served before this one."""
+    return service.registry.rollback(name).describe()
+
+
+@router.post("/{name}/pin", dependencies=ADMIN, response_model=ModelSummary)
+def pin(name: Name, service: Running, choice: VersionChoice | None = None) -> Any:
+    """Keep that version, or the serving one, serving while new ones are stored."""
+    return service.registry.pin(name, choice.version if choice else None).describe()
+
+
+@router.post("/{name}/unpin", dependencies=ADMIN, response_model=ModelSummary)
+def unpin(name: Name, service: Running) -> Any:
+    """Let new versions serve again."""
+    return service.registry.unpin(name).describe()
+
+
+@router.delete("/{name}", dependencies=ADMIN, response_model=ModelSummary)
+def delete_model(name: Name, request: Request, service: Running) -> Any:
+    """Remove a model with all of its versions."""
+    if request.query_params:  # `?version=2` must never be read as "everything"
+        raise OptionError("To delete one version, use DELETE /models/NAME/versions/VERSION.")
+    return service.registry.delete(name).describe()
+
+
+@router.delete("/{name}/versions/{version}", dependencies=ADMIN, response_model=ModelSummary)
+def delete_version(name: Name, version: int, service: Running) -> Any:
+    """Remove a version that does not serve."""
+    return service.registry.delete(name, version).describe()
+
+
+@router.get("/{name}/export", dependencies=ADMIN, response_class=FileResponse)
+def export(name: Name, service: Running, version: Version = None) -> FileResponse:
+    """The version as one file, for `fm import`, /import or `fm_core.load`."""
+    served = service.served(name, version)
+    filename = f"{name}-{served.version}.fm"
+    return FileResponse(served.path, media_type="application/octet-stream", filename=filename)
+
+
+@router.post(
+    "/{name}/import", dependencies=ADMIN, status_code=201, openapi_extra=body(upload=ImportOptions)
+)
+async def import_model(name: Name, request: Request, service: Running) -> dict[str, Any]:
+    """Store an exported file, or xLearn's or libFM's text model, as a new version."""
+    async with uploaded(request, most_files=1) as (text, [file]):
+        options = parse_request(ImportOptions, text)
+
+        def store() -> dict[str, Any]:
+            with service.folders.holding(*file) as path:
+                return import_version(service.registry, path, name, **options.model_dump())
+
+        return await asyncio.to_thread(store)

@@ -1,0 +1,43 @@
+"""Predict, rank and explain."""
+
+from fastapi import APIRouter, Request, Response
+
+from app import schemas
+from app.routes.common import SCORER, Running, body
+from app.serving.scoring import Scorer
+
+router = APIRouter(tags=["Scoring"], dependencies=SCORER)
+_JSON = "application/json"
+
+
+@router.post(
+    "/predict",
+    response_model=schemas.Prediction | schemas.Predictions,
+    openapi_extra=body(schemas.PredictRequest),
+)
+async def predict(request: Request, service: Running) -> Response:
+    """Score one row or many. For a binary task, this is the probability of the positive label."""
+    # The gateway takes a short cut to the same call, except when the app is under a path prefix.
+    return Response(await service.predict(await request.body()), media_type=_JSON)
+
+
+@router.post("/rank", response_model=schemas.Ranking, openapi_extra=body(schemas.RankRequest))
+async def rank(request: Request, service: Running) -> Response:
+    """The best candidates for one context, or the best items of the model's catalogue."""
+    raw = await request.body()
+    answer = await service.off_loop(len(raw), service.answer, schemas.RankRequest, Scorer.rank, raw)
+    return Response(answer, media_type=_JSON)
+
+
+@router.post(
+    "/explain",
+    response_model=schemas.Explanation | schemas.Explanations,
+    openapi_extra=body(schemas.ExplainRequest),
+)
+async def explain(request: Request, service: Running) -> Response:
+    """Each field's Shapley contribution against the average training row, and the top pairs."""
+    raw = await request.body()
+    answer = await service.off_loop(
+        len(raw), service.answer, schemas.ExplainRequest, Scorer.explain, raw
+    )
+    return Response(answer, media_type=_JSON)

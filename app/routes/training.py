@@ -1,0 +1,65 @@
+"""Start, follow and cancel training jobs."""
+
+import asyncio
+from typing import Annotated, Any
+
+from fastapi import APIRouter, Query, Request, Response
+
+from app import schemas
+from app.bodies import parse_request
+from app.jobs.store import Job, Status
+from app.previewing import preview_file
+from app.routes.common import ADMIN, Running, body, is_upload, uploaded
+
+router = APIRouter(tags=["Training"], dependencies=ADMIN)
+
+
+@router.post(
+    "/train", status_code=202, openapi_extra=body(schemas.TrainRequest, schemas.TrainOptions)
+)
+async def train(request: Request, response: Response, service: Running) -> schemas.Accepted:
+    """Queue a job that trains on `rows`, on a `path` inside FM_DATA_DIR, or on an upload."""
+    await asyncio.to_thread(service.jobs.require_room)  # before a long upload, not only after
+    if is_upload(request):
+        async with uploaded(request) as upload:
+            job_id = await asyncio.to_thread(service.queue.submit_upload, *upload)
+    else:
+        raw = await request.body()
+        job_id = await service.off_loop(len(raw), service.queue.submit_json, raw)
+    response.headers["Location"] = f"/jobs/{job_id}"
+    return schemas.Accepted(job_id=job_id)
+
+
+@router.post("/preview", openapi_extra=body(upload=schemas.TrainOptions))
+async def preview(request: Request, service: Running) -> dict[str, Any]:
+    """A file's columns, first rows and inferred field types, judged from its start."""
+    async with uploaded(request, most_files=1) as (text, [file]):
+        options = parse_request(schemas.TrainOptions, text)
+
+        def look() -> dict[str, Any]:
+            with service.folders.holding(*file) as path:
+                return preview_file(path, options)
+
+        return await asyncio.to_thread(look)
+
+
+@router.get("/jobs")
+def list_jobs(
+    service: Running,
+    status: Status | None = None,
+    limit: Annotated[int, Query(ge=1, le=1000)] = 50,
+) -> dict[str, list[Job]]:
+    """The newest jobs first."""
+    return {"jobs": service.jobs.newest(limit, status)}
+
+
+@router.get("/jobs/{job_id}")
+def get_job(job_id: str, service: Running) -> Job:
+    """A job's progress, and then its result. Once it has succeeded, what it promoted serves."""
+    return service.jobs.get(job_id)
+
+
+@router.post("/jobs/{job_id}/cancel")
+def cancel_job(job_id: str, service: Running) -> Job:
+    """Stop a queued or running job, and remove its files."""
+    return service.queue.cancel(job_id)

@@ -1,0 +1,1 @@
+"""From a request body to an answer: loaded versions, their schemas, and scoring."""

@@ -1,0 +1,159 @@
+"""The Open Inference Protocol's tensors, as JSON or binary, to rows and back."""
+
+import json
+import math
+import struct
+from typing import Annotated, Any, Literal
+
+import numpy as np
+from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt
+
+from app.bodies import parse_request
+from app.errors import Refusal
+from app.serving.models import Served
+from fm_core.errors import quoted
+
+JSON_LENGTH = "Inference-Header-Content-Length"  # the bytes of JSON before the binary tensors
+OUTPUT = "prediction"
+_NUMERIC_TYPES = {
+    "BOOL": "?",
+    **{
+        f"{name}{8 * size}": f"<{name[0].lower()}{size}"
+        for name in ("INT", "UINT")
+        for size in (1, 2, 4, 8)
+    },
+    **{f"FP{8 * size}": f"<f{size}" for size in (2, 4, 8)},
+}
+_LENGTH = struct.Struct("<I")
+
+
+class _Part(BaseModel):
+    model_config = ConfigDict(defer_build=True)
+
+
+class Parameters(_Part):
+    binary_data_size: NonNegativeInt | None = None
+    binary_data: bool | None = None
+    binary_data_output: bool = False
+    unknown: Literal["reject", "fallback"] = "reject"
+
+
+class Input(_Part):
+    name: str
+    shape: Annotated[list[NonNegativeInt], Field(min_length=1, max_length=2)]
+    datatype: str
+    data: list[Any] | None = None
+    parameters: Parameters | None = None
+
+
+class Output(_Part):
+    name: Literal["prediction"]
+    parameters: Parameters | None = None
+
+
+class InferRequest(_Part):
+    """One input tensor for each field, of shape [rows] or [rows, 1]."""
+
+    id: Annotated[str, Field(max_length=1000)] | None = None
+    inputs: Annotated[list[Input], Field(min_length=1, fail_fast=True)]
+    outputs: Annotated[list[Output], Field(fail_fast=True)] | None = None
+    parameters: Parameters | None = None
+
+    @property
+    def wants_binary(self) -> bool:
+        for output in self.outputs or ():
+            if output.parameters and output.parameters.binary_data is not None:
+                return output.parameters.binary_data
+        return bool(self.parameters and self.parameters.binary_data_output)
+
+
+def _invalid(message: str) -> Refusal:
+    return Refusal(422, "invalid_tensor", message)
+
+
+def read(body: bytes, json_length: int | None, max_rows: int) -> tuple[InferRequest, list[Any]]:
+    """The request, and its tensors as rows."""
+    request = parse_request(InferRequest, body[:json_length])
+    binary = memoryview(body)[len(body) if json_length is None else json_length :]
+    height, columns = request.inputs[0].shape[0], {}
+    if height > max_rows:
+        raise Refusal(413, "too_many_rows", f"Send at most {max_rows} rows (FM_MAX_ROWS).")
+    for tensor in request.inputs:
+        name = quoted(tensor.name)
+        if tensor.name in columns:
+            raise _invalid(f"Input {name} is given twice.")
+        if tensor.datatype != "BYTES" and tensor.datatype not in _NUMERIC_TYPES:
+            raise _invalid(f"Input {name} has the unknown datatype {quoted(tensor.datatype)}.")
+        size = tensor.parameters and tensor.parameters.binary_data_size
+        try:
+            cells = _flat(tensor.data or []) if size is None else _unpack(tensor, binary[:size])
+        except (ValueError, struct.error):
+            raise _invalid(f"Input {name} does not hold {tensor.datatype} data.") from None
+        binary, width = binary[size or 0 :], math.prod(tensor.shape[1:])
+        if tensor.shape[0] != height or len(cells) != height * width or not width:
+            raise _invalid(f"Input {name} must hold {height} rows that fill its shape.")
+        if width > 1:
+            cells = [cells[at : at + width] for at in range(0, len(cells), width)]
+        columns[tensor.name] = cells
+    return request, [
+        dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)
+    ]
+
+
+def _flat(data: list[Any]) -> list[Any]:
+    return [cell for row in data for cell in (row if isinstance(row, list) else [row])]
+
+
+def _unpack(tensor: Input, raw: memoryview) -> list[Any]:
+    if tensor.datatype != "BYTES":
+        numbers = np.frombuffer(raw, _NUMERIC_TYPES[tensor.datatype])
+        # NaN is the only way for a tensor to say that a number is missing.
+        return [number if number == number else None for number in numbers.tolist()]
+    texts, at = [], 0
+    while at < len(raw):
+        start = at + _LENGTH.size
+        at = start + _LENGTH.unpack_from(raw, at)[0]
+        texts.append(str(raw[start:at], "utf-8"))
+    if at > len(raw):
+        raise ValueError("the last text is cut short")
+    return texts
+
+
+def as_entries(row: dict[str, Any]) -> dict[str, str]:
+    """For a model of libsvm or libffm rows, whose tensors hold text such as "3:1 17:0.5"."""
+    entries = (entry.rpartition(":") for text in row.values() for entry in str(text).split())
+    return {index: value for index, _, value in entries}
+
+
+def write(request: InferRequest, answer: dict[str, Any]) -> tuple[bytes, bytes]:
+    """A /predict answer as the response's JSON and its binary tensor, if one was asked for."""
+    predictions, binary = answer["predictions"], b""
+    output = {"name": OUTPUT, "datatype": "FP64", "shape": [len(predictions)]}
+    if request.wants_binary and predictions:
+        binary = np.array(predictions, "<f8").tobytes()
+        output["parameters"] = {"binary_data_size": len(binary)}
+    else:
+        output["data"] = predictions
+    response = {
+        "model_name": answer["model"],
+        "model_version": str(answer["version"]),
+        "outputs": [output],
+    }
+    if request.id is not None:
+        response["id"] = request.id
+    if "unknown" in answer:
+        response["parameters"] = {"unknown_count": answer["unknown_count"]}
+    return json.dumps(response).encode(), binary
+
+
+def metadata(served: Served, versions: list[int]) -> dict[str, Any]:
+    return {
+        "name": served.name,
+        "versions": list(map(str, versions)),
+        "platform": "fm-service",
+        "inputs": [
+            {"name": f.name, "datatype": "FP64" if f.kind == "numeric" else "BYTES", "shape": [-1]}
+            for f in served.predictor.encoder.fields
+        ],
+        "outputs": [{"name": OUTPUT, "datatype": "FP64", "shape": [-1]}],
+    }

@@ -1,0 +1,44 @@
+"""Every setting of the service. Each is read from the variable FM_<NAME>."""
+
+from pathlib import Path
+
+from pydantic import ByteSize, Field, PositiveInt, SecretStr, field_validator
+from pydantic_settings import BaseSettings, SettingsConfigDict
+
+from fm_core.storage.registry import default_home
+
+
+class Settings(BaseSettings):
+    model_config = SettingsConfigDict(env_prefix="FM_", env_ignore_empty=True, frozen=True)
+
+    host: str = "127.0.0.1"
+    port: int = Field(8000, ge=0, le=65535)
+    workers: PositiveInt = 1
+    drain_seconds: PositiveInt = 30
+    access_log: bool = True
+
+    home: Path = Field(default_factory=default_home)
+    data_dir: Path = Field(default_factory=lambda given: given["home"] / "data")
+    cluster: str | None = None
+
+    admin_key: SecretStr | None = None
+    api_key: SecretStr | None = None
+
+    max_body_bytes: ByteSize = ByteSize(32 << 20)
+    max_train_body_bytes: ByteSize = ByteSize(128 << 20)
+    max_upload_bytes: ByteSize = ByteSize(16 << 30)
+    max_rows: PositiveInt = 100_000
+    max_fields: PositiveInt = 10_000
+    max_value_length: PositiveInt = 10_000
+    max_errors: PositiveInt = 20
+    max_listed_values: int = Field(48, ge=0)
+    max_listed_unknown: PositiveInt = 1000
+    max_loaded_versions: PositiveInt = 8
+    max_queued_jobs: PositiveInt = 100
+    max_kept_jobs: PositiveInt = 10_000
+    max_attempts: PositiveInt = 3
+
+    @field_validator("home", "data_dir")
+    @classmethod
+    def _absolute(cls, path: Path) -> Path:
+        return path.expanduser().absolute()
