@@ -98,8 +98,11 @@ class Predictor:
             varying = {name for candidate in candidates for name in candidate}
         else:
             varying = set(self.catalogue.fields if self.catalogue else ())
+            if clash := varying & context.keys():
+                raise OptionError(f"The catalogue gives {min(clash)!r}. Omit it from the context.")
         names = [field.name for field in self.encoder.fields]
-        shared = self._encoded([context], [name for name in names if name not in varying])
+        rest = {name: cell for name, cell in context.items() if name not in varying}
+        shared = self._encoded([rest], [name for name in names if name not in varying])
         if candidates is None:
             return self.rank_encoded(shared, None, top, exclude)
         # A field that only some candidates give comes from the context for the others.
@@ -151,6 +154,8 @@ class Predictor:
         shape, factors = self.parameters.shape, self.parameters.factors
         if not shape.width:
             raise OptionError(f"A {shape.kind} model has no factors.")
+        if indices := self.encoder.indices:  # an imported FM may keep them in a second copy
+            factors = factors[-indices.size :]
         lanes = np.flatnonzero(shape.live_lanes()) - shape.width
         form = (-1, shape.rank) if shape.kind == "ffm" else (shape.rank,)
         return {name: factors[at, lanes].reshape(form) for name, at in self.encoder.names(field)}
@@ -196,7 +201,7 @@ class Predictor:
 
     @cached_property
     def explainer(self) -> Explainer:
-        return Explainer(self.encoder, self.parameters)
+        return Explainer(self.encoder, self.parameters, self.report.get("inner_means"))
 
     @cached_property
     def ranker(self) -> Ranker:

@@ -6,37 +6,30 @@ that needs both f and one other field.
 """
 
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from fm_core.dataset import Rows, row_of_entries, take_rows, values_of
+from fm_core.encoding.encoder import Encoder
 from fm_core.errors import OptionError
 from fm_core.explaining.terms import FactorTerms, PairTerms, by_field
 from fm_core.models.parameters import FIELD_AWARE, SCORE, Parameters
-
-if TYPE_CHECKING:
-    from fm_core.encoding.encoder import Encoder
 
 _BLOCK_CELLS = 1 << 19  # numbers in a block's largest array, which then stays in cache
 
 
 class Explainer:
-    """Splits scores among the fields in `names`.
+    """Splits scores among the encoder's fields.
 
     `inner_means` is what `measure_inner_means` returned in training. Without it, the pairs inside
     a field count as zero on average, which is exact for categories and linear numbers.
     """
 
     def __init__(
-        self, encoder: "Encoder", parameters: Parameters, inner_means: Sequence[float] | None = None
+        self, encoder: Encoder, parameters: Parameters, inner_means: Sequence[float] | None = None
     ) -> None:
         self._parameters, fields = parameters, encoder.field_count
-        self._sparse = encoder.fields[0].kind == "sparse"
-        self.names = [field.name for field in encoder.fields]
-        if self._sparse and fields > 1:
-            self.names = [str(field) for field in range(fields)]
-
+        self._fields, self._fieldless = fields, encoder.sparse and fields == 1
         self._terms: list[FactorTerms | PairTerms] = []
         if parameters.shape.kind in ("fm", *FIELD_AWARE):
             self._terms.append(FactorTerms(parameters, encoder.means, fields))
@@ -54,8 +47,8 @@ class Explainer:
 
         Pair terms are symmetric. Each is already in the contributions, half in each of its fields.
         """
-        fields = len(self.names)
-        if self._sparse and fields == 1:
+        fields = self._fields
+        if self._fieldless:
             raise OptionError(
                 "This model reads numbered features that belong to no fields, so it has no field "
                 "contributions. Train on named columns or a libffm file to explain predictions."
@@ -68,7 +61,7 @@ class Explainer:
 
     def summary(self, rows: Rows, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The weighted mean size of each field's contribution, and of each pair's term."""
-        fields, shares = len(self.names), weights / weights.sum(dtype=np.float64)
+        fields, shares = self._fields, weights / weights.sum(dtype=np.float64)
         importance, interactions = np.zeros(fields), np.zeros((fields, fields))
         for block, own, joint in self._blocks(rows):
             importance += shares[block] @ np.abs(own)
@@ -89,7 +82,7 @@ class Explainer:
 
     def _blocks(self, rows: Rows) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
         """Row numbers with their contributions and pair terms, a few rows at a time."""
-        fields = len(self.names)
+        fields = self._fields
         size = 1 + _BLOCK_CELLS // (fields * max(fields, self._parameters.factors.shape[1]))
         for first in range(0, rows.height, size):
             block = np.arange(first, min(first + size, rows.height))
@@ -107,7 +100,7 @@ class Explainer:
         # Only field-aware models heed the field that a libffm row writes beside a feature.
         if not len(rows.fields) or self._parameters.shape.kind not in FIELD_AWARE:
             rows = rows._replace(fields=self._parameters.field_of[rows.ids])
-        return by_field(rows, len(self.names))
+        return by_field(rows, self._fields)
 
     def _alone(self, parts: Rows) -> np.ndarray:
         """The one-field terms: what each part scores with no other field beside it."""

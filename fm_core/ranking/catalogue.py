@@ -3,24 +3,21 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from fm_core.dataset import Rows, stack_rows, take_rows
-from fm_core.errors import DataError, OptionError, did_you_mean, quoted
+from fm_core.encoding.cells import canonical, text_of
+from fm_core.encoding.columns import single_valued
+from fm_core.encoding.encoder import Encoder, Field
+from fm_core.encoding.names import columns_named, pair_up
+from fm_core.errors import DataError, OptionError, quoted
 from fm_core.options import Options
 from fm_core.table import Chunk
 
-if TYPE_CHECKING:
-    from fm_core.encoding.encoder import Encoder
-
 _NO_ROWS = Rows(np.zeros(1, np.int64), np.empty(0, np.uint32))
 _EXACT_DIGITS = 15  # JavaScript reads longer integers wrongly
-
-
-def category_of(cell: object) -> str:
-    return str(cell).strip().removesuffix(".0") if cell is not None else ""
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,14 +28,19 @@ class Catalogue:
 
     @classmethod
     def collect(
-        cls, encoder: "Encoder", options: Options, chunks: Iterable[Chunk],
+        cls, encoder: Encoder, options: Options, chunks: Iterable[Chunk],
         base: "Catalogue | None" = None,
     ) -> "Catalogue":  # fmt: skip
         """Items in order of appearance, after the base's. An item's last row describes it."""
-        fields = _item_fields(encoder, options)
+        named = [options.item_field or "", *options.item_features]
+        fields = columns_named("item", named, [field.name for field in encoder.fields])
+        if encoder.field(fields[0]).kind != "categorical":
+            raise OptionError(f"item_field {quoted(fields[0])} must be categorical.")
+        if base and base.fields != fields:
+            raise OptionError("An update keeps the base's item_field and item_features.")
         places, rows = (dict(base._places), base.rows) if base else ({}, _NO_ROWS)
         for chunk in chunks:
-            if latest := _last_rows(chunk, fields[0]):
+            if latest := _last_rows(chunk, encoder.field(fields[0])):
                 updated = [places.setdefault(name, len(places)) for name in latest]
                 encoded, _ = encoder.encode(chunk, only=fields)
                 sources = np.arange(len(places))
@@ -51,7 +53,8 @@ class Catalogue:
 
     def places(self, ids: Iterable[object]) -> list[int]:
         """Where these items stand. Ids that the catalogue lacks are passed over."""
-        return [place for id_ in ids if (place := self._places.get(category_of(id_))) is not None]
+        names = (canonical(text_of(id_), keeps_na=True) for id_ in ids)
+        return [self._places[name] for name in names if name in self._places]
 
     @cached_property
     def _places(self) -> dict[str, int]:
@@ -79,32 +82,19 @@ class Catalogue:
         return cls(list(manifest["fields"]), list(manifest["ids"]), Rows(starts, features, values))
 
 
-def _item_fields(encoder: "Encoder", options: Options) -> list[str]:
-    kinds = {field.name: field.kind for field in encoder.fields}
-    fields = list(dict.fromkeys([options.item_field or "", *options.item_features]))
-    for name in fields:
-        if name not in kinds:
-            hint = did_you_mean(name, kinds)
-            raise OptionError(f"The model has no field {quoted(name)} to describe items.{hint}")
-    if kinds[fields[0]] != "categorical":
-        raise OptionError(f"item_field {quoted(fields[0])} must be categorical, one item a row.")
-    return fields
-
-
-def _last_rows(chunk: Chunk, field: str) -> dict[str, int]:
+def _last_rows(chunk: Chunk, field: Field) -> dict[str, int]:
     """The last row of each item in the chunk, with the items in order of appearance."""
-    if field not in chunk.columns:
+    heading = pair_up([field.name], chunk.columns).get(field.name)
+    if heading is None:
         return {}
-    column = chunk.columns[field]
-    if column.starts is not None:
-        raise DataError(f"item_field {quoted(field)} holds lists. Give one item a row.")
+    column = single_valued(field.name, chunk.columns[heading])
     codes, firsts = np.unique(column.codes, return_index=True)
     lasts = np.zeros(len(column.values), np.int64)
     np.maximum.at(lasts, column.codes, np.arange(chunk.height))
     codes = codes[np.argsort(firsts)]
     latest: dict[str, int] = {}
     for cell, row in zip(column.values.gather(codes), lasts[codes].tolist(), strict=True):
-        if name := category_of(cell):
+        if name := canonical(text_of(cell), field.keeps_na):
             latest[name] = max(row, latest.get(name, 0))
     return latest
 

@@ -1,17 +1,18 @@
 """Task "ranking": fit an FM to a log of positive rows.
 
 The penalty starts strong and eases with each pass, so one run walks from simple models to
-flexible ones. Held-out rows say where to stop, and the last passes are then made again on all rows.
+flexible ones. Held-out rows say where to stop, and the final model repeats that walk on all rows.
 """
 
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from fm_core.dataset import Dataset, Rows
+from fm_core.encoding.encoder import Encoder
 from fm_core.errors import DataError, DivergenceError, OptionError
 from fm_core.models.parameters import Parameters, Shape
 from fm_core.options import Options
@@ -25,21 +26,19 @@ from fm_core.solvers.learner import Learner
 from fm_core.solvers.outcome import Outcome
 from fm_core.solvers.rules import WEIGHT, make_rule
 
-if TYPE_CHECKING:
-    from fm_core.encoding.encoder import Encoder
-
 _RANK, _SPREAD = 64, 0.01
 _RATES = {"adagrad": 0.15, "ftrl": 0.15, "sgd": 0.05}
-_FIRST_L2, _HALVING = 0.055, 20  # the penalty is halved after this many passes
+_FIRST_L2, _HALVING = 0.06, 24  # the penalty is halved after this many passes
 _VALIDATION, _FEWEST_HELD_OUT, _MOST_HELD_OUT = 0.1, 100, 200_000
 _USUAL_EPOCHS, _MOST_EPOCHS, _CHECK_EVERY, _PATIENCE = 20, 200, 4, 2
-_REPEATED = 0.25  # the share of the passes that is made again once the held-out rows are back
+_NOISE = 0.02
 _RECENCY = 3  # the average of the passes weighs pass t by about t squared
 _DIVERGED_LOSS = 100.0  # a model that knows nothing has log 2
 
 
 @dataclass(frozen=True)
 class _Plan:
+    start: Learner
     catalogue: Rows
     field_of: np.ndarray
     options: Options
@@ -51,17 +50,17 @@ class _Plan:
         given = self.options.l2
         return _FIRST_L2 / 2 ** (epoch / _HALVING) if given is None else given
 
-    def walk(self, learner: Learner, log: Log, epochs: range) -> Iterator[tuple[int, Learner]]:
-        """Train `learner`. After each pass, give its number and a running average of the weights."""
-        passes, average = Passes(log, self.catalogue), learner.copy()
-        for done, epoch in enumerate(epochs):
-            random = np.random.default_rng([self.options.seed, epoch])
+    def walk(self, log: Log, epochs: int) -> Iterator[tuple[int, Learner]]:
+        """After each pass, its number and a running average of the weights, changed in place."""
+        learner, average = self.start.copy(), self.start.copy()
+        passes, random = Passes(log, self.catalogue), np.random.default_rng(self.options.seed)
+        for epoch in range(1, epochs + 1):
             rule = make_rule(self.solver, self.rate, self.l2(epoch), self.options.l1 or 0)
             if not passes.learn(learner, rule, random) < _DIVERGED_LOSS:
                 raise DivergenceError(
                     f"Training diverged in pass {epoch}. Lower learning_rate from {self.rate:g}."
                 )
-            _blend(average, learner, _RECENCY / (done + _RECENCY))
+            _blend(average, learner, _RECENCY / (epoch + _RECENCY - 1))
             yield epoch, average
 
 
@@ -77,36 +76,29 @@ def _blend(average: Learner, latest: Learner, share: float) -> None:
 
 
 def fit(
-    data: Dataset, encoder: "Encoder", catalogue: Catalogue, options: Options, progress: Listener,
+    data: Dataset, encoder: Encoder, catalogue: Catalogue, options: Options, progress: Listener,
     base: Parameters | None = None,
 ) -> Outcome:  # fmt: skip
     if catalogue.rows.height < 2:
         raise DataError("Task ranking needs at least two items.")
-    names = [field.name for field in encoder.fields]
-    item_fields = [names.index(name) for name in catalogue.fields]
+    item_fields = [encoder.position(name) for name in catalogue.fields]
     earlier = Tally(base.state["pair_keys"], base.state["pair_totals"]) if base else NOTHING_SEEN
     log = Log.of(data, catalogue.rows, encoder.field_of, item_fields, earlier)
     log = log.take(np.random.default_rng(options.seed).permutation(len(log)))
 
     solver = options.solver if options.solver != "auto" else "ftrl" if options.l1 else "adagrad"
     rate = options.learning_rate or _RATES[solver]
-    plan = _Plan(catalogue.rows, encoder.field_of, options, solver, rate, progress)
-    learner, last, first = _start(encoder, options, base), options.epochs or _USUAL_EPOCHS, 1
-    findings: dict[str, Any] = {}
-    if count := _held_out_count(len(log), options.validation):
-        held_out, rest = map(log.take, np.split(np.arange(len(log)), [count]))
-        learner, last, findings = _search(plan, learner, rest, held_out)
-        repeated = max(_CHECK_EVERY, last * _REPEATED, 2 * last * count / len(log))
-        first = max(1, last + 1 - math.ceil(repeated))
-    for epoch, average in plan.walk(learner, log, range(first, last + 1)):
-        learner = average
-        progress(Progress("fitting", epoch + 1 - first, last + 1 - first))
+    start = _start(encoder, options, base)
+    plan = _Plan(start, catalogue.rows, encoder.field_of, options, solver, rate, progress)
+    epochs, findings = _search(plan, log)
+    for epoch, learner in plan.walk(log, epochs):  # noqa: B007 - the last one is the model
+        progress(Progress("fitting", epoch, epochs))
 
     parameters = learner.parameters(encoder.field_of, None)
     # An update must not take an earlier positive for a negative.
     parameters.state.update(pair_keys=log.tally.keys, pair_totals=log.tally.totals)
-    chosen = {"model": "fm", "solver": solver, "rank": learner.shape.rank, "epochs": last}
-    return Outcome(parameters, chosen | {"learning_rate": rate, "l2": plan.l2(last)}, **findings)
+    chosen = {"model": "fm", "solver": solver, "rank": learner.shape.rank, "epochs": epochs}
+    return Outcome(parameters, chosen | {"learning_rate": rate, "l2": plan.l2(epochs)}, **findings)
 
 
 def _held_out_count(rows: int, share: float | None) -> int:
@@ -116,7 +108,7 @@ def _held_out_count(rows: int, share: float | None) -> int:
     return count if count >= _FEWEST_HELD_OUT else 0
 
 
-def _start(encoder: "Encoder", options: Options, base: Parameters | None) -> Learner:
+def _start(encoder: Encoder, options: Options, base: Parameters | None) -> Learner:
     rank = options.rank or (base.shape.rank if base else _RANK)
     shape = Shape("fm", rank, encoder.field_count)
     learner = Learner.fresh(shape, encoder.features, _SPREAD, options.seed)
@@ -128,29 +120,29 @@ def _start(encoder: "Encoder", options: Options, base: Parameters | None) -> Lea
     return learner
 
 
-def _search(
-    plan: _Plan, learner: Learner, log: Log, held_out: Log
-) -> tuple[Learner, int, dict[str, Any]]:
-    """The best weights, the pass that made them, and the outcome's metrics, baselines and curve."""
-    items, most = plan.catalogue.height, plan.options.epochs or _MOST_EPOCHS
-    exam = Exam(held_out, log.tally, items)
+def _search(plan: _Plan, shuffled: Log) -> tuple[int, dict[str, Any]]:
+    """How many passes to make, with the outcome's metrics, baselines and curve."""
+    options, items = plan.options, plan.catalogue.height
+    count = _held_out_count(len(shuffled), options.validation)
+    if not count:
+        return options.epochs or _USUAL_EPOCHS, {}
+    held_out, log = map(shuffled.take, np.split(np.arange(len(shuffled)), [count]))
+    exam, most = Exam(held_out, log.tally, items), options.epochs or _MOST_EPOCHS
+
     marks: dict[int, dict[str, float]] = {}
-    for epoch, average in plan.walk(learner, log, range(1, most + 1)):
+    for epoch, learner in plan.walk(log, most):
         if epoch % _CHECK_EVERY and epoch < most:
             continue
-        digest = Digest(average.parameters(plan.field_of, None), plan.catalogue)
+        digest = Digest(learner.parameters(plan.field_of, None), plan.catalogue)
         marks[epoch] = exam.marks(digest.table)
-        plan.progress(Progress("choosing", epoch, plan.options.epochs, 1 - marks[epoch][NDCG]))
-        best = max(marks, key=lambda step: marks[step][NDCG])
-        if best == epoch:
-            kept = average.copy()
-        elif epoch >= max(best + _PATIENCE * _CHECK_EVERY, _USUAL_EPOCHS):
+        plan.progress(Progress("choosing", epoch, options.epochs, 1 - marks[epoch][NDCG]))
+        # Marks are noisy and their peak is flat, so gains and losses within _NOISE do not count.
+        bar = max(mark[NDCG] for mark in marks.values()) * (1 - _NOISE)
+        good = [step for step, mark in marks.items() if mark[NDCG] >= bar]
+        if epoch >= max(good[0] + _PATIENCE * _CHECK_EVERY, _USUAL_EPOCHS):
             break
+    best = good[-1]  # the final model has more rows, so it bears more passes
     popularity = np.bincount(log.items, log.weights, items).astype(np.float32)
     baseline = exam.marks(lambda contexts: np.tile(popularity, (contexts.height, 1)))
     curve = [{"step": step, "loss": 1 - mark[NDCG]} for step, mark in marks.items()]
-    return (
-        kept,
-        best,
-        {"metrics": marks[best], "baselines": {"popularity": baseline}, "curve": curve},
-    )
+    return best, {"metrics": marks[best], "baselines": {"popularity": baseline}, "curve": curve}

@@ -2,19 +2,17 @@
 
 from collections.abc import Iterable
 from functools import cached_property
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from fm_core.dataset import Rows, join_rows, row_of_entries, take_rows
+from fm_core.encoding.encoder import Encoder
 from fm_core.errors import OptionError
 from fm_core.models.parameters import PREDICTION, Parameters
 from fm_core.ranking.catalogue import Catalogue
 from fm_core.ranking.digest import Digest
 
-if TYPE_CHECKING:
-    from fm_core.encoding.encoder import Encoder
-
+_TURNS = {"categorical": 0, "multi": 2}  # the encoder writes numbers and dates between these
 _SPARE = 16  # runners-up that are scored again, in case rounding alone put them behind
 
 
@@ -31,10 +29,12 @@ class Ranker:
     """Scans all items with the context's part computed once, then scores the leaders in full."""
 
     def __init__(
-        self, encoder: "Encoder", parameters: Parameters, catalogue: Catalogue | None, link: int
+        self, encoder: Encoder, parameters: Parameters, catalogue: Catalogue | None, link: int
     ) -> None:
         self._field_of, self._parameters = encoder.field_of, parameters
         self._catalogue, self._link = catalogue, link
+        turns = np.array([_TURNS.get(field.kind, 1) for field in encoder.fields])
+        self._turn_of_field = turns * len(turns) + np.arange(len(turns))
 
     def best(
         self, context: Rows, candidates: Rows | None, top: int, exclude: Iterable[object] = ()
@@ -42,7 +42,7 @@ class Ranker:
         """Places among the candidates, or else in the catalogue, and their linked predictions."""
         if top < 1:
             raise OptionError("top must be at least 1.")
-        excluded = list(exclude)
+        excluded = [exclude] if isinstance(exclude, str | int) else list(exclude)
         if candidates is None:
             items, leaders = self._lead_catalogue(context, top + _SPARE, excluded)
         elif excluded:
@@ -84,7 +84,7 @@ class Ranker:
         rows = join_rows(take_rows(context, np.zeros(items.height, np.intp)), items)
         if len(rows.fields):
             return rows
-        order = np.lexsort((self._field_of[rows.ids], row_of_entries(rows)))
+        order = np.lexsort((self._turn_of_field[self._field_of[rows.ids]], row_of_entries(rows)))
         return Rows(
             rows.starts, rows.ids[order], None if rows.values is None else rows.values[order]
         )

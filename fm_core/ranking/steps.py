@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from fm_core.compiled.hashing import ABSENT, find, pair_key, scramble
+from fm_core.compiled.hashing import ABSENT, find, number_distinct, pair_key, scramble
 from fm_core.compiled.jit import f32, given_or, inline, kernel, u64
 from fm_core.compiled.lanes import LINE, item, load, store, total, zeros
 from fm_core.dataset import Rows, entries, value_at
@@ -20,6 +20,7 @@ from fm_core.solvers.learner import Learner, score_row
 from fm_core.solvers.rules import CELL, WEIGHT
 
 RUN = 16  # the log is shuffled once, so a pass shuffles only runs of rows
+_MOST_BOOST = 3
 SAMPLES = 5  # more make harder negatives, until they are mostly items that the context would like
 
 
@@ -115,14 +116,19 @@ def _learn_pairs(
     return summed
 
 
+def _balanced_weights(log: Log) -> np.ndarray:
+    """Row weights of mean 1, eased in busy contexts, since every context gets one ranking."""
+    context_of, _ = number_distinct(log.context_keys)
+    traffic = np.bincount(context_of, log.weights)[context_of]
+    weights = log.weights * np.minimum(np.sqrt(np.median(traffic) / traffic), _MOST_BOOST)
+    return (weights / weights.mean()).astype(np.float32)
+
+
 class Passes:
     """Passes over one shuffled log."""
 
     def __init__(self, log: Log, catalogue: Rows) -> None:
-        totals, weights = (
-            log.tally.at(log.pair_keys).view(np.uint32),
-            log.weights / log.weights.mean(),
-        )
+        totals, weights = log.tally.at(log.pair_keys).view(np.uint32), _balanced_weights(log)
         self._rows = len(log)
         self._arrays = (
             catalogue, log.tally.slots, log.contexts, log.context_keys, log.items, totals, weights
