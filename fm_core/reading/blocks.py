@@ -11,6 +11,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any
 
+import numpy as np
+
+from fm_core.compiled.jit import kernel, u64
 from fm_core.errors import DataError
 
 GZIP_MAGIC = b"\x1f\x8b"
@@ -48,6 +51,14 @@ def as_utf8(data: bytes) -> bytes:
 def end_of_lines(data: bytes) -> int:
     """Where the last whole line ends, or 0."""
     return data.rfind(b"\n") + 1 or data.rfind(b"\r") + 1
+
+
+@kernel
+def count_of(text: np.ndarray, byte: int) -> int:
+    count = np.int32(0)  # a narrow sum vectorises well
+    for at in range(u64(len(text))):
+        count = np.int32(count + (text[at] == np.uint8(byte)))
+    return count
 
 
 def count_lines(data: bytes) -> int:

@@ -36,9 +36,9 @@ def clean_names(names: Iterable[object]) -> list[str]:
     return cleaned
 
 
-def chunk_of_frame(frame: pl.DataFrame, decimal_hint: str | None = None) -> Chunk:
+def chunk_of_frame(frame: pl.DataFrame) -> Chunk:
     columns = dict(zip(clean_names(frame.columns), map(column_of_series, frame), strict=True))
-    return Chunk(frame.height, columns, decimal_hint=decimal_hint)
+    return Chunk(frame.height, columns)
 
 
 def column_of_series(series: pl.Series) -> Column:

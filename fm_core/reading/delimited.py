@@ -1,4 +1,4 @@
-"""CSV and its kin. Polars parses every block; the csv module first tidies the irregular ones."""
+"""CSV and its kin. The csv module finds the delimiter and the header; a kernel splits the rows."""
 
 import csv
 import io
@@ -7,15 +7,12 @@ from dataclasses import dataclass
 from functools import partial
 from itertools import islice
 from pathlib import Path
-from typing import Any
-
-import polars as pl
 
 from fm_core.errors import DataError
 from fm_core.reading import blocks, heading
 from fm_core.reading.blocks import Block
-from fm_core.reading.columns import check_width, chunk_of_frame
-from fm_core.reading.quoting import scan
+from fm_core.reading.columns import check_width
+from fm_core.reading.splitting import BadRowError, end_of_rows, split_columns
 from fm_core.table import Chunk, Part
 
 _DELIMITERS = "\t;,|"  # where two fit equally well, the first is the likelier
@@ -27,19 +24,14 @@ csv.field_size_limit(max(csv.field_size_limit(), 4 * blocks.MAX_LINE_BYTES))
 @dataclass(frozen=True)
 class Layout:
     delimiter: str
-    width: int
     names: dict[int, str]
     body_offset: int
 
 
-def _reader(data: bytes, delimiter: str) -> Any:
-    lines = io.TextIOWrapper(io.BytesIO(data), "utf-8", newline="")
-    return csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
-
-
 def _sample(text: bytes, delimiter: str) -> tuple[list[list[str]], list[int]]:
     """The first rows, and the line on which each ends."""
-    reader, rows, ends = _reader(text, delimiter), [], []
+    lines = io.TextIOWrapper(io.BytesIO(text), "utf-8", newline="")
+    reader, rows, ends = csv.reader(lines, delimiter=delimiter, skipinitialspace=True), [], []
     for row in islice(reader, heading.SAMPLE_ROWS):
         rows.append([cell.strip() for cell in row])
         ends.append(reader.line_num)
@@ -70,65 +62,20 @@ def find_layout(path: Path, head: bytes) -> Layout:
         raise DataError(f"{path.name} has no column names in its first {len(rows)} lines.")
     check_width(heading.usual_width(rows))
     found = heading.find_heading(rows, path.name)
-    return Layout(
-        delimiter, found.width, found.names, blocks.end_of_line(head, ends[found.body - 1])
-    )
+    return Layout(delimiter, found.names, blocks.end_of_line(head, ends[found.body - 1]))
 
 
 def csv_parts(path: Path, layout: Layout, block_bytes: int) -> Iterator[Part]:
-    def end_of_rows(data: bytes) -> int:
-        return scan(data, layout.delimiter).end if b'"' in data else blocks.end_of_lines(data)
-
-    for block in blocks.blocks(path, block_bytes, layout.body_offset, end_of_rows):
+    cut = partial(end_of_rows, delimiter=layout.delimiter)
+    for block in blocks.blocks(path, block_bytes, layout.body_offset, cut):
         yield partial(_read_block, block, layout)
 
 
 def _read_block(block: Block, layout: Layout) -> Chunk:
-    data = blocks.as_utf8(block.read())
-    if not data.endswith(b"\n"):
-        data += b"\n"
-    found = scan(data, layout.delimiter)
-    if found.open_quote >= 0:
-        line = blocks.count_lines(data[: found.open_quote])
-        raise block.error(
-            line, 'a quote opens a cell and never closes it. Write " in a cell as "".'
-        )
-    # Polars refuses long rows but pads short ones, which only the count of delimiters gives away.
-    # It also takes bytes that start like x^ for a zlib stream.
-    even = found.delimiters == found.line_feeds * (layout.width - 1)
-    regular = even and not found.oddities and not data.startswith((b"x^", b"x\x01", b"x\xda"))
     try:
-        frame = _parse(data if regular else _tidied(data, block, layout), layout)
-    except (pl.exceptions.ComputeError, pl.exceptions.SchemaError, pl.exceptions.NoDataError):
-        frame = _parse(_tidied(data, block, layout), layout)
-    frame = heading.without_empty_rows(frame)
-    if block.last:
-        frame = heading.without_totals(frame, block.path.name)
-    return chunk_of_frame(frame, _DECIMAL_HINTS.get(layout.delimiter))
-
-
-def _parse(data: bytes, layout: Layout) -> pl.DataFrame:
-    schema = dict.fromkeys(map(str, range(layout.width)), pl.String)
-    frame = pl.read_csv(
-        data, has_header=False, separator=layout.delimiter, schema=schema, raise_if_empty=False
-    )
-    return pl.DataFrame({name: frame.to_series(at) for at, name in layout.names.items()})
-
-
-def _tidied(data: bytes, block: Block, layout: Layout) -> bytes:
-    """The same rows, evenly wide and fully quoted, or an error that names the ragged one."""
-    reader, tidy = _reader(data, layout.delimiter), io.StringIO()
-    writer = csv.writer(tidy, delimiter=layout.delimiter, quoting=csv.QUOTE_ALL)
-    width, least, line = layout.width, max(layout.names) + 1, 0
-    for row in reader:
-        if len(row) == width:
-            writer.writerow(row)
-        elif "".join(row).strip():
-            if len(row) < least or "".join(row[width:]).strip():
-                hint = f" Quote any cell that holds {layout.delimiter!r}." * (len(row) > width)
-                raise block.error(
-                    line, f"the header has {width} cells, but this row has {len(row)}.{hint}"
-                )
-            writer.writerow((row + [""] * width)[:width])
-        line = reader.line_num
-    return tidy.getvalue().encode()
+        found = split_columns(blocks.as_utf8(block.read()), layout.delimiter, [*layout.names])
+    except BadRowError as bad:
+        raise block.error(bad.lines_before, bad.cause) from None
+    columns = dict(zip(layout.names.values(), found, strict=True))
+    chunk = Chunk(len(found[0].codes), columns, decimal_hint=_DECIMAL_HINTS.get(layout.delimiter))
+    return heading.without_totals(chunk, block.path.name) if block.last else chunk

@@ -4,6 +4,8 @@ import gzip
 import re
 from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -40,7 +42,7 @@ def open_table(path: Path, block_bytes: int) -> Table:
         from fm_core.reading.workbook import read_workbook  # seldom needed
 
         sheet = read_workbook(path)
-        return Table(sheet.columns, frames.polars_parts(sheet, block_bytes))
+        return Table([*sheet.columns], iter([partial(replace, sheet)]))
     _check_is_text(path, head)
     if _JSON_ARRAY.match(head):
         return Table(None, records.json_array_parts(path, block_bytes))

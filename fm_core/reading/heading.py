@@ -4,12 +4,12 @@ import re
 import warnings
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
-import polars as pl
-
 from fm_core.errors import DataWarning
-from fm_core.reading.columns import clean_names
+from fm_core.reading.columns import clean_names, column_of_series
+from fm_core.table import Chunk
 
 SAMPLE_ROWS = 200
 _NUMBER = re.compile(r"[-+]?[.,]?\d[\d.,\s]*([eE][-+]?\d+)?")
@@ -22,7 +22,6 @@ Cells = Sequence[str]  # one row, stripped
 class Heading(NamedTuple):
     row: int  # of the column names
     body: int  # the first row below the names and their units
-    width: int  # cells in a row
     names: dict[int, str]  # by position; the other positions hold no data
 
 
@@ -73,7 +72,7 @@ def find_heading(rows: Sequence[Cells], file_name: str) -> Heading:
     has_units = len(body) > 1 and body[0] is rows[at + 1] and _is_units(body[0], body[1])
     if has_units:
         warnings.warn(f"{file_name}: skipped a row of units below the header.", DataWarning, 1)
-    return Heading(at, at + 1 + has_units, len(header), names)
+    return Heading(at, at + 1 + has_units, names)
 
 
 def _is_units(row: Cells, below: Cells) -> bool:
@@ -84,25 +83,23 @@ def _is_units(row: Cells, below: Cells) -> bool:
     return len({cell for cell, _ in pairs}) > 1 or any(_UNIT.fullmatch(cell) for cell, _ in pairs)
 
 
-def without_empty_rows(frame: pl.DataFrame) -> pl.DataFrame:
-    empty = pl.repeat(True, frame.height, eager=True)
-    for series in frame:
-        text = series.dtype == pl.String
-        empty &= series.str.strip_chars().fill_null("") == "" if text else series.is_null()
-        if not empty.any():
-            return frame
-    return frame.filter(~empty)
-
-
-def without_totals(frame: pl.DataFrame, file_name: str) -> pl.DataFrame:
+def without_totals(chunk: Chunk, file_name: str) -> Chunk:
     """Drop a last row that holds only numbers and a word like Total, found nowhere above it."""
-    if frame.height < 3:
-        return frame
-    cells = ["" if cell is None else str(cell).strip() for cell in frame.row(-1)]
-    words = [at for at, cell in enumerate(cells) if cell and not _NUMBER.fullmatch(cell)]
-    if len(words) != 1 or sum(map(bool, cells)) < 2 or not _TOTAL.fullmatch(cells[words[0]]):
-        return frame
-    if (frame.to_series(words[0]).str.strip_chars() == cells[words[0]]).sum() > 1:
-        return frame
+    if chunk.height < 3:
+        return chunk
+    last = [
+        (column.values[int(column.codes[-1])], column.codes) for column in chunk.columns.values()
+    ]
+    filled = [(text, codes) for cell, codes in last if (text := str(cell or "").strip())]
+    words = [(text, codes) for text, codes in filled if not _NUMBER.fullmatch(text)]
+    if len(words) != 1 or len(filled) < 2:
+        return chunk
+    [(word, codes)] = words
+    if not _TOTAL.fullmatch(word) or codes[-1] in codes[:-1]:
+        return chunk
     warnings.warn(f"{file_name}: skipped the last row, which holds totals.", DataWarning, 1)
-    return frame.head(-1)
+    columns = {
+        name: column_of_series(column.values.gather(column.codes[:-1]))
+        for name, column in chunk.columns.items()
+    }
+    return replace(chunk, height=chunk.height - 1, columns=columns)

@@ -83,15 +83,6 @@ def _index(text: np.ndarray, at: int, limit: int) -> tuple[int, int]:
 
 
 @kernel
-def _count_marks(text: np.ndarray) -> tuple[int, int]:
-    line_ends = colons = np.int32(0)
-    for at in range(u64(len(text))):
-        line_ends = np.int32(line_ends + ((text[at] == _LF) | (text[at] == _CR)))
-        colons = np.int32(colons + (text[at] == _COLON))
-    return line_ends, colons
-
-
-@kernel
 def _parse(text: np.ndarray, with_fields: bool, labels: np.ndarray, rows: Rows) -> tuple[int, int]:
     """Fill labels and rows from text that ends in a line feed.
 
@@ -143,7 +134,8 @@ def sparse_file_parts(path: Path, form: str, block_bytes: int) -> Iterator[Part]
 def _read_block(block: Block, with_fields: bool) -> Chunk:
     data = block.read()
     text = np.frombuffer(data if data.endswith(b"\n") else data + b"\n", np.uint8)
-    lines, colons = _count_marks(text)
+    lines = blocks.count_of(text, _LF) + (_CR in data and blocks.count_of(text, _CR))
+    colons = blocks.count_of(text, _COLON)
     labels, room = np.full(lines, np.nan), colons // (1 + with_fields)
     starts, ids = np.zeros(lines + 1, np.int64), np.empty(room, np.uint32)
     values, fields = np.empty(room, np.float32), np.empty(room * with_fields, np.uint16)

@@ -10,7 +10,9 @@ import polars as pl
 
 from fm_core.errors import DataError
 from fm_core.reading import heading
+from fm_core.reading.columns import chunk_of_frame
 from fm_core.reading.frames import refusing_damage
+from fm_core.table import Chunk
 
 MAX_XML_BYTES = 1 << 30
 MAX_CELLS = 50_000_000
@@ -19,7 +21,7 @@ _ROW_NUMBER = re.compile(rb' r="[A-Z]*(\d{4,})"')
 _COLUMN_LETTERS = re.compile(rb' r="([A-Z]{2,})\d')
 
 
-def read_workbook(path: Path) -> pl.DataFrame:
+def read_workbook(path: Path) -> Chunk:
     with refusing_damage(path, "workbook", *_ERRORS):
         _check_size(path)
         book = fastexcel.read_excel(path.read_bytes())
@@ -46,7 +48,8 @@ def read_workbook(path: Path) -> pl.DataFrame:
             top.name, header_row=None, skip_rows=found.body, schema_sample_rows=None
         ).to_polars()
     frame = pl.DataFrame({name: _as_typed(body.to_series(at)) for at, name in found.names.items()})
-    return heading.without_totals(heading.without_empty_rows(frame), path.name)
+    filled = pl.any_horizontal(pl.all().cast(pl.String).str.strip_chars() != "")
+    return heading.without_totals(chunk_of_frame(frame.filter(filled)), path.name)
 
 
 def _as_typed(series: pl.Series) -> pl.Series:
