@@ -10,7 +10,7 @@ from fm_core.encoding.cells import CellError
 from fm_core.encoding.fields import LARGEST_NUMBER, NO_CURVE, NO_FEATURE, Curve, Field
 from fm_core.encoding.texts import read_only
 
-_LARGEST_X = 1e9  # products of two stay far inside float32
+LARGEST_X = 1e9  # products of two stay far inside float32
 _ENTRIES_PER_NUMBER = 4  # two hats, an exact value and the trend
 _START, _KNOTS_END, _END, _TREND, _MISSING = range(5)
 
@@ -107,7 +107,7 @@ def _assemble(
                 at = _put(ids, values, at, features[above - 1], 1.0)
             held = min(max(number, trends[curve, 2]), trends[curve, 3])
             x = (held - trends[curve, 0]) / trends[curve, 1]
-            if not abs(x) <= _LARGEST_X:
+            if not abs(x) <= LARGEST_X:
                 return curve * height + row
             at = _put(ids, values, at, spans[curve, _TREND], x)
         for field in range(len(list_missing)):

@@ -50,7 +50,9 @@ def read_number_cells(name: str, cells: "pl.Series", known: Notation, dialect: D
     cells = cells.fill_null("")
     mark = decimal_mark(name, cells, known, dialect)
     numbers = read_numbers(cells, mark)
-    return Reading(numbers, _strays(cells, numbers), Notation(mark, dialect.hint))
+    return Reading(
+        numbers, _strays(cells, numbers), Notation(mark, dialect.hint) if mark else known
+    )
 
 
 def read_date_cells(name: str, cells: "pl.Series", known: Notation, _: Dialect) -> Reading:
@@ -62,7 +64,7 @@ def read_date_cells(name: str, cells: "pl.Series", known: Notation, _: Dialect) 
         seconds = np.array([read_date(text, day_first) for text in texts], np.float64)
     except UnreadableError as problem:
         raise DataError(f"In column {quoted(name)}, {problem}") from None
-    return Reading(seconds, _strays(cells, seconds), Notation(day_first=day_first))
+    return Reading(seconds, _strays(cells, seconds), known._replace(day_first=day_first))
 
 
 READERS = {"numeric": read_number_cells, "datetime": read_date_cells}

@@ -96,9 +96,7 @@ def extend_curves(
         required=field.required and not had_gaps,
         missing=curves[0].missing,
         curves=curves,
-        notation=numbers.notation
-        if any(part is not None for part in numbers.notation[::2])
-        else field.notation,
+        notation=numbers.notation,
         strays=tuple(dict.fromkeys([*field.strays, *strays]))[:_STRAYS_KEPT],
         span=_span(field, numbers),
     )

@@ -100,10 +100,8 @@ class Encoder:
 
     @cached_property
     def _part(self) -> Callable[[frozenset[str]], RowEncoder]:
-        fields, slots = (
-            self.fields,
-            self.slots,
-        )  # not self: a cycle would keep a retired model mapped
+        # The closure leaves out self: a cycle would keep a retired model mapped.
+        fields, slots = self.fields, self.slots
 
         @lru_cache(32)
         def part(only: frozenset[str]) -> RowEncoder:

@@ -52,6 +52,8 @@ def _read(rule: Callable[[Any], Read], cell: Any, row: int, field: Field) -> Rea
 
 def number_in(field: Field, cell: Any) -> float:
     """A cell of a numeric or datetime field. A missing one is NaN."""
+    if type(cell) in (int, float) and field.kind == "numeric" and abs(cell) <= _EXACT_IN_FLOAT:
+        return cell
     text = text_of(cell)
     if field.kind == "datetime":
         number = read_date(text, field.notation.day_first)
@@ -150,7 +152,7 @@ class RowEncoder:
                     cell = math.nan
                     if field.required and name not in cells:
                         unknown.append(Unknown(row, name, None, absent=True))
-                elif is_date or type(cell) not in (int, float) or abs(cell) > _EXACT_IN_FLOAT:
+                else:
                     try:
                         cell = number_in(field, cell)
                     except UnreadableError as problem:

@@ -7,7 +7,7 @@ from fm_core.encoding.encoder import Encoder
 from fm_core.encoding.fields import Field
 from fm_core.encoding.sparse import Indices, table_keys
 from fm_core.encoding.target import Target
-from fm_core.encoding.texts import Texts
+from fm_core.encoding.texts import Texts, read_only
 
 
 class Ledger:
@@ -55,8 +55,8 @@ class Ledger:
         mass = np.bincount(
             np.concatenate(self._credited), np.concatenate(self._mass), self.features
         )
-        means = (mass / (self._weight or 1)).astype(np.float32)
-        group_of, slots = np.concatenate(self._group_of), _table(fields, indices)
+        means = read_only((mass / (self._weight or 1)).astype(np.float32))
+        group_of, slots = read_only(np.concatenate(self._group_of)), _table(fields, indices)
         groups = list(self._groups)
         return Encoder(
             fields, target, self.notes, groups, self._weight, group_of, means, slots, indices

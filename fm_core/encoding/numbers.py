@@ -7,6 +7,8 @@ table and the file's delimiter settle that, or else it is an error.
 import math
 import re
 from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
@@ -23,13 +25,13 @@ _NEIGHBOUR_CELLS = 200
 _GAPS = " '\u2019\u00a0\u202f"
 _CURRENCY = r"[$€£¥₹]?\s*"
 _DRESSED = re.compile(
-    rf"(?P<sign>[-+\u2212]?){_CURRENCY}(?P<late_sign>-?)(?P<digits>[0-9.,{_GAPS}]*[0-9.])"
+    rf"(?P<sign>[-+\u2212]?){_CURRENCY}(?P<late_sign>-?)(?P<digits>[0-9.,{_GAPS}]*[0-9.,])"
     rf"(?P<power>[eE][-+]?[0-9]{{1,4}})?\s*{_CURRENCY}(?P<percent>%?)"
 )
 _WRITTEN_WITH = {
     mark: re.compile(
-        rf"([0-9]*|[1-9][0-9]{{0,2}}(?:[{other}{_GAPS}][0-9]{{2,3}})*[{other}{_GAPS}][0-9]{{3}})"
-        rf"(?:[{mark}]([0-9]*))?"
+        rf"(?P<whole>[0-9]*|[1-9][0-9]{{0,2}}(?P<gap>[{other}{_GAPS}])"
+        rf"([0-9]{{2,3}}(?P=gap))*[0-9]{{3}})([{mark}](?P<fraction>[0-9]*))?"
     )
     for mark, other in _OTHER_MARK.items()
 }
@@ -43,11 +45,17 @@ _SHOWS = {
 }
 
 
-class Dialect(NamedTuple):
+@dataclass(frozen=True)
+class Dialect:
     """What a table says about its decimal mark."""
 
     hint: str | None  # from the file's delimiter
-    columns: Callable[[], Iterable["pl.Series"]]  # text columns, read only if they are needed
+    columns: Callable[[], Iterable["pl.Series"]]  # of text; read only if they are needed
+
+    @cached_property
+    def marks_shown(self) -> set[str]:
+        heads = (column.head(_NEIGHBOUR_CELLS) for column in self.columns())
+        return {mark for head in heads for mark in _marks_shown(head)}
 
 
 class Notation(NamedTuple):
@@ -77,9 +85,10 @@ def read_number(text: str, mark: str | None) -> float:
         raise UnreadableError(_two_readings(text))
     for decimal in (mark or ".", _OTHER_MARK[mark or "."]):
         written = _WRITTEN_WITH[decimal].fullmatch(parts["digits"])
-        if written and (written[1] or written[2]):
+        if written and (written["whole"] or written["fraction"]):
             power = int((parts["power"] or "e0")[1:]) - 2 * bool(parts["percent"])
-            number = float(f"{re.sub('[^0-9]', '', written[1])}.{written[2] or 0}e{power}")
+            whole = re.sub("[^0-9]", "", written["whole"])
+            number = float(f"{whole}.{written['fraction'] or 0}e{power}")
             negative = parts["late_sign"] or parts["sign"] not in ("", "+")
             return math.nan if math.isinf(number) else -number if negative else number
     return math.nan
@@ -92,6 +101,8 @@ def _marks_shown(cells: "pl.Series") -> set[str]:
 
 def decimal_mark(name: str, cells: "pl.Series", known: Notation, dialect: Dialect) -> str | None:
     """A column's decimal mark, or None if nothing tells it and no cell needs it."""
+    if not cells.str.contains("[.,]").any():
+        return None
     shown = _marks_shown(cells)
     if len(shown) == 1:
         return shown.pop()
@@ -104,9 +115,8 @@ def decimal_mark(name: str, cells: "pl.Series", known: Notation, dialect: Dialec
     if not shown:
         if dialect.hint == ".":
             return "."
-        nearby = set().union(*(_marks_shown(c.head(_NEIGHBOUR_CELLS)) for c in dialect.columns()))
-        if len(nearby) == 1:
-            return nearby.pop()
+        if len(dialect.marks_shown) == 1:
+            return min(dialect.marks_shown)
         if dialect.hint is None and (known.decimal or not with_comma.any()):
             return known.decimal or "."
         if dialect.hint == "," and with_comma.all():
@@ -120,8 +130,8 @@ def read_numbers(cells: "pl.Series", mark: str | None) -> np.ndarray:
 
     plain = cells.str.strip_chars().str.replace(",", ".", literal=True)
     numbers = plain.cast(pl.Float64, strict=False).to_numpy(writable=True)
-    again = ~np.isfinite(numbers)
-    if mark:
-        again |= cells.str.contains(_OTHER_MARK[mark], literal=True).to_numpy()
-    numbers[again] = [read_number(text, mark or ".") for text in cells.filter(again).to_list()]
+    mark = mark or "."
+    again = ~np.isfinite(numbers) | cells.str.contains(_OTHER_MARK[mark], literal=True).to_numpy()
+    if again.any():
+        numbers[again] = [read_number(text, mark) for text in cells.filter(again).to_list()]
     return numbers

@@ -1,6 +1,7 @@
 """Rows that come as indices and values: libsvm and libffm files, and sparse matrices."""
 
 import re
+from bisect import bisect
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import reduce
@@ -8,17 +9,17 @@ from typing import Any
 
 import numpy as np
 
-from fm_core.compiled.hashing import ABSENT, find_all, number_distinct, pair_keys
-from fm_core.compiled.jit import kernel
+from fm_core.compiled.hashing import ABSENT, fill_found, number_distinct, pair_key, pair_keys
+from fm_core.compiled.jit import inline, kernel, u64
 from fm_core.dataset import (
     NO_FIELDS,
     Rows,
     join_rows,
     keep_entries,
     row_of_entries,
-    starts_of,
     values_of,
 )
+from fm_core.encoding.assembly import LARGEST_X
 from fm_core.encoding.cells import CellError, Unknown, UnreadableError
 from fm_core.encoding.fields import Field
 from fm_core.encoding.from_rows import number_in
@@ -27,15 +28,34 @@ from fm_core.errors import DataError
 
 LIBSVM_FIELD = "features"
 
-_LARGEST_X = 1e9
+_KEYS_AT_ONCE = 2048
+_NOWHERE = np.empty(0, np.int64)
+_LARGEST_FLOAT32 = float(np.finfo(np.float32).max)
 _KEY = re.compile(r"(?:([0-9]{1,5}):)?([0-9]{1,10})")
 _VALUE = Field("value", "numeric")
 
 
+@inline
+def _entry_key(rows: Rows, entry: int) -> int:
+    field = rows.fields[u64(entry)] if len(rows.fields) else 0
+    return u64(field) << u64(32) | u64(rows.ids[u64(entry)])
+
+
+@kernel
+def _fill_entry_keys(rows: Rows, keys: np.ndarray) -> None:
+    for entry in range(len(keys)):
+        keys[entry] = _entry_key(rows, entry)
+
+
+def _indices_of(rows: Rows) -> Rows:
+    return Rows(read_only(rows.starts), read_only(rows.ids), None, read_only(rows.fields))
+
+
 def entry_keys(rows: Rows) -> np.ndarray:
     """Each entry's field and index in one number."""
-    keys = rows.ids.astype(np.uint64)
-    return keys | rows.fields.astype(np.uint64) << 32 if len(rows.fields) else keys
+    keys = np.empty(len(rows.ids), np.uint64)
+    _fill_entry_keys(_indices_of(rows), keys)
+    return keys
 
 
 def table_keys(keys: np.ndarray) -> np.ndarray:
@@ -43,12 +63,20 @@ def table_keys(keys: np.ndarray) -> np.ndarray:
 
 
 @kernel
-def _is_ascending(starts: np.ndarray, keys: np.ndarray) -> bool:
-    descents = 0
-    for row in range(len(starts) - 1):
-        for entry in range(starts[row] + 1, starts[row + 1]):
-            descents += keys[entry] <= keys[entry - 1]
-    return descents == 0
+def _find_entries(
+    slots: np.ndarray, raw: Rows, keys: np.ndarray, found: np.ndarray
+) -> tuple[int, int]:
+    """Fill `found`, with `keys` as scratch. Counts the absent entries, and those out of order."""
+    absent = descents = 0
+    for first in range(0, len(found), len(keys)):
+        count = min(len(keys), len(found) - first)
+        for at in range(count):
+            keys[at] = pair_key(0, _entry_key(raw, first + at))
+        absent += fill_found(slots, keys[:count], found[first : first + count])
+    for row in range(len(raw.starts) - 1):
+        for entry in range(raw.starts[row] + 1, raw.starts[row + 1]):
+            descents += _entry_key(raw, entry) <= _entry_key(raw, entry - 1)
+    return absent, descents
 
 
 def _add_repeats(rows: Rows) -> Rows:
@@ -83,11 +111,12 @@ class Indices:
             raise DataError("The model reads libsvm rows, but these entries have fields.")
         if self.keys is None:
             return self._as_imported(raw)
-        keys = entry_keys(raw)
-        rows = Rows(raw.starts, find_all(slots, table_keys(keys)), raw.values)
-        unknown = np.flatnonzero(rows.ids == ABSENT)
-        rows = keep_entries(rows, rows.ids != ABSENT) if len(unknown) else rows
-        if not _is_ascending(read_only(raw.starts), keys):
+        rows = Rows(raw.starts, np.empty(len(raw.ids), np.uint32), raw.values)
+        scratch = np.empty(_KEYS_AT_ONCE, np.uint64)
+        absent, descents = _find_entries(slots, _indices_of(raw), scratch, rows.ids)
+        unknown = np.flatnonzero(rows.ids == ABSENT) if absent else _NOWHERE
+        rows = keep_entries(rows, rows.ids != ABSENT) if absent else rows
+        if descents:  # only then can an index repeat in a row
             rows = _add_repeats(rows)
         if self.scales is not None:
             rows = rows._replace(values=values_of(rows) * self.scales[rows.ids])
@@ -112,7 +141,7 @@ class Indices:
     def _checked(self, rows: Rows) -> Rows:
         if rows.values is None or (rows.values == 1).all():
             return rows._replace(values=None)
-        if len(bad := np.flatnonzero(~(np.abs(rows.values) <= _LARGEST_X))):
+        if len(bad := np.flatnonzero(~(np.abs(rows.values) <= LARGEST_X))):
             feature = int(rows.ids[bad[0]])
             name = str(feature) if self.keys is None else self.label(int(self.keys[feature]))
             row = int(row_of_entries(rows)[bad[0]])
@@ -123,26 +152,33 @@ class Indices:
         self, slots: np.ndarray, rows: Sequence[Mapping[str, Any]]
     ) -> tuple[Rows, list[Unknown]]:
         """Encode rows like {"3": 1, "17": 0.5}, or {"0:3": 1} where there are fields."""
-        entries, lengths = [], np.zeros(len(rows), np.int64)
+        fields, indices, values, names, starts = [], [], [], [], [0]
         for row, cells in enumerate(rows):
-            for key, cell in cells.items():
+            for name, cell in cells.items():
                 try:
-                    entry = *self._parse(str(key)), number_in(_VALUE, cell), row, str(key)
+                    field, index = self._parse(str(name))
+                    x = number_in(_VALUE, cell)
+                    if abs(x) > _LARGEST_FLOAT32:
+                        raise UnreadableError(f"{x:g} is too large.")
                 except UnreadableError as problem:
-                    raise CellError(row, str(key), str(problem)) from None
-                if entry[2] == entry[2]:
-                    entries.append(entry)
-                    lengths[row] += 1
-        fields, indices, values, owners, names = zip(*entries, strict=True) if entries else [()] * 5
-        largest = np.finfo(np.float32).max
+                    raise CellError(row, str(name), str(problem)) from None
+                if x == x:
+                    fields.append(field)
+                    indices.append(index)
+                    values.append(x)
+                    names.append(name)
+            starts.append(len(indices))
         raw = Rows(
-            starts_of(lengths),
+            np.array(starts, np.int64),
             np.array(indices, np.uint32),
-            np.clip(values, -largest, largest).astype(np.float32),
+            np.array(values, np.float32),
             np.array(fields, np.uint16) if self.field_aware else NO_FIELDS,
         )
         encoded, unknown = self.encode(slots, raw)
-        return encoded, [Unknown(owners[at], names[at], values[at]) for at in unknown.tolist()]
+        places = unknown.tolist()
+        return encoded, [
+            Unknown(bisect(starts, at) - 1, str(names[at]), values[at]) for at in places
+        ]
 
     def _parse(self, key: str) -> tuple[int, int]:
         parts = _KEY.fullmatch(key)

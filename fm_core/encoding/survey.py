@@ -130,13 +130,17 @@ def _tally_sparse(rows: Rows, kept: np.ndarray | None, weights: np.ndarray | Non
     rows = rows if kept is None else take_rows(rows, kept)
     if not len(rows.ids):
         return {"libsvm": Tally(np.empty(0, np.uint64), np.empty(0), np.empty(0))}
-    keys = entry_keys(rows)
-    codes, firsts = number_distinct(keys)
+    if not len(rows.fields) and (size := int(rows.ids.max()) + 1) <= len(rows.ids):
+        codes, keys = rows.ids, np.arange(size, dtype=np.uint64)  # small indices need no hashing
+    else:
+        keys = entry_keys(rows)
+        codes, firsts = number_distinct(keys)
+        keys = keys[firsts]
     weights = None if weights is None else np.repeat(weights, np.diff(rows.starts))
-    peaks = np.ones(len(firsts), np.float32)
+    peaks = np.ones(len(keys), np.float32)
     if rows.values is not None:
-        peaks = peaks_of(codes, len(firsts), rows.values)
-    tally = Tally(keys[firsts], *_sums(codes, len(firsts), weights, rows.values), peaks=peaks)
+        peaks = peaks_of(codes, len(keys), rows.values)
+    tally = _used(Tally(keys, *_sums(codes, len(keys), weights, rows.values), peaks=peaks))
     return {"libffm" if len(rows.fields) else "libsvm": tally}
 
 

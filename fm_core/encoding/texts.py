@@ -100,7 +100,7 @@ class Texts:
         return np.diff(self.starts()) == 1
 
     def split(self, codes: np.ndarray, starts: np.ndarray | None) -> tuple["Texts", Rows]:
-        """The entries between list marks, and those of each cell, where cells are as in `Column`."""
+        """The entries between list marks, and those of each cell. Cells are as in `Column`."""
         marks = self.data == ord(LIST_MARK)
         firsts = starts_of(marks | (self.data == 0))[self.starts()]
         entries = Texts(np.where(marks, 0, self.data), int(firsts[-1]))

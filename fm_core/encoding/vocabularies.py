@@ -28,7 +28,7 @@ def gather_values(field: Field, seen: Tally, min_count: int | None) -> Values:
         seen = seen.take(np.flatnonzero(~empty))
     old = field.vocabulary
     known = Tally.of_texts(old.texts, old.counts.astype(np.float64), np.zeros(field.size))
-    tally = combine([known, seen]) if field.size else seen
+    tally = combine([known, seen])
     tally = tally.take(tally.by_frequency())
     own = old.features != field.fallback
     features = find_all(build(known.keys[own], old.features[own]), tally.keys)
