@@ -10,7 +10,7 @@ from fastapi import FastAPI
 from fastapi.middleware.asyncexitstack import AsyncExitStackMiddleware
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from app import openapi
+from app import console, openapi
 from app.errors import Refusal
 from app.gateway import Gateway
 from app.routes import inference, models, operations, scoring, training
@@ -33,6 +33,7 @@ class Application(FastAPI):
         self._gateway: Gateway | None = None
         for part in (scoring, training, models, operations, inference, openapi):
             self.include_router(part.router)
+        console.mount(self)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] == "http":

@@ -28,8 +28,8 @@ def inside(data_dir: Path, pattern: str) -> list[Path]:
     if ".." in given.parts:
         raise outside
     try:
-        named = [root / given] if (root / given).exists() else sorted(root.glob(str(given)))
-        found = [path.resolve() for path in named]
+        matches = [] if (root / given).exists() else sorted(root.glob(str(given)))
+        found = [path.resolve() for path in matches or [root / given]]
     except (ValueError, OSError, RuntimeError, IndexError):  # a NUL, too long, or a loop of links
         found = []
     if not all(path.is_relative_to(root) for path in found):
