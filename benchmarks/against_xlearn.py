@@ -29,10 +29,10 @@ from fm_core.predictor import Predictor
 FFM_SHARE = 0.15  # 300,000 of 2M rows
 # The search starts at each setting's first value, and keeps every change that helps.
 TUNING = {
-    "normalise": (False, True),
-    "lr": (0.02, 0.01, 0.05),
-    "lambda": (0.002, 0.0002, 0.01),
-    "init": (0.05, 0.2),
+    "normalise": (False,),
+    "lr": (0.04, 0.025, 0.06),
+    "lambda": (0.002, 0.0005, 0.005),
+    "init": (0.05, 0.01),
     "k": (8, 4, 16),
 }
 
@@ -112,14 +112,15 @@ def tuned_xlearn(bench: Bench) -> dict[str, Any]:
         for name, (_, *others) in TUNING.items():
             trials = [_try_settings(bench, {**best["settings"], name: value}) for value in others]
             best = min([best, *trials], key=lambda trial: trial["validation"])
-        kept.write_text(json.dumps(best))
+        untuned = _try_settings(bench, {"normalise": True})
+        kept.write_text(json.dumps(min(best, untuned, key=lambda trial: trial["validation"])))
     return json.loads(kept.read_text())
 
 
 def _try_settings(bench: Bench, settings: dict[str, Any]) -> dict[str, Any]:
     """Fit with early stopping, on validation rows that xLearn gets on top of our training rows."""
     train, validation = bench.clicks("train.libsvm"), bench.clicks("validation.libsvm")
-    stopping = {"validation": validation, "epoch": 20, "stop_window": 1}
+    stopping = {"validation": validation, "epoch": 10, "stop_window": 1}
     _fit(bench, train, "trial", reparse=False, **stopping, **settings)
     trial, out = {"settings": settings}, bench.home / "predictions.txt"
     for part in ("validation", "test"):

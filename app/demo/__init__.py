@@ -21,7 +21,7 @@ SAMPLE = Path(__file__).with_name("flights.csv")
 
 def ensure_model(registry: "Registry") -> None:
     """Train and publish the demo model, unless a model is already stored."""
-    if not registry.entries():
+    if not registry.names():
         registry.publish(fm_core.train(SAMPLE, target="late"), DEFAULT_NAME)
 
 

@@ -1,0 +1,78 @@
+// Brings each server-rendered page to life: its forms, its buttons and its live progress.
+
+import { adminKey, post, request } from "./api.js";
+import { drawCharts } from "./charts.js";
+import { byId, reporting, say } from "./dom.js";
+import { startPredictionForm } from "./prediction.js";
+import { startTrainingForm } from "./training.js";
+
+const POLL_MILLISECONDS = 700;
+const alert = byId("alert");
+let rendered, timer;
+
+/** Fetch this page again, with the key if there is one, and show it if it has changed. */
+async function refresh() {
+  const html = await (await request(location.href)).text();
+  if (html === rendered) return;
+  rendered = html;
+  const page = new DOMParser().parseFromString(html, "text/html");
+  document.title = page.title;
+  document.querySelector("main").replaceWith(page.querySelector("main"));
+  start();
+}
+
+function pollWhileLive() {
+  clearTimeout(timer);
+  if (!document.querySelector("[data-live]")) return;
+  timer = setTimeout(async () => {
+    const lost = "The service does not answer. Trying again…";
+    try {
+      await refresh();
+      if (alert.textContent === lost) say(alert, "");
+    } catch {
+      say(alert, lost);
+    }
+    pollWhileLive();
+  }, POLL_MILLISECONDS);
+}
+
+async function unlock(key) {
+  adminKey.set(key);
+  try {
+    await refresh();
+  } finally {
+    if (byId("unlock")) adminKey.forget();
+    byId("lock").hidden = !adminKey.get();
+  }
+  if (byId("unlock")) throw new Error("That is not the admin key.");
+}
+
+async function act({ currentTarget: button }) {
+  button.disabled = true; // a double click must not roll back twice
+  try {
+    await post(button.dataset.post, JSON.parse(button.dataset.body ?? "{}"));
+    await refresh();
+  } finally {
+    button.disabled = false;
+  }
+}
+
+function start() {
+  for (const button of document.querySelectorAll("[data-post]")) {
+    button.onclick = reporting(alert, act);
+  }
+  if (byId("unlock")) {
+    byId("unlock").onsubmit = reporting(alert, () => unlock(byId("key").value.trim()));
+  }
+  if (byId("train")) startTrainingForm(byId("train"));
+  if (byId("predict")) startPredictionForm(byId("predict"));
+  drawCharts(document.querySelectorAll("[data-figure]"));
+  pollWhileLive();
+}
+
+byId("lock").onclick = () => {
+  adminKey.forget();
+  location.reload();
+};
+start();
+if (byId("unlock") && adminKey.get()) reporting(alert, () => unlock(adminKey.get()))();
