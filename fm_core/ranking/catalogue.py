@@ -1,5 +1,6 @@
 """The items that a model can rank without being given candidates."""
 
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
@@ -17,7 +18,7 @@ from fm_core.options import Options
 from fm_core.table import Chunk
 
 _NO_ROWS = Rows(np.zeros(1, np.int64), np.empty(0, np.uint32))
-_EXACT_DIGITS = 15  # JavaScript reads longer integers wrongly
+_INTEGER = re.compile(r"0|-?[1-9][0-9]{0,14}")  # JavaScript reads longer integers wrongly
 
 
 @dataclass(frozen=True, eq=False)
@@ -100,4 +101,4 @@ def _last_rows(chunk: Chunk, field: Field) -> dict[str, int]:
 
 
 def _is_integer(name: str) -> bool:
-    return name.isdecimal() and len(name) <= _EXACT_DIGITS and str(int(name)) == name
+    return _INTEGER.fullmatch(name) is not None

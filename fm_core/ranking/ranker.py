@@ -63,9 +63,7 @@ class Ranker:
                 "This model stores no catalogue. Give candidates, or train with item_field."
             )
         items, banned = self._catalogue.rows, self._catalogue.places(excluded)
-        scores = (
-            self._digest.scan(context, self._link) if self._digest else self._scan(context, items)
-        )
+        scores = self._digest.scan(context) if self._digest else self._scan(context, items)
         scores[banned] = -np.inf
         leaders = best_first(scores, count)
         return items, leaders[scores[leaders] != -np.inf]
@@ -74,7 +72,7 @@ class Ranker:
     def _digest(self) -> Digest | None:
         if self._catalogue is None or not Digest.suits(self._parameters):
             return None
-        return Digest(self._parameters, self._catalogue.rows)
+        return Digest(self._parameters, self._catalogue.rows, self._link)
 
     def _scan(self, context: Rows, items: Rows) -> np.ndarray:
         return self._parameters.score(items, self._link, context)[PREDICTION]
