@@ -18,27 +18,27 @@ from fm_core.table import Chunk, Part
 
 MAX_ARRAY_BYTES = 256 << 20
 _EXPANSION = 8  # Python objects take several times the room of their JSON
-_MAX_ABSENT_CELLS = 50_000_000
+_MAX_ABSENT_CELLS = 20_000_000
 _PLACE = re.compile(r" at line (\d+) column (\d+)$")
 
 
 def chunk_of_records(records: Sequence[Mapping[Any, Any]]) -> Chunk:
-    spellings: dict[str, list[Any]] = {}
-    for key in dict.fromkeys(chain.from_iterable(records)):
-        spellings.setdefault(str(key).strip(), []).append(key)
-    check_width(len(spellings))
-    if len(spellings) * len(records) - sum(map(len, records)) > _MAX_ABSENT_CELLS:
+    keys = list(dict.fromkeys(chain.from_iterable(records)))
+    check_width(len(keys))
+    if len(keys) * len(records) - sum(map(len, records)) > _MAX_ABSENT_CELLS:
         raise DataError(
-            f"The rows have {len(spellings):,} different keys, and each lacks most of them. "
+            f"The rows have {len(keys):,} different keys, and each lacks most of them. "
             "Put such keys in one list, or use a libsvm file."
         )
-    columns = {}
-    for name, (key, *other_keys) in spellings.items():
-        cells = [record.get(key) for record in records]
-        for other in other_keys:
-            cells = [record.get(other, cell) for record, cell in zip(records, cells, strict=True)]
-        columns[name] = column_of_cells(cells)
-    return Chunk(len(records), columns)
+    # Row by row, because a pass over all the dicts for each key would miss the cache every time.
+    flat = list(chain.from_iterable(map(record.get, keys) for record in records))
+    by_name: dict[str, list[Any]] = {}
+    for position, key in enumerate(keys):
+        name, cells = str(key).strip(), flat[position :: len(keys)]
+        if name in by_name:
+            cells = [b if a is None else a for a, b in zip(by_name[name], cells, strict=True)]
+        by_name[name] = cells
+    return Chunk(len(records), {name: column_of_cells(cells) for name, cells in by_name.items()})
 
 
 def record_parts(records: Sequence[Any], block_bytes: int) -> Iterator[Part]:
@@ -80,7 +80,7 @@ def json_array_parts(path: Path, block_bytes: int) -> Iterator[Part]:
 
 def _parsed(text: bytes, block: Block, lines_before: int) -> Any:
     try:
-        return from_json(text)
+        return from_json(text, cache_strings="keys")
     except ValueError as error:
         place = _PLACE.search(str(error))
         lines_before += int(place[1]) - 1 if place else 0
