@@ -30,6 +30,7 @@ class Explainer:
     ) -> None:
         self._parameters, fields = parameters, encoder.field_count
         self._fields, self._fieldless = fields, encoder.sparse and fields == 1
+        self.names = [field.name for field in encoder.fields]
         self._terms: list[FactorTerms | PairTerms] = []
         if parameters.shape.kind in ("fm", *FIELD_AWARE):
             self._terms.append(FactorTerms(parameters, encoder.means, fields))

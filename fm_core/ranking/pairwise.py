@@ -26,7 +26,7 @@ from fm_core.solvers.learner import Learner
 from fm_core.solvers.outcome import Outcome
 from fm_core.solvers.rules import WEIGHT, make_rule
 
-_RANK, _SPREAD = 64, 0.01
+RANK, _SPREAD = 64, 0.01
 _RATES = {"adagrad": 0.15, "ftrl": 0.15, "sgd": 0.05}
 _FIRST_L2, _HALVING = 0.06, 24  # the penalty is halved after this many passes
 _VALIDATION, _FEWEST_HELD_OUT, _MOST_HELD_OUT = 0.1, 100, 200_000
@@ -109,7 +109,7 @@ def _held_out_count(rows: int, share: float | None) -> int:
 
 
 def _start(encoder: Encoder, options: Options, base: Parameters | None) -> Learner:
-    rank = options.rank or (base.shape.rank if base else _RANK)
+    rank = options.rank or (base.shape.rank if base else RANK)
     shape = Shape("fm", rank, encoder.field_count)
     learner = Learner.fresh(shape, encoder.features, _SPREAD, options.seed)
     if base:
