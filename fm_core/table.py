@@ -32,5 +32,11 @@ class Chunk:
     sparse: Rows | None = None  # the indices, values and fields of libsvm or libffm rows
     decimal_hint: str | None = None  # the decimal mark that the file's delimiter suggests
 
+    @property
+    def nbytes(self) -> int:
+        arrays = [array for cells in self.columns.values() for array in (cells.codes, cells.starts)]
+        values = sum(int(cells.values.estimated_size()) for cells in self.columns.values())
+        return values + sum(a.nbytes for a in (*arrays, *(self.sparse or ())) if a is not None)
+
 
 Part = Callable[[], Chunk]  # picklable, so that any thread or worker can read it

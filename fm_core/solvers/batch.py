@@ -83,6 +83,6 @@ def descend(
             rate *= slope @ slope / bend if bend > 0 else 2
         slope = after
         values.append(value)
-        progress(Progress("fitting", done, recipe.epochs, value))
+        progress(Progress("fitting", done, recipe.epochs))
     bias, linear, factors = unpack(flat)
     return problem.single_draw(recipe, bias, linear, factors[: problem.features])

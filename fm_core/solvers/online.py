@@ -41,7 +41,7 @@ def prepared(problem: Problem, recipe: Recipe, data: Dataset) -> Dataset:
     rows = problem.with_pairs(data.rows)
     if recipe.model in FIELD_AWARE:
         rows = with_fields(rows, problem.field_of)
-    return Dataset(rows, data.targets, data.weights / np.float32(problem.mean_weight))
+    return Dataset(rows, data.targets, data.weights)
 
 
 def start(
@@ -54,6 +54,7 @@ def start(
     if base:
         old = len(base.field_of)
         learner.factors[:old], learner.shared[:] = base.factors, base.state["shared"]
+        learner.shared[0, WEIGHT] = base.bias[0]
         cells = base.state["cells"]
         learner.cells[:old] = cells[:old]
         learner.cells[problem.features :][: len(cells) - old] = cells[old:]
@@ -97,7 +98,7 @@ def learn(
                 del best  # frees the older copy first
                 kept = learner.copy(problem.weight_count) if done < recipe.epochs else learner
                 best = Learned(kept, done, curve, predictions)
-        progress(Progress("fitting", done, recipe.epochs, loss))
+        progress(Progress("fitting", done, recipe.epochs, loss if held else None))
         if held and done - best.epochs >= patience:
             break
     return best

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -40,6 +41,16 @@ class Problem:
         if not self.binary:
             return self.mean_target
         return math.log((self.mean_target + _RAREST) / (1 - self.mean_target + _RAREST))
+
+    @cached_property
+    def weight_groups(self) -> np.ndarray:
+        """Each linear weight's prior group. Pairs from the same two groups share one."""
+        if not self.pairs:
+            return self.group_of
+        count = int(self.group_of.max()) + 1
+        low, high = np.sort([self.group_of[side] for side in self.pairs.members()], axis=0)
+        of_pairs = np.unique(low.astype(np.int64) * count + high, return_inverse=True)[1]
+        return np.concatenate([self.group_of, count + of_pairs], dtype=np.int32)
 
     @property
     def link(self) -> int:

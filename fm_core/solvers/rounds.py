@@ -75,13 +75,15 @@ class _Plan:
 class Rounds:
     """Takes over `shards`, emptying the list so that each is freed once it is renumbered."""
 
-    def __init__(self, workers: Workers, here: Threads, shards: list[Handle], features: int) -> None:
+    def __init__(
+        self, workers: Workers, here: Threads, lanes: int, shards: list[Handle], features: int
+    ) -> None:
         self._workers, self._here, self._features = workers, here, features
         self._rounds: list[tuple[list[Handle], Handle]] = []
         self.spare_rows = 0
-        self._shards = shards[:] if workers is here and min(here.count, len(shards)) < 2 else []
+        self._shards = shards[:] if workers is here and lanes == 1 else []
         while shards and not self._shards:
-            self._add_round([shards.pop() for _ in shards[: workers.count]])
+            self._add_round([shards.pop() for _ in shards[:lanes]])
 
     def _add_round(self, shards: list[Handle]) -> None:
         features, in_place = self._features, self._workers is self._here

@@ -17,15 +17,8 @@ from fm_core.compiled.lanes import item, load, prefetch, store, total, zeros
 from fm_core.dataset import Rows, entries, value_at
 
 BLOCK = 8  # its Gram matrix fits the vector registers
-RESIDUAL, PRECISION = range(2)  # the columns of `Cache.errors`
+RESIDUAL, PRECISION = range(2)  # the columns of `errors`: working target minus score, and its precision
 _LOOKAHEAD = 12
-
-
-class Cache(NamedTuple):
-    """What the sweep keeps up to date for each row."""
-
-    errors: np.ndarray  # (rows, 2): working target minus score, and the precision of that error
-    sums: np.ndarray  # (blocks, rows, BLOCK): s
 
 
 class Layer(NamedTuple):
@@ -33,6 +26,7 @@ class Layer(NamedTuple):
 
     values: np.ndarray  # (features, lanes); the sweep changes them
     certainty: np.ndarray  # (features, lanes): the sweep leaves each posterior precision here
+    centres: np.ndarray  # (features, lanes): and here its distance from the prior's mean to its own
     means: np.ndarray  # (groups, lanes)
     precisions: np.ndarray  # (groups, lanes)
     noise: np.ndarray  # (features, lanes): standard normal draws
@@ -52,7 +46,9 @@ def _move(
     variance = f32(1) / certainty
     offset = item(layer.values, at) - item(layer.means, prior)
     noise = item(layer.noise, at) * math.sqrt((f32(1) - overshoot * overshoot) * variance)
-    change = (pull - precision * offset) * ((f32(1) + overshoot) * variance) + noise
+    to_mean = (pull - precision * offset) * variance
+    change = to_mean * (f32(1) + overshoot) + noise
+    store(layer.centres, at, offset + to_mean)
     store(layer.certainty, at, certainty)
     store(layer.values, at, item(layer.values, at) + change)
     return change
@@ -166,10 +162,38 @@ def transpose(rows: Rows, cursors: np.ndarray, ids: np.ndarray, values: np.ndarr
 
 
 @kernel
-def group_moments(values: np.ndarray, groups: np.ndarray, moments: np.ndarray) -> None:
-    """Add each feature's values, and their squares, to moments[0] and moments[1] of its group."""
-    for feature in range(len(values)):
+def group_moments(layer: Layer, groups: np.ndarray, moments: np.ndarray) -> None:
+    for feature in range(len(layer.values)):
         group = groups[feature]
-        for lane in range(values.shape[1]):
-            moments[0, group, lane] += values[feature, lane]
-            moments[1, group, lane] += values[feature, lane] ** 2
+        for lane in range(layer.values.shape[1]):
+            moments[0, group, lane] += layer.values[feature, lane]
+            moments[1, group, lane] += layer.values[feature, lane] ** 2
+            moments[2, group, lane] += f32(1) - layer.precisions[group, lane] / layer.certainty[feature, lane]
+            moments[3, group, lane] += layer.centres[feature, lane] ** 2
+            moments[4, group, lane] += layer.centres[feature, lane]
+
+
+@kernel
+def relinearise(
+    targets: np.ndarray, weights: np.ndarray, working: np.ndarray, errors: np.ndarray,
+    noise: np.ndarray, jitter: float,
+) -> None:  # fmt: skip
+    """Make each binary row a Gaussian one round its present score (Polson and others, 2013).
+
+    Its precision is a Polya-Gamma draw, here a Wilson-Hilferty variate of the same mean and
+    variance. Without jitter it is the mean, which makes ALS an EM algorithm.
+    """
+    for row in range(len(targets)):
+        score = working[row] - item(errors, 2 * row)
+        size = abs(score) + f32(0.05)
+        # (1 - size / 256) ** 256 stands in for exp(-size), so that the loop runs in vectors.
+        tail = f32(1) / (f32(1) + size * f32(1 / 64) * (f32(1) + size * f32(1 / 128)))
+        for _ in range(6):
+            tail *= tail
+        mean = (f32(1) - tail) / ((f32(1) + tail) * f32(2) * size)
+        ninth = jitter / (f32(9) * math.sqrt(f32(2.25) + f32(0.25) * size * size))
+        cube = max(f32(1) - ninth + noise[row] * math.sqrt(ninth), f32(0.3))
+        precision = mean * cube * cube * cube
+        working[row] = (targets[row] - f32(0.5)) / precision
+        store(errors, 2 * row, working[row] - score)
+        store(errors, 2 * row + PRECISION, precision * weights[row])

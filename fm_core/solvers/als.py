@@ -1,0 +1,43 @@
+"""Alternating least squares: the Gibbs sweep with no noise and one fixed prior.
+
+It minimises the same objective as gradient descent.
+"""
+
+import numpy as np
+
+from fm_core.dataset import Dataset
+from fm_core.models.parameters import Parameters
+from fm_core.progress import Listener, Progress
+from fm_core.solvers.draws import empty_draws, keep_certainty, keep_draw
+from fm_core.solvers.recipe import Problem, Recipe
+from fm_core.solvers.residuals import Design, Fit, first_factors, new_layer
+from fm_core.solvers.sweep import Layer
+
+SMALLEST_L2 = 1e-6  # so that a feature with no rows has a solution
+
+
+def alternate(
+    problem: Problem, recipe: Recipe, data: Dataset, seed: int, progress: Listener
+) -> Parameters:
+    def layer(values: np.ndarray) -> Layer:
+        means = np.zeros((1, values.shape[1]), np.float32)
+        return new_layer(values, means, means + np.float32(max(recipe.l2 or 0, SMALLEST_L2)))
+
+    weights = layer(np.zeros((problem.weight_count, 1), np.float32))
+    blocks = list(map(layer, first_factors(problem, recipe.rank, np.random.default_rng(seed))))
+    design = Design.for_problem(problem, data)
+    fit = Fit(design, problem.binary, problem.constant_score, weights, blocks, recipe.rank)
+    one_group = np.zeros(problem.weight_count, np.int32)
+    progress(Progress("fitting", 0, recipe.epochs))
+    for done in range(1, recipe.epochs + 1):
+        if problem.binary:
+            fit.relinearise(np.zeros_like(data.targets), jitter=0)
+        fit.move_bias(0)
+        fit.move_weights(one_group, weights.noise)
+        for index, block in enumerate(blocks):
+            fit.move_factors(one_group, index, block.noise)
+        progress(Progress("fitting", done, recipe.epochs))
+    parameters = empty_draws(problem, recipe.shape(problem), draws=1, chains=1)
+    keep_draw(parameters, 0, fit)
+    keep_certainty(parameters, 0, fit)
+    return parameters

@@ -1,0 +1,72 @@
+"""Gibbs sampling: one Markov chain over the weights, their priors and the noise."""
+
+import numpy as np
+
+
+from fm_core.solvers.priors import Prior
+from fm_core.solvers.recipe import Problem
+from fm_core.solvers.residuals import Design, Fit, first_factors
+from fm_core.solvers.sweep import BLOCK, PRECISION, RESIDUAL
+
+_OVERSHOOT = 0.9
+_CALM_SWEEPS = 3  # far from the posterior, overshooting only delays the approach
+_REFRESH_EVERY = 50
+_FIRST_WEIGHT_PRECISION = 10.0
+
+
+class Noise:
+    """Standard normals, cut from one pool at random places: fresh ones would cost a third more."""
+
+    def __init__(self, rng: np.random.Generator, longest: int) -> None:
+        self._rng, self._pool = rng, rng.standard_normal(2 * longest + 2**14, np.float32)
+
+    def like(self, array: np.ndarray) -> np.ndarray:
+        start = self._rng.integers(len(self._pool) - array.size)
+        return self._pool[start : start + array.size].reshape(array.shape)
+
+
+class Chain:
+    def __init__(self, problem: Problem, rank: int, design: Design, rows: int, seed: list[int]) -> None:
+        """`rows` is the most that any design of this chain will have."""
+        self._problem, self._rng, self.sweeps = problem, np.random.default_rng(seed), 0
+        self._noise = Noise(self._rng, max(rows, problem.weight_count, problem.features * BLOCK))
+        blocks, spread = -(-rank // BLOCK), problem.first_spread
+        groups = problem.weight_groups
+        of_pairs = np.arange(groups.max() + 1) > problem.group_of.max()
+        self._weight_prior = Prior(groups, 1, 1, _FIRST_WEIGHT_PRECISION, centred=of_pairs)
+        self._factor_prior = Prior(problem.group_of, blocks, BLOCK, spread**-2)
+        weights = self._weight_prior.layers(np.zeros((1, problem.weight_count, 1), np.float32))
+        factors = self._factor_prior.layers(first_factors(problem, rank, self._rng))
+        self.fit = Fit(design, problem.binary, problem.constant_score, weights[0], factors, rank)
+        self.noise_variance = 0.0
+
+    def sweep(self) -> None:
+        overshoot = _OVERSHOOT if self.sweeps >= _CALM_SWEEPS else 0
+        self.draw_noise()
+        self.draw_weights(overshoot)
+        self.draw_factors(overshoot)
+        self.sweeps += 1
+        if not self.sweeps % _REFRESH_EVERY:
+            self.fit.refresh()
+
+    def draw_noise(self) -> None:
+        fit, weights = self.fit, self.fit.design.data.weights
+        if self._problem.binary:
+            fit.relinearise(self._noise.like(weights), jitter=1)
+            return
+        squares = float((weights * fit.errors[:, RESIDUAL] ** 2).sum())
+        self.noise_variance = (0.1 + squares / 2) / self._rng.standard_gamma(1 + len(weights) / 2)
+        fit.errors[:, PRECISION] = weights / self.noise_variance
+
+    def draw_weights(self, overshoot: float) -> None:
+        fit, prior = self.fit, self._weight_prior
+        fit.move_bias(self._rng.normal())
+        fit.move_weights(prior.groups, self._noise.like(fit.weights.values), overshoot)
+        prior.draw([fit.weights], self._rng, self.sweeps)
+
+    def draw_factors(self, overshoot: float) -> None:
+        fit, prior = self.fit, self._factor_prior
+        for index, block in enumerate(fit.blocks):
+            fit.move_factors(prior.groups, index, self._noise.like(block.values), overshoot)
+        if fit.blocks:
+            prior.draw(fit.blocks, self._rng, self.sweeps)

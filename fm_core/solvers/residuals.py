@@ -1,0 +1,115 @@
+"""The state that ALS and Gibbs sampling sweep over: weights, and each row's residual and sums."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from fm_core.compiled.jit import f32
+from fm_core.compiled.lanes import aligned_zeros
+from fm_core.dataset import Dataset, Rows, starts_of
+from fm_core.solvers import sweep
+from fm_core.solvers.recipe import Problem
+from fm_core.solvers.sweep import BLOCK, PRECISION, RESIDUAL, Layer
+
+
+@dataclass(frozen=True)
+class Design:
+    """Rows beside their transpose."""
+
+    data: Dataset
+    columns: Rows
+
+    @classmethod
+    def of(cls, data: Dataset, expanded: Rows, features: int) -> "Design":
+        """`expanded` is the data's rows with their pair features."""
+        starts = starts_of(np.bincount(expanded.ids, minlength=features))
+        ids, values = np.empty(starts[-1], np.uint32), np.empty(starts[-1], np.float32)
+        sweep.transpose(expanded, starts[:-1].copy(), ids, values)
+        return cls(data, Rows(starts, ids, None if data.rows.values is None else values))
+
+    @classmethod
+    def for_problem(cls, problem: Problem, data: Dataset) -> "Design":
+        return cls.of(data, problem.with_pairs(data.rows), problem.weight_count)
+
+
+def new_layer(values: np.ndarray, means: np.ndarray, precisions: np.ndarray) -> Layer:
+    certainty, centres, noise = (np.zeros(values.shape, np.float32) for _ in range(3))
+    return Layer(values, certainty, centres, means, precisions, noise)
+
+
+def in_blocks(table: np.ndarray) -> np.ndarray:
+    """(features, lanes) as (blocks, features, BLOCK), padded with zeros."""
+    features, lanes = table.shape
+    blocks = aligned_zeros(-(-lanes // BLOCK), features, BLOCK)
+    for index, block in enumerate(blocks):
+        part = table[:, index * BLOCK : (index + 1) * BLOCK]
+        block[:, : part.shape[1]] = part
+    return blocks
+
+
+def first_factors(problem: Problem, rank: int, rng: np.random.Generator) -> np.ndarray:
+    normals = rng.standard_normal((problem.features, rank), np.float32)
+    return in_blocks(normals * problem.first_spread)
+
+
+class Fit:
+    """Weights on one design. The `move` methods change them, and keep the residuals true."""
+
+    def __init__(
+        self, design: Design, binary: bool, bias: float, weights: Layer, blocks: list[Layer],
+        rank: int,
+    ) -> None:  # fmt: skip
+        self.design, self.binary, self.rank = design, binary, rank
+        self.bias, self.weights, self.blocks = bias, weights, blocks
+        rows = len(design.data)
+        self.errors = aligned_zeros(rows, 2)
+        self.errors[:, PRECISION] = design.data.weights
+        self._working = design.data.targets.copy()
+        self._sums = aligned_zeros(len(blocks), rows, BLOCK)
+        self._gram = aligned_zeros(BLOCK + 1, BLOCK)
+        self.refresh()
+
+    def on(self, design: Design) -> "Fit":
+        """The same weights on other rows."""
+        return Fit(design, self.binary, self.bias, self.weights, self.blocks, self.rank)
+
+    def refresh(self) -> None:
+        """Work the residuals and sums out afresh, which also clears their rounding errors."""
+        scores = np.full(len(self.errors), self.bias, np.float32)
+        sweep.add_weight_scores(self.design.columns, self.weights.values, scores)
+        for block, sums in zip(self.blocks, self._sums, strict=True):
+            sweep.add_block_scores(self.design.data.rows, block.values, sums, scores)
+        self.errors[:, RESIDUAL] = self._working - scores
+
+    def scores(self) -> np.ndarray:
+        return self._working - self.errors[:, RESIDUAL]
+
+    def factors(self, part: str = "values") -> np.ndarray:
+        """The blocks' values or certainty, as (features, rank)."""
+        blocks = [getattr(block, part) for block in self.blocks]
+        empty = np.empty((len(self.weights.values), 0), np.float32)
+        return np.hstack(blocks or [empty])[:, : self.rank]
+
+    def relinearise(self, noise: np.ndarray, jitter: float) -> None:
+        data, working = self.design.data, self._working
+        sweep.relinearise(data.targets, data.weights, working, self.errors, noise, f32(jitter))
+
+    def move_bias(self, noise: float) -> None:
+        residuals, precisions = self.errors.T
+        certainty = precisions.sum()
+        change = (residuals * precisions).sum() / certainty + noise / np.sqrt(certainty)
+        self.bias += float(change)
+        residuals -= change
+
+    def move_weights(self, groups: np.ndarray, noise: np.ndarray, overshoot: float = 0) -> None:
+        layer = self.weights._replace(noise=noise)
+        sweep.sweep_weights(self.design.columns, groups, layer, self.errors, f32(overshoot))
+
+    def move_factors(
+        self, groups: np.ndarray, index: int, noise: np.ndarray, overshoot: float = 0
+    ) -> None:
+        sweep.sweep_factors(
+            self.design.columns, groups, self.blocks[index]._replace(noise=noise),
+            min(BLOCK, self.rank - index * BLOCK),
+            self.errors, self._sums[index], f32(overshoot), self._gram,
+        )  # fmt: skip

@@ -1,0 +1,34 @@
+"""What each way of fitting is given, and what it hands back."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from fm_core.models.parameters import Parameters
+from fm_core.options import Options
+from fm_core.progress import Listener
+from fm_core.training.budget import Budget
+from fm_core.training.dealing import Dealt
+from fm_core.workers import Threads, Workers
+
+
+@dataclass(frozen=True)
+class Job:
+    data: Dealt
+    options: Options
+    budget: Budget
+    workers: Workers  # these hold the shards
+    here: Threads
+    lanes: int  # shards that are learned at once
+    progress: Listener
+    base: Parameters | None  # what an update continues
+
+
+@dataclass(frozen=True)
+class Fitted:
+    parameters: Parameters
+    chosen: dict[str, Any]
+    predictions: np.ndarray | None = None  # of the held-out rows, before they were learned
+    linear_predictions: np.ndarray | None = None  # a linear model's, of the same rows
+    curve: list[tuple[int, float]] = field(default_factory=list)  # step and held-out loss

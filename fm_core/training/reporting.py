@@ -1,0 +1,103 @@
+"""What a trained model says about itself."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from fm_core.dataset import Dataset
+from fm_core.encoding.encoder import Encoder
+from fm_core.encoding.target import Target
+from fm_core.explaining import Explainer
+from fm_core.link import in_target_units, outcomes
+from fm_core.metrics import Metrics, calibration_curve, headline, measure
+from fm_core.models.parameters import Parameters
+from fm_core.training.dealing import Dealt
+from fm_core.training.job import Fitted
+
+_MOST_EXPLAINED_FIELDS = 300  # the table of interactions grows with the square
+
+
+@dataclass(frozen=True)
+class _Judge:
+    """Measures held-out predictions as users will see them: in their units, and not downsampled."""
+
+    target: Target
+    held: Dataset
+    negative_rate: float
+
+    @property
+    def outcomes(self) -> np.ndarray:
+        return outcomes(self.target, self.held.targets)
+
+    @property
+    def weights(self) -> np.ndarray:
+        return self.held.weights / np.where(self.held.targets > 0, 1, self.negative_rate)
+
+    def served(self, linked: np.ndarray) -> np.ndarray:
+        if self.target.binary:
+            return linked * self.negative_rate / (linked * self.negative_rate + 1 - linked)
+        return in_target_units(self.target, linked)
+
+    def measure(self, served: np.ndarray, rows: Any = slice(None)) -> Metrics:
+        return measure(self.target.binary, served[rows], self.outcomes[rows], self.weights[rows])
+
+
+def held_out_findings(
+    fitted: Fitted, data: Dealt, target: Target, negative_rate: float
+) -> dict[str, Any]:
+    if data.held is None or fitted.predictions is None:
+        return {"held_out_rows": 0, "metrics": None, "baselines": {}, "curve": [], "calibration": []}
+    judge = _Judge(target, data.held, negative_rate)
+    served = judge.served(fitted.predictions)
+    others = {
+        "constant": np.full(len(served), data.problem.mean_target),
+        "linear": fitted.linear_predictions,
+    }
+    return {
+        "held_out_rows": len(served),
+        "metrics": judge.measure(served),
+        "baselines": {
+            name: judge.measure(judge.served(linked))
+            for name, linked in others.items()
+            if linked is not None
+        },
+        "curve": [{"step": step, "loss": loss * target.scale} for step, loss in fitted.curve],
+        "calibration": list(map(list, calibration_curve(served, judge.outcomes, judge.weights))),
+    }
+
+
+def verdict(better: bool, reason: str, **figures: Any) -> dict[str, Any]:
+    return {"rows": 0, "ours": None, "theirs": None, **figures, "better": better, "reason": reason}
+
+
+def challenge(fitted: Fitted, data: Dealt, target: Target, negative_rate: float) -> dict[str, Any]:
+    """Compare with the rival on held-out rows that it was not trained on either."""
+    fair = ~np.isnan(data.rival_predictions)
+    if data.held is None or fitted.predictions is None or not fair.any():
+        return verdict(False, "No held-out row is new to the serving version.")
+    judge = _Judge(target, data.held, negative_rate)
+    metrics = judge.measure(judge.served(fitted.predictions), fair)
+    ours, theirs = headline(metrics), headline(judge.measure(data.rival_predictions, fair))
+    reason = (
+        f"Its {next(iter(metrics))} is {ours:.4g} against the serving version's {theirs:.4g}, "
+        f"on {fair.sum():,} rows that neither was trained on."
+    )
+    return verdict(ours < theirs, reason, rows=int(fair.sum()), ours=ours, theirs=theirs)
+
+
+def field_findings(encoder: Encoder, parameters: Parameters, sample: Dataset) -> dict[str, Any]:
+    """Field importance and interactions, as mean sizes of Shapley terms over `sample`."""
+    if encoder.field_count > _MOST_EXPLAINED_FIELDS or (encoder.sparse and encoder.field_count == 1):
+        return {}
+    explainer = Explainer(encoder, parameters)
+    inner_means = explainer.measure_inner_means(sample.rows, sample.weights)
+    if any(inner_means):
+        explainer = Explainer(encoder, parameters, inner_means)
+    importance, table = explainer.summary(sample.rows, sample.weights)
+    scale, names = encoder.target.scale, [field.name for field in encoder.fields]
+    return {
+        "inner_means": inner_means,
+        "importance": dict(zip(names, (importance * scale).tolist(), strict=True)),
+        "interactions": {"fields": names, "table": (table * scale).tolist()},
+    }

@@ -1,0 +1,53 @@
+"""Keys of encoded rows: they fingerprint the data, and tell which rows a model has seen."""
+
+import hashlib
+from collections.abc import Iterable
+
+import numpy as np
+
+from fm_core.compiled.hashing import scramble
+from fm_core.compiled.jit import kernel, u64
+from fm_core.dataset import Dataset, Rows, entries, value_at
+from fm_core.encoding.encoder import Encoder
+
+SEEN = "seen"  # in a model's state: the smallest keys of its training rows, sorted
+_REMEMBERED = 1 << 17
+
+
+@kernel
+def _fill_keys(rows: Rows, labels: np.ndarray, keys: np.ndarray) -> None:
+    for row in range(len(keys)):
+        key = u64(labels[row])
+        for entry in entries(rows, row):
+            amount = u64(np.int64(value_at(rows.values, entry) * 65536))
+            key += scramble((amount << u64(32)) + u64(rows.ids[entry]))
+        keys[row] = scramble(key)
+
+
+def keys_of(data: Dataset) -> np.ndarray:
+    keys = np.empty(len(data), np.uint64)
+    _fill_keys(data.rows, data.targets.view(np.uint32), keys)
+    return keys
+
+
+def smallest(keys: Iterable[np.ndarray]) -> np.ndarray:
+    """All the keys of small data, and an even sample of those of large data."""
+    merged = np.sort(np.concatenate(list(keys)))
+    return merged[np.r_[True, merged[1:] != merged[:-1]][: len(merged)]][:_REMEMBERED].copy()
+
+
+def coverage(seen: np.ndarray) -> float:
+    """The share of all rows that `seen` can speak for."""
+    return 1.0 if len(seen) < _REMEMBERED else float(seen[-1]) / 2**64
+
+
+def surely_unseen(seen: np.ndarray, keys: np.ndarray) -> np.ndarray:
+    return (keys <= coverage(seen) * 2**64) & ~np.isin(keys, seen)
+
+
+def fingerprint(encoder: Encoder, key_sum: int) -> str:
+    """The same for the same rows under the same field options."""
+    digest = hashlib.sha256(f"{key_sum % 2**64} {encoder.target} {encoder.weight:.9g}".encode())
+    digest.update(encoder.slots[:, 0].sum().tobytes())
+    digest.update(repr([(field.name, field.span) for field in encoder.fields]).encode())
+    return digest.hexdigest()[:16]

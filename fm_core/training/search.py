@@ -1,0 +1,71 @@
+"""Choose settings on held-out rows, by climbing from a first guess."""
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+from joblib import Parallel, delayed
+
+from fm_core.errors import DivergenceError
+from fm_core.progress import Listener, Progress
+from fm_core.solvers.recipe import Recipe
+
+_AT_ONCE = 2  # fixed, so that the choice does not depend on the number of threads
+_RANKS = range(4, 65)
+
+
+@dataclass(frozen=True)
+class Trial:
+    recipe: Recipe  # with the epochs that did best
+    loss: float = math.inf
+    predictions: np.ndarray | None = None
+    curve: list[float] = field(default_factory=list)
+    failure: DivergenceError | None = None
+
+
+def _attempt(run: Callable[[Recipe], Trial], recipe: Recipe) -> Trial:
+    try:
+        return run(recipe)
+    except DivergenceError as error:
+        return Trial(recipe, failure=error)
+
+
+def _neighbours(recipe: Recipe, moves: list[tuple[str, float]]) -> Iterator[tuple[int, Recipe]]:
+    for index, (name, factor) in enumerate(moves):
+        value = float(f"{getattr(recipe, name) * factor:.6g}")
+        if name != "rank":
+            yield index, replace(recipe, **{name: value})  # type: ignore[arg-type]
+        elif value in _RANKS:
+            yield index, replace(recipe, rank=int(value))
+
+
+def climb(
+    run: Callable[[Recipe], Trial], start: Recipe, steps: dict[str, float],
+    most: int, threads: int, progress: Listener,
+) -> Trial:  # fmt: skip
+    """The best of at most `most` trials. A move multiplies or divides one setting by its step."""
+    moves = [(name, step**sign) for name, step in steps.items() for sign in (-1, 1)]
+    tried: set[Recipe] = set()
+    centre, best, batch = start, None, [(0, start)]
+    with Parallel(min(threads, _AT_ONCE), prefer="threads") as parallel:
+        while len(tried) < most:
+            progress(Progress("choosing", len(tried), most, best.loss if best else None))
+            batch += [near for near in _neighbours(centre, moves) if near[1] not in tried]
+            batch = batch[: min(_AT_ONCE, most - len(tried))]
+            if not batch:
+                break
+            trials = parallel(delayed(_attempt)(run, recipe) for _, recipe in batch)
+            tried.update(recipe for _, recipe in batch)
+            used = [moves[index] for index, recipe in batch if recipe is not start]
+            winner = None
+            for (index, recipe), trial in zip(batch, trials, strict=True):
+                # While all diverge, go on in the first direction, which lowers the rate.
+                if best is None or trial.loss < best.loss or (best.failure and not index):
+                    centre, best, winner = recipe, trial, None if recipe is start else moves[index]
+            moves.sort(key=lambda move: (move != winner, move in used))
+            batch = []
+    assert best is not None
+    if best.failure:
+        raise best.failure
+    return best

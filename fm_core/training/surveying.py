@@ -1,0 +1,55 @@
+"""Read the source once, and build the encoder from what it holds."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from fm_core.encoding import survey as surveys
+from fm_core.encoding.building import build_encoder, grow_encoder
+from fm_core.encoding.encoder import Encoder
+from fm_core.encoding.survey import Survey
+from fm_core.options import Options
+from fm_core.progress import Listener, Progress
+from fm_core.reading import parts, size_of
+from fm_core.table import Chunk, Part
+from fm_core.training.budget import Budget
+from fm_core.workers import Handle, Workers
+
+
+@dataclass(frozen=True)
+class Surveyed:
+    encoder: Encoder
+    chunks: list[Handle]
+    rows: int  # that have a target and a weight
+    mean_weight: float
+    nbytes: int  # of the chunks
+
+
+def _read(part: Part, options: Options) -> tuple[tuple[Survey, int], Chunk]:
+    chunk = part()
+    return (Survey.of(chunk, options), chunk.nbytes), chunk
+
+
+def survey_rows(
+    source: Any, options: Options, base: Encoder | None,
+    workers: Workers, budget: Budget, progress: Listener,
+) -> Surveyed:  # fmt: skip
+    expected = size_of(source) // budget.block_bytes + 1
+    progress(Progress("reading", 0, expected))
+    calls = ((part, options) for part in parts(source, budget.block_bytes))
+    waiting: list[Survey] = []
+    chunks, nbytes, unmerged = [], 0, 0
+    for (survey, size), handles in workers.keep(_read, calls, 1):
+        chunks += handles
+        waiting.append(survey)
+        nbytes, unmerged = nbytes + size, unmerged + survey.nbytes
+        # Merging only once the new tallies outweigh the merged ones keeps the work linear.
+        if unmerged > budget.block_bytes and unmerged > waiting[0].nbytes:
+            waiting, unmerged = [surveys.merge(waiting, budget.max_values)], 0
+        progress(Progress("reading", len(chunks), max(expected, len(chunks))))
+    survey = surveys.merge(waiting, budget.max_values)
+    waiting.clear()
+    if base:
+        encoder = grow_encoder(base, survey, options, budget.max_features)
+    else:
+        encoder = build_encoder(survey, options, budget.max_features)
+    return Surveyed(encoder, chunks, survey.rows, survey.weight / survey.rows, nbytes)
