@@ -29,13 +29,14 @@ class Gateway:
         self._id_prefix, self._numbers = secrets.token_hex(6), count(1)
         self._max_body = int(service.settings.max_body_bytes)
 
+    def request_id(self, given: bytes | None) -> str:
+        if given and _is_plain_id(given):
+            return given.decode()
+        return f"{self._id_prefix}-{next(self._numbers)}"
+
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         began, service, headers = perf_counter(), self.service, dict(scope["headers"])
-        given = headers.get(b"x-request-id")
-        if given and _is_plain_id(given):
-            request_id = given.decode()
-        else:
-            request_id = f"{self._id_prefix}-{next(self._numbers)}"
+        request_id = self.request_id(headers.get(b"x-request-id"))
         method, named = scope["method"], (b"x-request-id", request_id.encode())
         if scope["path"] == "/predict" and method == "POST":
             route, status = "/predict", 200
@@ -47,7 +48,7 @@ class Gateway:
                 body = message.get("body", b"")
                 if message.get("more_body"):
                     body = await self._rest(body, receive)
-                answer = service.predict_at_once(body) or await service.predict(body)
+                answer = await service.predict(body)
             except Exception as error:
                 status = await self._refuse(error, request_id, send)
             else:

@@ -37,13 +37,13 @@ class Application(FastAPI):
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] == "http":
-            await (self._gateway or self._start())(scope, receive, send)
+            await (self._gateway or self.gateway)(scope, receive, send)
         else:
             await super().__call__(scope, receive, send)
 
     @property
     def service(self) -> Service:
-        return (self._gateway or self._start()).service
+        return self.gateway.service
 
     def close(self) -> None:
         """Stop the background threads. A running job is queued again."""
@@ -61,7 +61,8 @@ class Application(FastAPI):
     def openapi(self) -> dict[str, Any]:
         return self.openapi_schema or openapi.complete(super().openapi())
 
-    def _start(self) -> Gateway:
+    @property
+    def gateway(self) -> Gateway:
         with self._starting:
             if self._gateway is None:
                 self._gateway = Gateway(super().__call__, Service(self._settings or Settings()))

@@ -19,6 +19,7 @@ from app.monitoring.metrics import Metrics
 from app.schemas import PredictRequest, Scoring
 from app.serving.models import Models, Served
 from app.serving.scoring import BLOCK, Answer, Scorer
+from app.serving.shortcut import Shortcut
 from app.settings import Settings
 from fm_core.storage.registry import Registry
 
@@ -36,6 +37,7 @@ class Service:
         self.registry = Registry(settings.home)
         self.models = Models(self.registry, settings)
         self.metrics = Metrics(settings.home)
+        self.shortcut = Shortcut(self.models, self.metrics, settings.max_rows)
         self.folders, self.jobs = JobFolders(settings.home), JobStore(settings)
         shared = settings, self.jobs, self.folders, self.registry
         self._runner = Runner(*shared, self.models, self.metrics)
@@ -90,10 +92,12 @@ class Service:
         served = self.served(request.model, request.version)
         return to_json(score(Scorer(served, request, self.settings, self.metrics), request))
 
-    def predict_at_once(self, body: bytes) -> bytes | None:
+    def _predict_at_once(self, body: bytes) -> bytes | None:
         """The answer, unless it would keep the event loop waiting."""
         if len(body) > SMALL_BODY:
             return None
+        if answer := self.shortcut.answer([body])[0]:
+            return answer
         request = parse_request(PredictRequest, body)
         served = self.models.at_hand(request.model, request.version)
         if served is None or (request.instances and len(request.instances) > BLOCK):
@@ -101,6 +105,6 @@ class Service:
         return to_json(Scorer(served, request, self.settings, self.metrics).predict(request))
 
     async def predict(self, body: bytes) -> bytes:
-        return self.predict_at_once(body) or await self.off_loop(
+        return self._predict_at_once(body) or await self.off_loop(
             len(body), self.answer, PredictRequest, Scorer.predict, body
         )

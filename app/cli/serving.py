@@ -53,6 +53,7 @@ def serve(
         access_log=False,  # the gateway keeps it
         proxy_headers=False,  # a forwarded address earns no trust
         server_header=False,
+        http="app.protocol:QuickProtocol",
         ws="none",
         lifespan="on",
         timeout_graceful_shutdown=settings.drain_seconds,

@@ -11,6 +11,7 @@ from app.errors import Refusal
 from app.monitoring.logs import log
 from app.serving.rows import RowSchema
 from app.settings import Settings
+from fm_core.encoding.from_json import PlainRows
 from fm_core.errors import FMError
 from fm_core.storage.registry import Entry, Registry, choose
 
@@ -38,6 +39,7 @@ class Served:
     version: int
     predictor: "Predictor"
     schema: RowSchema
+    plain_rows: PlainRows | None
     path: str
     stamp: Stamp
 
@@ -130,7 +132,8 @@ class Models:
             return str(error)
         log("loaded", model=name, version=version)
         schema = RowSchema(predictor.encoder, self._settings)
-        return Served(name, version, predictor, schema, path, stamp)
+        plain_rows = PlainRows.of(predictor.encoder, self._settings.max_value_length)
+        return Served(name, version, predictor, schema, plain_rows, path, stamp)
 
     def _keep(self, choice: Choice, stamp: Stamp, served: Served) -> None:
         self._chosen.pop(choice, None)  # so that it goes last

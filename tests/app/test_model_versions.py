@@ -88,12 +88,13 @@ def test_replica_follows_at_once_and_releases_the_old_version(shop, connect, reg
 
 
 def test_if_better_promotes_only_a_winner(registry):
-    def train(rows, promote):
-        return train_version(registry, rows, QUICK | {"promote": promote}, ignore)["promoted"]
+    def train(rows, promote, **options):
+        given = QUICK | {"promote": promote} | options
+        return train_version(registry, rows, given, ignore)["promoted"]
 
     backwards = [row | {"bought": 1 - row["bought"]} for row in shop_rows(3000)]
     assert train(backwards, "if_better")
     assert not train(shop_rows(3000, seed=1), "never")
     assert train(shop_rows(3000, seed=2), "if_better")
-    assert not train(shop_rows(200, seed=3), "if_better")
+    assert not train(shop_rows(3000, seed=3), "if_better", model="linear")
     assert registry.entry().serving == 3

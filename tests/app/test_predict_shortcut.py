@@ -1,0 +1,130 @@
+"""The short cuts for /predict must never differ from the long way round."""
+
+import json
+import re
+import socket
+
+import pytest
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+from service_kit import QUICK, ROW, shop_rows
+
+import fm_core
+from app.schemas import PredictRequest
+from app.serving.scoring import Scorer
+
+CELLS = [
+    '"black"', '"slim"', '" slim"', '"sl\\u0069m"', '"颜色"', '"7"', "7", "07", "7.0", "-7",
+    "-0", "0", "null", "true", "false", "nul", '""', "0.3", "0.30", "-12.5", "1.", ".5",
+    "1e1", "-", "1.2.3", "0.1234567890123456789", "123456789012345", "[]", '["slim"]', "{}", '"a}"',
+]  # fmt: skip
+PLAIN = {"colour": '"black"', "cut": '"slim"', "price": "30", "user": "7"}
+ENVELOPES = [
+    '{"features":%s}', '{"instances": [ %s ]}', '{"instances":[%s,%s],"model":"default"}\n',
+    ' {"version": 1, "features": %s, "unknown": "fallback"}', '{"features":[%s]}',
+    '{"instances":%s}', '{"instances":[%s,]}', '{"features":%s,"features":null}',
+    '{"features":%s,"version":2}', '{"features":%s,"instances":[%s]}', '{"features":%s\0}}',
+    '{"features":%s,"interval":0.9}', '{"features":%s,%s}', '{"features":%s}}', '{"instances":[%s]]}',
+    '{"model":"%s"}',
+]  # fmt: skip
+
+
+@pytest.fixture(scope="module")
+def odd_model():
+    users = ["7", "07", "-7", "0", "true", "false", "颜色", "a}", None]
+    rows = [
+        row | {"user": users[at % 9], "price": 0.3 if at % 2 else row["price"]}
+        for at, row in enumerate(shop_rows())
+    ]
+    return fm_core.train(rows, categorical=["user"], **QUICK)
+
+
+@pytest.fixture
+def service(connect, registry, odd_model):
+    registry.publish(odd_model)
+    service = connect(max_value_length=6).app.service
+    service.served(None, None), service.served("default", None), service.served(None, 1)
+    return service
+
+
+def body_of(cells, envelope=ENVELOPES[0]):
+    row = "{" + ", ".join(f'"{name}" :{cell}' for name, cell in cells) + "}"
+    return envelope.replace("%s", row).encode()
+
+
+def count_answered(service, bodies):
+    answers = service.shortcut.answer(bodies)
+    for body, answer in zip(bodies, answers, strict=True):
+        if answer is not None:
+            assert answer == service.answer(PredictRequest, Scorer.predict, body), body
+    return len(bodies) - answers.count(None)
+
+
+def test_short_cut_agrees_with_the_schema_on_every_kind_of_cell_and_envelope(service):
+    plain = list(PLAIN.items())
+    assert count_answered(service, [body_of(plain, envelope) for envelope in ENVELOPES]) == 4
+    assert count_answered(service, [body_of(plain[::-1]), body_of(plain[1:])]) == 1
+    assert not count_answered(service, [body_of([*plain[1:], plain[1]]), body_of(plain * 2)])
+    for name in ("price", "user"):
+        bodies = [body_of((PLAIN | {name: cell}).items()) for cell in CELLS]
+        assert count_answered(service, bodies) >= 8
+
+
+@settings(max_examples=300, suppress_health_check=list(HealthCheck))
+@given(
+    envelope=st.sampled_from(ENVELOPES[:4]),
+    edits=st.lists(
+        st.tuples(
+            st.integers(0, 160), st.integers(0, 3), st.sampled_from([*b'{}[]",:.-07 \\\0\xff'])
+        ),
+        max_size=20,
+    ),
+)
+def test_short_cut_agrees_with_the_schema_on_mangled_bodies(service, envelope, edits):
+    body = body_of(PLAIN.items(), envelope)
+    mangled = [body[:at] + bytes([byte] * (cut < 3)) + body[at + cut :] for at, cut, byte in edits]
+    assert count_answered(service, [body, *mangled, body]) >= 2
+
+
+def test_connection_keeps_its_order_and_its_rules_whichever_way_answers(
+    serve, registry, shop_model
+):
+    registry.publish(shop_model)
+    server = serve(api_key="key")
+
+    def request(name, row=ROW, key="key"):
+        body = json.dumps({"model": "default", "features": row})
+        head = f"Host: x\r\nAuthorization: Bearer {key}\r\nX-Request-ID: {name}"
+        head += f"\r\nContent-Length: {len(body)}"
+        return f"POST /predict HTTP/1.1\r\n{head}\r\n\r\n{body}".encode()
+
+    with socket.create_connection(("127.0.0.1", server.port), timeout=60) as caller:
+        replies = caller.makefile("rb")
+
+        def reply():
+            head = b"".join(iter(replies.readline, b"\r\n")).decode()
+            body = json.loads(replies.read(int(re.search(r"content-length: (\d+)", head)[1])))
+            return (
+                int(head.split()[1]),
+                re.search(r"x-request-id: (\S+)", head)[1],
+                body.get("prediction"),
+            )
+
+        truth = shop_model.predict(ROW)[0]
+        for sent, wanted in [
+            ([request("a")], [(200, "a", truth)]),
+            ([request("b", ROW | {"cut": "wide"})], [(422, "b", None)]),
+            ([request("c", key="wrong")], [(401, "c", None)]),
+            ([request("d") + request("e")], [(200, "d", truth), (200, "e", truth)]),
+            (
+                [request("f")[:-9], request("f")[-9:], request("g")],
+                [(200, "f", truth), (200, "g", truth)],
+            ),
+        ]:
+            for piece in sent:
+                caller.sendall(piece)
+            assert [reply() for _ in wanted] == wanted
+        registry.publish(shop_model)
+        caller.sendall(request("h"))
+        assert reply() == (200, "h", truth)
+    assert 'route="/predict",status="200"} 6.0' in server.client.get("/metrics").text
