@@ -15,13 +15,14 @@ from fm_core.models.parameters import FIELD_AWARE, Parameters, with_fields
 from fm_core.progress import Listener, Progress
 from fm_core.solvers.learner import Learner
 from fm_core.solvers.recipe import Problem, Recipe
-from fm_core.solvers.rules import WEIGHT, make_rule
+from fm_core.solvers.rules import WEIGHT, WEIGHT_HISTORY, make_rule
 
 Epoch = Callable[[Learner, Any, bool, np.random.Generator], float]
 
 _HOPELESS_LOSS = 5.0  # a constant's mean loss is at most 0.7 on either task
 _PATIENT_ROWS = 500_000  # without a better epoch, stop after this many rows
 _MOST_PATIENCE = 5
+_FIRST_COUPLING_HISTORY = 1e-5  # an FwFM's gradients by them are products of small factors
 
 
 @dataclass(frozen=True)
@@ -51,6 +52,7 @@ def start(
     spread = float(os.environ.get("X_SPREAD", 0.1)) / math.sqrt(problem.row_length * max(recipe.rank, 1) ** 0.5)
     learner = Learner.fresh(recipe.shape(problem), problem.weight_count + spare_rows, spread, seed)
     learner.shared[0, WEIGHT] = problem.constant_score
+    learner.shared[1:, WEIGHT_HISTORY] = _FIRST_COUPLING_HISTORY
     if base:
         old = len(base.field_of)
         learner.factors[:old], learner.shared[:] = base.factors, base.state["shared"]

@@ -7,6 +7,8 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
+from threadpoolctl import threadpool_limits
+
 from fm_core.dataset import stack
 from fm_core.encoding.encoder import Encoder
 from fm_core.errors import OptionError
@@ -40,6 +42,8 @@ def run(
     options = continued_options(base, options) if base else options
     budget = Budget.of(options)
     with ExitStack() as resources:
+        # BLAS threads would spin against ours, and their sums depend on how many there are.
+        resources.enter_context(threadpool_limits(1, "blas"))
         folder = resources.enter_context(TemporaryDirectory(prefix="fm-shards-", dir=scratch))
         here = Threads(budget.threads, budget.row_room, Path(folder))
         workers: Workers = here
