@@ -24,7 +24,8 @@ ENVELOPES = [
     ' {"version": 1, "features": %s, "unknown": "fallback"}', '{"features":[%s]}',
     '{"instances":%s}', '{"instances":[%s,]}', '{"features":%s,"features":null}',
     '{"features":%s,"version":2}', '{"features":%s,"instances":[%s]}', '{"features":%s\0}}',
-    '{"features":%s,"interval":0.9}', '{"features":%s,%s}', '{"features":%s}}', '{"instances":[%s]]}',
+    '{"features":%s,"interval":0.9}', '{"features":%s,%s}', '{"features":%s}}',
+    '{"instances":[%s]]}',
     '{"model":"%s"}',
 ]  # fmt: skip
 

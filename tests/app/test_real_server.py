@@ -36,6 +36,7 @@ from app.settings import Settings
 ROWS = shop_rows()
 
 
+@pytest.mark.slow
 def test_four_workers_switch_together_and_share_their_metrics(serve, registry, shop_model):
     registry.publish(shop_model)
     server = serve(workers=4)
