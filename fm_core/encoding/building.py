@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from fm_core.encoding import inference
+from fm_core.encoding.columns import holds_lists
 from fm_core.encoding.curves import extend_curves
 from fm_core.encoding.encoder import Encoder
 from fm_core.encoding.fields import Field, FieldKind
@@ -20,7 +21,6 @@ from fm_core.options import Options
 
 __all__ = ["build_encoder", "grow_encoder", "sparse_encoder"]
 
-_MOST_FIELDS = 2**16 - 1
 _MOST_FEATURES = 2**31
 _FIELD_OPTIONS = ("categorical", "numeric", "multi", "open", "item_features")
 
@@ -128,8 +128,6 @@ def _declarations(
     kinds: dict[str, FieldKind | None] = dict.fromkeys(n for n in survey.columns if n not in others)
     if not kinds:
         raise DataError("There is no column to learn from, beside the target and those dropped.")
-    if len(kinds) > _MOST_FIELDS:
-        raise DataError(f"There are {len(kinds):,} columns. Use libsvm for over {_MOST_FIELDS:,}.")
     declarations: dict[str, FieldKind] = {
         "categorical": "categorical", "numeric": "numeric", "multi": "multi",
         "item_field": "categorical",
@@ -152,7 +150,7 @@ def _read_as(kind: FieldKind, name: str, forms: Tallies, known: Notation, dialec
     if kind != "categorical":
         return numbers_in(name, forms, kind, known, dialect)
     if "entries" in forms:
-        raise DataError(f"Column {quoted(name)} holds lists, where single values are expected.")
+        raise holds_lists(name)
     return cells_in(forms)
 
 
@@ -170,7 +168,7 @@ def _read_column(
         return declared, _read_as(declared, name, forms, known, dialect)
     if kind := inference.measure_kind(forms) or declared:
         numbers = numbers_in(name, forms, kind, known, dialect)
-        words = listed(inference.commonest(numbers.strays, len(numbers.strays)))
+        words = listed(inference.commonest(numbers.strays))
         if declared:
             if numbers.strays and not len(numbers.values):
                 raise DataError(f"Column {quoted(name)} is listed in numeric, but holds {words}.")

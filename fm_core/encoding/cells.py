@@ -40,6 +40,9 @@ class Unknown(NamedTuple):
 class UnreadableError(DataError):
     """Raised by a rule that sees only the cell; its caller knows the row and the field."""
 
+    def at(self, row: int, field: str) -> "CellError":
+        return CellError(row, field, str(self))
+
 
 class CellError(DataError):
     """One cell cannot be read as its field's type."""
@@ -69,7 +72,7 @@ def is_blank(text: str) -> bool:
 def number_text(number: float) -> str:
     if number != number:
         return ""
-    return str(int(number)) if number.is_integer() else repr(number)
+    return repr(number + 0.0).removesuffix(".0")  # adding zero clears the sign of -0
 
 
 def text_of(cell: Any) -> str:

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from fm_core.encoding.cells import UnreadableError, is_blank, number_text
+from fm_core.encoding.cells import UnreadableError, canonical, is_blank, number_text, text_of
 from fm_core.encoding.dates import read_date, shows_day_first
 from fm_core.encoding.numbers import Dialect, Notation, decimal_mark, read_numbers
 from fm_core.errors import DataError, quoted
@@ -25,9 +25,13 @@ def dialect_of(chunk: Chunk) -> Dialect:
     return Dialect(chunk.decimal_hint, lambda: (c for c in columns if not c.dtype.is_float()))
 
 
+def holds_lists(name: str) -> DataError:
+    return DataError(f"Column {quoted(name)} holds lists, where single values are expected.")
+
+
 def single_valued(name: str, column: Column) -> Column:
     if column.starts is not None:
-        raise DataError(f"Column {quoted(name)} holds lists, where single values are expected.")
+        raise holds_lists(name)
     return column
 
 
@@ -35,7 +39,7 @@ def _strays(cells: "pl.Series", numbers: np.ndarray) -> dict[int, str]:
     unread = np.flatnonzero(np.isnan(numbers))
     texts = cells.gather(unread).to_list() if len(unread) else []
     pairs = zip(unread.tolist(), texts, strict=True)
-    return {at: text.strip() for at, text in pairs if not is_blank(text)}
+    return {at: canonical(text_of(text)) for at, text in pairs if not is_blank(text)}
 
 
 def read_floats(floats: np.ndarray, known: Notation) -> Reading:

@@ -82,7 +82,7 @@ def extend_curves(
 ) -> Field:
     """The field with a basis for `numbers`, and features for up to `room` more exact values."""
     curves = _extend(ledger, at, field, numbers, options, room)
-    strays = commonest(numbers.strays, len(numbers.strays))
+    strays = commonest(numbers.strays)
     if strays:
         expected = "dates" if field.kind == "datetime" else "numbers"
         ledger.notes.append(

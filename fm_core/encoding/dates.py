@@ -3,7 +3,7 @@
 import math
 import re
 from collections.abc import Iterable
-from datetime import UTC, datetime, timedelta
+from datetime import datetime, timedelta
 from functools import lru_cache
 
 import numpy as np
@@ -30,20 +30,29 @@ _IN_WORDS = re.compile(
 
 
 def _seconds(moment: datetime) -> float:
-    return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
+    return moment.timestamp() if moment.tzinfo else (moment - _EPOCH).total_seconds()
 
 
-@lru_cache(1 << 17)  # every second of a day fits
+@lru_cache(1 << 14)  # dateutil is slow, and a column repeats its days and its minutes
 def _parse(text: str) -> float:
     from dateutil import parser
 
     return _seconds(parser.parse(text.upper(), default=_EPOCH))
 
 
+def _iso(text: str) -> float | None:
+    try:
+        return _seconds(datetime.fromisoformat(text))
+    except ValueError:
+        return None
+
+
 def _clock(text: str | None) -> float:
     if text is None:
         return 0
-    return _parse(text) if _CLOCK.fullmatch(text) else math.nan
+    if not _CLOCK.fullmatch(text):
+        return math.nan
+    return _parse(text) if (seconds := _iso(f"1970-01-01T{text}")) is None else seconds
 
 
 def _year_last(parts: re.Match[str], day_first: bool | None) -> datetime:
@@ -67,12 +76,9 @@ def read_date(text: str, day_first: bool | None) -> float:
     text = " ".join(text.split())
     if len(text) > _LONGEST:
         return math.nan
+    if _ISO.match(text) and (seconds := _iso(text)) is not None:
+        return seconds
     try:
-        if _ISO.match(text):
-            try:
-                return _seconds(datetime.fromisoformat(text))
-            except ValueError:
-                pass  # its time may be in another form
         if parts := _YEAR_FIRST.fullmatch(text):
             day = datetime(int(parts[1]), int(parts[3]), int(parts[4]))
             return _seconds(day) + _clock(parts[5])

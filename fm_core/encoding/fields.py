@@ -65,6 +65,11 @@ class Field:
         return len(self.vocabulary.features)
 
     @property
+    def when_absent(self) -> int:
+        """The feature of a categorical or multi field that a row does not mention."""
+        return self.fallback if self.required else self.missing
+
+    @property
     def trend(self) -> Trend | None:
         """A unit of the number adds 1 / trend.scale to the x of the feature named "trend"."""
         return self.curves[0].trend if self.curves else None

@@ -69,10 +69,6 @@ def _numbers(field: Field, column: Column, dialect: Dialect) -> tuple[np.ndarray
     return parts.take(column.codes, axis=1).ravel(), unknown
 
 
-def absent_feature(field: Field) -> int:
-    return field.fallback if field.required else field.missing
-
-
 def encode_chunk(layout: Layout, slots: np.ndarray, chunk: Chunk) -> tuple[Rows, dict[str, int]]:
     """The rows, and for each field how many of them it could not place."""
     height, dialect = chunk.height, dialect_of(chunk)
@@ -93,7 +89,7 @@ def encode_chunk(layout: Layout, slots: np.ndarray, chunk: Chunk) -> tuple[Rows,
         if field.name in columns:
             unknown[field.name] = _fill_singles(slots, space, field, columns[field.name], to)
         else:
-            to[:] = absent_feature(field)
+            to[:] = field.when_absent
     singles = np.empty(by_field.size, np.uint32)
     _interleave(by_field, singles)
 
@@ -110,7 +106,7 @@ def encode_chunk(layout: Layout, slots: np.ndarray, chunk: Chunk) -> tuple[Rows,
         if field.name in columns:
             cells, unknown[field.name] = _lists(slots, space, field, columns[field.name])
         else:
-            cells = Rows(np.arange(height + 1), np.full(height, absent_feature(field), np.uint32))
+            cells = Rows(np.arange(height + 1), np.full(height, field.when_absent, np.uint32))
         lists.append(cells)
 
     rows = layout.assemble(height, singles, np.concatenate(numbers), stack_rows(lists))

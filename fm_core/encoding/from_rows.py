@@ -8,7 +8,7 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from itertools import accumulate
 from operator import itemgetter
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -16,7 +16,6 @@ from fm_core.compiled.hashing import ABSENT
 from fm_core.dataset import Rows
 from fm_core.encoding.assembly import NO_IDS, NO_LISTS, Layout
 from fm_core.encoding.cells import (
-    CellError,
     Unknown,
     UnreadableError,
     canonical,
@@ -26,13 +25,11 @@ from fm_core.encoding.cells import (
 )
 from fm_core.encoding.dates import read_date, with_calendar
 from fm_core.encoding.fields import Field
-from fm_core.encoding.from_chunks import absent_feature
 from fm_core.encoding.numbers import read_number
 from fm_core.encoding.texts import ENDING, look_up
 from fm_core.errors import quoted
 
 Row = Mapping[str, Any]
-Read = TypeVar("Read")
 
 _NO_NUMBERS = np.empty(0)
 _EXACT_IN_FLOAT = 2**53
@@ -41,13 +38,6 @@ _join = "\0".join
 
 def _getter(names: list[str]) -> Callable[[Row], tuple[Any, ...]]:
     return itemgetter(*names) if len(names) > 1 else lambda row: (row[names[0]],)
-
-
-def _read(rule: Callable[[Any], Read], cell: Any, row: int, field: Field) -> Read:
-    try:
-        return rule(cell)
-    except UnreadableError as problem:
-        raise CellError(row, field.name, str(problem)) from None
 
 
 def number_in(field: Field, cell: Any) -> float:
@@ -59,7 +49,7 @@ def number_in(field: Field, cell: Any) -> float:
         number = read_date(text, field.notation.day_first)
     else:
         number = read_number(text, field.notation.decimal if isinstance(cell, str) else ".")
-    if number != number and not is_blank(text) and text.strip() not in field.strays:
+    if number != number and not is_blank(text) and canonical(text) not in field.strays:
         expected = "a date or time" if field.kind == "datetime" else "a finite number"
         raise UnreadableError(f"{quoted(cell)} is not {expected}.")
     return number
@@ -120,7 +110,7 @@ class RowEncoder:
             found[at] = field.fallback
             unknown.append(Unknown(row, field.name, rows[row][field.name]))
         for row, turn in lacking:
-            found[row * len(fields) + turn] = absent_feature(fields[turn])
+            found[row * len(fields) + turn] = fields[turn].when_absent
             unknown.append(Unknown(row, fields[turn].name, None, absent=True))
         return found
 
@@ -139,7 +129,10 @@ class RowEncoder:
                     if field.required and field.name not in cells:
                         lacking.append((row, turn))
                 else:
-                    texts.append(_read(text_of, cell, row, self._singles[turn]))
+                    try:
+                        texts.append(text_of(cell))
+                    except UnreadableError as problem:
+                        raise problem.at(row, self._single_names[turn]) from None
         return texts, lacking
 
     def _read_numbers(self, rows: Sequence[Row], unknown: list[Unknown]) -> np.ndarray:
@@ -156,7 +149,7 @@ class RowEncoder:
                     try:
                         cell = number_in(field, cell)
                     except UnreadableError as problem:
-                        raise CellError(row, name, str(problem)) from None
+                        raise problem.at(row, name) from None
                 numbers.append(cell)
             if is_date and rows:
                 numbers += with_calendar(np.array(numbers[-len(rows) :]))[1:].ravel().tolist()
@@ -172,7 +165,10 @@ class RowEncoder:
                 if field.required and field.name not in cells:
                     lacking.append(len(texts))
                     unknown.append(Unknown(row, field.name, None, absent=True))
-                entries = _read(entries_of, cells.get(field.name), row, field)
+                try:
+                    entries = entries_of(cells.get(field.name))
+                except UnreadableError as problem:
+                    raise problem.at(row, field.name) from None
                 texts += entries
                 owners += [row] * len(entries)
                 lengths.append(len(entries))
@@ -181,7 +177,7 @@ class RowEncoder:
                 found[at] = field.fallback
                 unknown.append(Unknown(owners[at], field.name, texts[at]))
             for at in lacking:
-                found[at] = absent_feature(field)
+                found[at] = field.when_absent
             parts.append(found)
         ids = parts[0] if len(parts) == 1 else np.concatenate(parts)
         return Rows(np.array(list(accumulate(lengths)), np.int64), ids)

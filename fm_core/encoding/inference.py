@@ -4,18 +4,16 @@ import math
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
-from itertools import islice
 
 import numpy as np
 
 from fm_core.encoding.cells import LIST_MARK, is_blank
-from fm_core.encoding.columns import READERS, read_floats
+from fm_core.encoding.columns import READERS, holds_lists, read_floats
 from fm_core.encoding.dates import read_date
 from fm_core.encoding.fields import LARGEST_NUMBER, FieldKind
 from fm_core.encoding.numbers import Dialect, Notation, read_number
 from fm_core.encoding.survey import Survey, Tallies
 from fm_core.encoding.tally import Tally
-from fm_core.errors import DataError, quoted
 
 _SAMPLE = 100
 _STRAY_SHARE = 0.05  # of the rows, up to which any words in a column of numbers are strays
@@ -44,7 +42,7 @@ def dialect_of_survey(survey: Survey) -> Dialect:
 
 def numbers_in(name: str, forms: Tallies, kind: str, known: Notation, dialect: Dialect) -> Numbers:
     if "entries" in forms:
-        raise DataError(f"Column {quoted(name)} holds lists, where single values are expected.")
+        raise holds_lists(name)
     parts, notation = [np.empty((3, 0))], known
     strays: dict[str, float] = {}
     for form, tally in forms.items():
@@ -81,9 +79,11 @@ def _share(sample: list[str], read: Callable[[str], float]) -> float:
 def measure_kind(forms: Tallies) -> FieldKind | None:
     """Whether a column is worth reading in full, as dates or as numbers."""
     sample = sample_of(forms.get("texts"))
+    if _share(sample, lambda text: read_number(text, ".")) >= 0.5:
+        return "numeric"
     if _share(sample, lambda text: read_date(text, day_first=True)) > 0.5:
         return "datetime"
-    if "floats" in forms or _share(sample, lambda text: read_number(text, ".")) >= 0.5:
+    if "floats" in forms:
         return "numeric"
     return None
 
@@ -128,5 +128,5 @@ def are_country_codes(tally: Tally) -> bool:
     return len(codes) > 0.8 * len(sample) and any(len(code) == 2 for code in codes)
 
 
-def commonest(strays: dict[str, float], limit: int) -> list[str]:
-    return list(islice(sorted(strays, key=lambda word: (-strays[word], word)), limit))
+def commonest(strays: dict[str, float]) -> list[str]:
+    return sorted(strays, key=lambda word: (-strays[word], word))

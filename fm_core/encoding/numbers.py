@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
 _OTHER_MARK = {".": ",", ",": "."}
 _LONGEST = 400  # characters; any float fits
-_NEIGHBOUR_CELLS = 200
+_HEAD_CELLS = 200
 _GAPS = " '\u2019\u00a0\u202f"
 _CURRENCY = r"[$€£¥₹]?\s*"
 _DRESSED = re.compile(
@@ -54,7 +54,7 @@ class Dialect:
 
     @cached_property
     def marks_shown(self) -> set[str]:
-        heads = (column.head(_NEIGHBOUR_CELLS) for column in self.columns())
+        heads = (column.head(_HEAD_CELLS) for column in self.columns())
         return {mark for head in heads for mark in _marks_shown(head)}
 
 
@@ -101,8 +101,13 @@ def _marks_shown(cells: "pl.Series") -> set[str]:
 
 def decimal_mark(name: str, cells: "pl.Series", known: Notation, dialect: Dialect) -> str | None:
     """A column's decimal mark, or None if nothing tells it and no cell needs it."""
-    if not cells.str.contains("[.,]").any():
+    present = [mark for mark in ".," if cells.str.contains(mark, literal=True).any()]
+    if not present:
         return None
+    if len(present) == 1:  # the usual case, which the first cells settle
+        for text in cells.head(_HEAD_CELLS).to_list():
+            if re.match(_SHOWS[present[0]], text) and not re.match(_TWO_READINGS, text):
+                return present[0]
     shown = _marks_shown(cells)
     if len(shown) == 1:
         return shown.pop()

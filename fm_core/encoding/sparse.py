@@ -161,7 +161,7 @@ class Indices:
                     if abs(x) > _LARGEST_FLOAT32:
                         raise UnreadableError(f"{x:g} is too large.")
                 except UnreadableError as problem:
-                    raise CellError(row, str(name), str(problem)) from None
+                    raise problem.at(row, str(name)) from None
                 if x == x:
                     fields.append(field)
                     indices.append(index)

@@ -47,7 +47,7 @@ def infer_target(survey: Survey, options: Options) -> Target:
     if numbers.strays:
         if options.task is None and not strays_are_few(numbers):
             raise _too_many_classes(name, labels)
-        words = listed(commonest(numbers.strays, len(numbers.strays)))
+        words = listed(commonest(numbers.strays))
         raise DataError(f"Target {quoted(name)} must hold numbers, but it also holds {words}.")
     if not len(numbers.values):
         raise DataError(f"Target {quoted(name)} holds no numbers.")
