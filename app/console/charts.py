@@ -40,7 +40,7 @@ def _learning(report: dict[str, Any]) -> Chart:
         layout["xaxis"]["tickvals"] = steps
     return Chart(
         "Learning curve",
-        "The loss as training went on. Lower is better.",
+        "The held-out loss as training went on. Lower is better.",
         [{"x": steps, "y": losses, "hoverinfo": "x+y", **_DOTS}],
         layout,
     )
@@ -51,7 +51,7 @@ def _calibration(points: list[list[float]]) -> Chart:
     ends = [min(*predicted, *observed), max(*predicted, *observed)]
     return Chart(
         "Calibration",
-        "Held-out rows, grouped by prediction. True probabilities lie on the dotted line.",
+        "Held-out rows by prediction. The dotted line is ideal.",
         [{"x": ends, "y": ends, **_GUIDE}, {"x": predicted, "y": observed, **_DOTS}],
         _axes("predicted probability", "observed rate"),
     )
@@ -61,7 +61,7 @@ def _residuals(points: list[list[float]]) -> Chart:
     predicted = [x for x, _ in points]
     return Chart(
         "Residuals",
-        "Held-out rows, grouped by prediction. Above the dotted line, predictions are too low.",
+        "Held-out rows by prediction. Above zero, it is too low.",
         [
             {"x": [min(predicted), max(predicted)], "y": [0, 0], **_GUIDE},
             {"x": predicted, "y": [y - x for x, y in points], **_DOTS},
@@ -92,6 +92,7 @@ def _interactions(fields: list[str], table: list[list[float]]) -> Chart:
         "type": "heatmap",
         "z": [[None if row == column else table[row][column] for column in order] for row in order],
         "zmin": 0,
+        "zmax": max(map(max, table)),
         "hovertext": [
             [f"{_literal(fields[a])} and {_literal(fields[b])}: {table[a][b]:.3g}" for b in order]
             for a in order
@@ -99,7 +100,7 @@ def _interactions(fields: list[str], table: list[list[float]]) -> Chart:
         "hoverinfo": "text",
         "hoverongaps": False,
         "colorscale": [[0, "#eef3fd"], [0.5, "#6f97ec"], [1, "#14307a"]],
-        "colorbar": {"thickness": 10, "outlinewidth": 0},
+        "colorbar": {"thickness": 8, "outlinewidth": 0, "orientation": "h", "nticks": 4},
         "xgap": 1,
         "ygap": 1,
     }
@@ -122,6 +123,8 @@ def _field_axis(names: list[str]) -> dict[str, Any]:
     return {
         "tickvals": list(range(len(names))),
         "ticktext": list(map(_literal, labels)),
+        "tickfont": {"size": 11 if len(names) < 20 else 9},
+        "ticks": "",
         "showgrid": False,
     }
 
@@ -132,7 +135,7 @@ def _literal(text: str) -> str:
 
 
 def _height(names: list[str]) -> int:
-    return max(240, 100 + 14 * len(names))
+    return max(260, 110 + 12 * len(names))
 
 
 def _cut(count: int) -> str:

@@ -9,11 +9,15 @@ from fastapi.responses import HTMLResponse
 if TYPE_CHECKING:
     from jinja2 import Environment
 
-_EMPTY_STYLE = "'sha256-47DEQpj8HBSa+/TImW+5JCeuQeRkm5NMpJWZG3hSuFU='"  # Plotly fills it by script
+# Plotly adds empty styles that it fills by script, and a style sheet for its maps.
+_PLOTLY_STYLES = (
+    "'sha256-47DEQpj8HBSa+/TImW+5JCeuQeRkm5NMpJWZG3hSuFU=' "
+    "'sha256-+T/hjl2XrgJTzSRmeB5fsPRFBPiVBrjXputZE8EKXwg='"
+)
 _POLICY = (
     "default-src 'none'",
     "script-src 'self'",
-    f"style-src 'self' {_EMPTY_STYLE}",
+    f"style-src 'self' 'unsafe-hashes' {_PLOTLY_STYLES}",
     "img-src 'self' data:",  # Plotly draws a heat map as an inline image
     "connect-src 'self'",
     "base-uri 'self'",

@@ -4,10 +4,11 @@ import { post } from "./api.js";
 import { byId, copyOf, reporting } from "./dom.js";
 
 const LEVEL = 0.9;
+const MOST_BARS = 12;
 const DECIMAL = /^\s*-?\d+(\.\d+)?\s*$/;
 const digits = new Intl.NumberFormat("en", {
-  maximumSignificantDigits: 3,
-  maximumFractionDigits: 3,
+  maximumSignificantDigits: 4,
+  maximumFractionDigits: 0,
   roundingPriority: "morePrecision",
 });
 const shellQuoted = (text) => `'${text.replaceAll("'", "'\\''")}'`;
@@ -19,12 +20,13 @@ export function startPredictionForm(form) {
     const asked = intervals === undefined ? row : { ...row, interval: LEVEL };
     try {
       const answer = await post("predict", asked);
-      showAnswer(answer, await post("explain", row));
+      if (byId("explanation")) showExplanation(await post("explain", row));
+      byId("curl").textContent = curlLine(asked, needsKey !== undefined);
+      showAnswer(answer);
     } catch (error) {
       byId("answer").hidden = true;
       throw error;
     }
-    byId("curl").textContent = curlLine(asked, needsKey !== undefined);
   });
 }
 
@@ -42,13 +44,18 @@ function curlLine(body, needsKey) {
   return `curl ${url}${key} -H 'Content-Type: application/json' -d ${shellQuoted(JSON.stringify(body))}`;
 }
 
-function showAnswer({ prediction, interval, unknown }, { baseline, score, contributions, pairs }) {
+function showAnswer({ prediction, interval, unknown }) {
   byId("prediction").textContent = digits.format(prediction);
   const remarks = [
     interval && `${LEVEL * 100}% interval: ${interval.map(digits.format).join(" to ")}.`,
     unknown && `Scored as unseen: ${[...new Set(unknown.map((cell) => cell.field))].join(", ")}.`,
   ];
   byId("remarks").textContent = remarks.filter(Boolean).join(" ");
+  byId("answer").hidden = false;
+  byId("prediction").scrollIntoView({ block: "nearest" });
+}
+
+function showExplanation({ baseline, score, contributions, pairs }) {
   byId("baseline").textContent = digits.format(baseline);
   byId("score").textContent = digits.format(score);
   showEffects(byId("contributions"), Object.entries(contributions));
@@ -57,14 +64,16 @@ function showAnswer({ prediction, interval, unknown }, { baseline, score, contri
     pairs.map((pair) => [pair.fields.join(" × "), pair.contribution]),
   );
   byId("strongest").hidden = !pairs.length;
-  byId("answer").hidden = false;
-  byId("prediction").scrollIntoView({ block: "nearest" });
 }
 
 /** Signed bars round a centre line, the largest first. */
 function showEffects(table, effects) {
   effects.sort(([, a], [, b]) => Math.abs(b) - Math.abs(a));
-  const largest = Math.abs(effects[0]?.[1]) || 1;
+  if (effects.length > MOST_BARS) {
+    const rest = effects.splice(MOST_BARS - 1);
+    effects.push([`${rest.length} others`, rest.reduce((sum, [, size]) => sum + size, 0)]);
+  }
+  const largest = Math.max(...effects.map(([, size]) => Math.abs(size))) || 1;
   const rows = effects.map(([name, size]) => {
     const row = copyOf("effect");
     const bar = row.querySelector("div");

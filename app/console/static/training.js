@@ -39,7 +39,7 @@ export function startTrainingForm(form) {
     target.replaceChildren(target.options[0], ...names.map((name) => new Option(name, name)));
     target.value = "";
     byId("columns").tBodies[0].replaceChildren(...columns.values());
-    byId("columns").hidden = !names.length;
+    byId("columns").hidden = names.length < 2;
     for (const step of form.querySelectorAll("fieldset")) step.disabled = !names.length;
   }
 
@@ -50,20 +50,20 @@ export function startTrainingForm(form) {
       showVerdict({ notes: [] });
       if (!event.target.files.length) return;
     }
-    if (event.target.matches("tbody select") && event.target.value) {
-      // Only categories can be open, and the next preview has yet to say so.
-      const open = event.target.closest("tr").querySelector("input");
-      open.disabled = ["numeric", "drop"].includes(event.target.value);
+    if (event.target.matches("tbody select")) {
+      // Only categories can be open, and the next preview has yet to say what this column is.
+      event.target.closest("tr").querySelector("input").disabled = true;
     }
     const found = await upload("preview", PREVIEW_BYTES);
     if (number !== previews) return; // a later change is on its way
     if (!columns.size) listColumns(found.columns, found.rows);
+    // Only a libsvm or libffm file needs no target, and its one column is the label.
+    if (!target.value && !found.problem) target.value = found.columns[0];
     for (const [name, row] of columns) {
       row.hidden = name === target.value;
       if (!found.problem) showField(row, found.fields.find((field) => field.name === name));
     }
-    showVerdict(target.value || !found.problem ? found : { notes: [] });
-    target.required = Boolean(found.problem); // libsvm files need none
+    showVerdict(target.value ? found : { notes: [] });
   }
 
   async function train() {
