@@ -5,7 +5,7 @@ flexible ones. Held-out rows say where to stop, and the final model repeats that
 """
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,12 +13,12 @@ import numpy as np
 
 from fm_core.dataset import Dataset, Rows
 from fm_core.encoding.encoder import Encoder
-from fm_core.errors import DataError, DivergenceError, OptionError
+from fm_core.errors import DataError, DivergenceError
 from fm_core.models.parameters import Parameters, Shape
 from fm_core.options import Options
 from fm_core.progress import Listener, Progress
 from fm_core.ranking.catalogue import Catalogue
-from fm_core.ranking.digest import Digest
+from fm_core.ranking.digest import reduced
 from fm_core.ranking.log import NOTHING_SEEN, Log, Tally
 from fm_core.ranking.quality import NDCG, Exam
 from fm_core.ranking.steps import Passes
@@ -30,8 +30,9 @@ RANK, _SPREAD = 64, 0.01
 _RATES = {"adagrad": 0.15, "ftrl": 0.15, "sgd": 0.05}
 _FIRST_L2, _HALVING = 0.06, 24  # the penalty is halved after this many passes
 _VALIDATION, _FEWEST_HELD_OUT, _MOST_HELD_OUT = 0.1, 100, 200_000
-_USUAL_EPOCHS, _MOST_EPOCHS, _CHECK_EVERY, _PATIENCE = 20, 200, 4, 2
-_NOISE = 0.02
+_FEWEST_EPOCHS, _USUAL_EPOCHS, _MOST_EPOCHS = 2, 20, 200
+_CHECK_EVERY, _PATIENCE = 4, 2  # passes between checks, and checks without a gain
+_NOISE = 0.02  # as a share of the best NDCG
 _RECENCY = 3  # the average of the passes weighs pass t by about t squared
 _DIVERGED_LOSS = 100.0  # a model that knows nothing has log 2
 
@@ -108,33 +109,49 @@ def _held_out_count(rows: int, share: float | None) -> int:
     return count if count >= _FEWEST_HELD_OUT else 0
 
 
+def _update_epochs(log: Log) -> int | None:
+    """Few, unless most pairs are new: passes without the old rows wear away what those taught."""
+    if not (old := len(log.earlier.keys)):
+        return None
+    return max(_FEWEST_EPOCHS, round(_USUAL_EPOCHS * (len(log) / (len(log) + old)) ** 2))
+
+
 def _start(encoder: Encoder, options: Options, base: Parameters | None) -> Learner:
-    rank = options.rank or (base.shape.rank if base else RANK)
+    rank = base.shape.rank if base else options.rank or RANK
     shape = Shape("fm", rank, encoder.field_count)
     learner = Learner.fresh(shape, encoder.features, _SPREAD, options.seed)
     if base:
-        if rank != base.shape.rank:
-            raise OptionError(f"An update keeps the base's rank, which is {base.shape.rank}.")
         known = len(base.factors)
         learner.factors[:known], learner.cells[:known] = base.factors, base.state["cells"]
     return learner
+
+
+def _scorer(parameters: Parameters, catalogue: Rows) -> Callable[[Rows], np.ndarray]:
+    """From contexts to their scores of all items, without the part that is the context's own."""
+    own, sums = reduced(parameters, catalogue)
+
+    def score_items(contexts: Rows) -> np.ndarray:
+        scores = reduced(parameters, contexts)[1] @ sums.T
+        return np.add(scores, own.T, out=scores)
+
+    return score_items
 
 
 def _search(plan: _Plan, shuffled: Log) -> tuple[int, dict[str, Any]]:
     """How many passes to make, with the outcome's metrics, baselines and curve."""
     options, items = plan.options, plan.catalogue.height
     count = _held_out_count(len(shuffled), options.validation)
+    most = options.epochs or _update_epochs(shuffled)
     if not count:
-        return options.epochs or _USUAL_EPOCHS, {}
+        return most or _USUAL_EPOCHS, {}
     held_out, log = map(shuffled.take, np.split(np.arange(len(shuffled)), [count]))
-    exam, most = Exam(held_out, log.tally, items), options.epochs or _MOST_EPOCHS
+    exam, most = Exam(held_out, log.tally, items), most or _MOST_EPOCHS
 
     marks: dict[int, dict[str, float]] = {}
     for epoch, learner in plan.walk(log, most):
         if epoch % _CHECK_EVERY and epoch < most:
             continue
-        digest = Digest(learner.parameters(plan.field_of, None), plan.catalogue)
-        marks[epoch] = exam.marks(digest.table)
+        marks[epoch] = exam.marks(_scorer(learner.parameters(plan.field_of, None), plan.catalogue))
         plan.progress(Progress("choosing", epoch, options.epochs, 1 - marks[epoch][NDCG]))
         # Marks are noisy and their peak is flat, so gains and losses within _NOISE do not count.
         bar = max(mark[NDCG] for mark in marks.values()) * (1 - _NOISE)

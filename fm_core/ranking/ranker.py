@@ -1,5 +1,6 @@
 """The best items for one context."""
 
+import math
 from collections.abc import Iterable
 from functools import cached_property
 
@@ -20,8 +21,9 @@ def best_first(scores: np.ndarray, count: int) -> np.ndarray:
     """The places of the `count` highest scores. Of equal scores, the earlier comes first."""
     if count >= len(scores):
         return np.argsort(-scores, kind="stable")
-    lowest = np.partition(scores, -count)[-count]
-    leaders = np.flatnonzero(scores >= lowest)
+    # The best of a sample are no better than the best of all, so they set a safe and cheap bar.
+    sample = scores[:: math.isqrt(len(scores) // count) // 4 + 1]
+    leaders = np.flatnonzero(scores >= np.partition(sample, -count)[-count])
     return leaders[np.argsort(-scores[leaders], kind="stable")[:count]]
 
 
@@ -43,30 +45,32 @@ class Ranker:
         if top < 1:
             raise OptionError("top must be at least 1.")
         excluded = [exclude] if isinstance(exclude, str | int) else list(exclude)
-        if candidates is None:
-            items, leaders = self._lead_catalogue(context, top + _SPARE, excluded)
-        elif excluded:
-            raise OptionError("exclude applies to the stored catalogue. Omit those candidates.")
-        else:
-            items, leaders = candidates, best_first(self._scan(context, candidates), top + _SPARE)
-        leaders.sort()
-        joined = self._joined(context, take_rows(items, leaders))
-        predictions = self._parameters.score(joined, self._link)[PREDICTION]
-        order = best_first(predictions, top)
-        return leaders[order], predictions[order]
-
-    def _lead_catalogue(
-        self, context: Rows, count: int, excluded: list[object]
-    ) -> tuple[Rows, np.ndarray]:
+        if candidates is not None:
+            if excluded:
+                raise OptionError("exclude applies to the stored catalogue. Omit those candidates.")
+            return self._best_of(context, candidates, None, top, [])
         if self._catalogue is None:
             raise OptionError(
                 "This model stores no catalogue. Give candidates, or train with item_field."
             )
-        items, banned = self._catalogue.rows, self._catalogue.places(excluded)
-        scores = self._digest.scan(context) if self._digest else self._scan(context, items)
-        scores[banned] = -np.inf
-        leaders = best_first(scores, count)
-        return items, leaders[scores[leaders] != -np.inf]
+        banned = self._catalogue.places(excluded)
+        return self._best_of(context, self._catalogue.rows, self._digest, top, banned)
+
+    def _best_of(
+        self, context: Rows, items: Rows, digest: Digest | None, top: int, banned: list[int]
+    ) -> tuple[np.ndarray, np.ndarray]:
+        ceilings = digest.ceilings(context) if digest else self._scan(context, items)
+        ceilings[banned] = -np.inf
+        leaders = np.sort(best_first(ceilings, top + _SPARE))
+        leaders = leaders[ceilings[leaders] != -np.inf]
+        scored = self._in_full(context, take_rows(items, leaders))
+        if digest and len(leaders) > top:
+            bar = np.sort(scored[digest.bounded])[-top]
+            if ceilings[leaders].min() > bar:  # an item further down might still pass it
+                leaders = np.flatnonzero(ceilings > bar)
+                scored = self._in_full(context, take_rows(items, leaders))
+        order = best_first(scored[PREDICTION], top)
+        return leaders[order], scored[PREDICTION, order]
 
     @cached_property
     def _digest(self) -> Digest | None:
@@ -77,12 +81,12 @@ class Ranker:
     def _scan(self, context: Rows, items: Rows) -> np.ndarray:
         return self._parameters.score(items, self._link, context)[PREDICTION]
 
-    def _joined(self, context: Rows, items: Rows) -> Rows:
-        """Whole rows in the encoder's order of fields, so that they round as predictions do."""
+    def _in_full(self, context: Rows, items: Rows) -> np.ndarray:
+        """Score whole rows, with entries in the encoder's order to round as predictions do."""
         rows = join_rows(take_rows(context, np.zeros(items.height, np.intp)), items)
-        if len(rows.fields):
-            return rows
-        order = np.lexsort((self._turn_of_field[self._field_of[rows.ids]], row_of_entries(rows)))
-        return Rows(
-            rows.starts, rows.ids[order], None if rows.values is None else rows.values[order]
-        )
+        if not len(rows.fields):
+            turns = self._turn_of_field[self._field_of[rows.ids]]
+            order = np.lexsort((turns, row_of_entries(rows)))
+            values = None if rows.values is None else rows.values[order]
+            rows = Rows(rows.starts, rows.ids[order], values)
+        return self._parameters.score(rows, self._link)

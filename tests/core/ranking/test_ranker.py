@@ -47,10 +47,25 @@ def test_order_and_scores_equal_the_predictions_of_joined_rows(form, link):
         ]
 
 
-@given(st.lists(st.integers(0, 4), max_size=30), st.integers(1, 35))
-def test_ties_go_to_the_earlier_place(scores, count):
+@given(st.lists(st.integers(0, 4), max_size=30), st.integers(1, 35), st.integers(1, 40))
+def test_ties_go_to_the_earlier_place(pattern, count, repeats):
+    scores = pattern * repeats
     expected = sorted(range(len(scores)), key=lambda at: -scores[at])[:count]
     assert best_first(np.array(scores, float), count).tolist() == expected
+
+
+@pytest.mark.parametrize("link", [IDENTITY, PROBIT])
+@pytest.mark.parametrize("form", ["fm", "fm draws"])
+def test_items_that_rounding_to_bytes_cannot_tell_apart_are_ranked_exactly(form, link):
+    items = [{"item": at} for at in range(5000)]
+    rows = [item | {"user": "u", "y": item["item"] % 2} for item in items]
+    model = random_model(rows, **FORMS[form], link=link, target="y", item_field="item")
+    weights, is_item = model.parameters, model.parameters.field_of == 0
+    weights.linear[:] = 0
+    weights.factors[is_item] = weights.factors[0] + weights.factors[is_item] / 300
+
+    expected = np.argsort(-model.predict(rows), kind="stable")[:10].tolist()
+    assert items_of(model.rank({"user": "u"})) == expected
 
 
 def test_equal_candidates_keep_their_order(model):
