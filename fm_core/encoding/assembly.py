@@ -155,8 +155,8 @@ class Layout:
         room = len(singles) + height * self._room + len(lists.ids)
         starts = np.empty(height + 1, np.int64)
         ids, values = np.empty(room, np.uint32), np.empty(room, np.float32)
-        cells = singles, numbers, lists.starts, lists.ids
-        if (place := _assemble(*cells, *self._tables, starts, ids, values)) >= 0:
+        arguments = [singles, numbers, lists.starts, lists.ids, *self._tables, starts, ids, values]
+        if (place := _assemble(*arguments)) >= 0:
             curve, row = divmod(place, height)
             problem = f"{numbers[place]:g} is too far from the numbers seen in training."
             raise CellError(row, self._owners[curve], problem)

@@ -1,6 +1,7 @@
 """What one cell means as a category, whichever file or request it came in."""
 
 import re
+import unicodedata
 from datetime import date, time
 from decimal import Decimal
 from numbers import Integral, Real
@@ -12,6 +13,7 @@ from fm_core.errors import DataError, quoted
 
 LIST_MARK = "|"
 NUL_STAND_IN = "\ufffd"  # texts are stored NUL-ended, so they cannot hold one
+LONGEST_NORMALISED = 256  # characters: a long run of accents takes quadratic time
 MISSING_SPELLINGS = frozenset((
     "", "NA", "na", "N/A", "n/a", "N/a", "n.a.", "N.A.", "NaN", "nan", "NAN", "-nan", "NaT",
     "null", "NULL", "Null", "(null)", "None", "<NA>", "\\N", "?", ".", "-", "--",
@@ -19,10 +21,9 @@ MISSING_SPELLINGS = frozenset((
 ))  # fmt: skip
 RESPELLED = {
     **dict.fromkeys(MISSING_SPELLINGS, ""),
-    "True": "true",
-    "TRUE": "true",
-    "False": "false",
-    "FALSE": "false",
+    **dict.fromkeys(("True", "TRUE"), "true"),
+    **dict.fromkeys(("False", "FALSE"), "false"),
+    "-0.0": "0",
 }
 _WHOLE_NUMBER = re.compile(r"(0|-?[1-9][0-9]*)(?:\.0+|,00?)")
 _BLANK_WORDS = {"none", "missing", *(spelling.casefold() for spelling in MISSING_SPELLINGS)}
@@ -58,6 +59,8 @@ class CellError(DataError):
 def canonical(text: str, keeps_na: bool = False) -> str:
     """The one spelling of a category. A missing value is ""."""
     text = text.strip()
+    if not text.isascii() and len(text) <= LONGEST_NORMALISED:
+        text = unicodedata.normalize("NFC", text).replace("\u00a0", " ")
     if text in RESPELLED:
         return text if keeps_na and text == "NA" else RESPELLED[text]
     whole = _WHOLE_NUMBER.fullmatch(text)

@@ -100,8 +100,9 @@ class RowEncoder:
             absent = -1
         if not absent:
             return found
+        lacking: list[tuple[int, int]] = []
         if absent > 0:
-            texts, lacking = text.split("\0"), []
+            texts = text.split("\0")
         else:
             texts, lacking = self._single_texts(rows)
             found, absent = self._find(_join(texts), count, self._spaces)

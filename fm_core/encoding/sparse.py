@@ -36,25 +36,21 @@ _VALUE = Field("value", "numeric")
 
 
 @inline
-def _entry_key(rows: Rows, entry: int) -> int:
-    field = rows.fields[u64(entry)] if len(rows.fields) else 0
-    return u64(field) << u64(32) | u64(rows.ids[u64(entry)])
+def _entry_key(ids: np.ndarray, fields: np.ndarray, entry: int) -> int:
+    field = fields[u64(entry)] if len(fields) else 0
+    return u64(field) << u64(32) | u64(ids[u64(entry)])
 
 
 @kernel
-def _fill_entry_keys(rows: Rows, keys: np.ndarray) -> None:
+def _fill_entry_keys(ids: np.ndarray, fields: np.ndarray, keys: np.ndarray) -> None:
     for entry in range(len(keys)):
-        keys[entry] = _entry_key(rows, entry)
-
-
-def _indices_of(rows: Rows) -> Rows:
-    return Rows(read_only(rows.starts), read_only(rows.ids), None, read_only(rows.fields))
+        keys[entry] = _entry_key(ids, fields, entry)
 
 
 def entry_keys(rows: Rows) -> np.ndarray:
     """Each entry's field and index in one number."""
     keys = np.empty(len(rows.ids), np.uint64)
-    _fill_entry_keys(_indices_of(rows), keys)
+    _fill_entry_keys(read_only(rows.ids), read_only(rows.fields), keys)
     return keys
 
 
@@ -64,18 +60,23 @@ def table_keys(keys: np.ndarray) -> np.ndarray:
 
 @kernel
 def _find_entries(
-    slots: np.ndarray, raw: Rows, keys: np.ndarray, found: np.ndarray
+    slots: np.ndarray,
+    starts: np.ndarray,
+    ids: np.ndarray,
+    fields: np.ndarray,
+    keys: np.ndarray,
+    found: np.ndarray,
 ) -> tuple[int, int]:
     """Fill `found`, with `keys` as scratch. Counts the absent entries, and those out of order."""
     absent = descents = 0
     for first in range(0, len(found), len(keys)):
         count = min(len(keys), len(found) - first)
         for at in range(count):
-            keys[at] = pair_key(0, _entry_key(raw, first + at))
+            keys[at] = pair_key(0, _entry_key(ids, fields, first + at))
         absent += fill_found(slots, keys[:count], found[first : first + count])
-    for row in range(len(raw.starts) - 1):
-        for entry in range(raw.starts[row] + 1, raw.starts[row + 1]):
-            descents += _entry_key(raw, entry) <= _entry_key(raw, entry - 1)
+    for row in range(len(starts) - 1):
+        for entry in range(starts[row] + 1, starts[row + 1]):
+            descents += _entry_key(ids, fields, entry) <= _entry_key(ids, fields, entry - 1)
     return absent, descents
 
 
@@ -113,7 +114,8 @@ class Indices:
             return self._as_imported(raw)
         rows = Rows(raw.starts, np.empty(len(raw.ids), np.uint32), raw.values)
         scratch = np.empty(_KEYS_AT_ONCE, np.uint64)
-        absent, descents = _find_entries(slots, _indices_of(raw), scratch, rows.ids)
+        starts, ids, fields = map(read_only, (raw.starts, raw.ids, raw.fields))
+        absent, descents = _find_entries(slots, starts, ids, fields, scratch, rows.ids)
         unknown = np.flatnonzero(rows.ids == ABSENT) if absent else _NOWHERE
         rows = keep_entries(rows, rows.ids != ABSENT) if absent else rows
         if descents:  # only then can an index repeat in a row

@@ -53,7 +53,8 @@ def extend_indices(
         if base.indices.field_aware != (form == "libffm"):
             raise DataError(f"The model was not trained on {form} rows, as these are.")
         old_keys, fields = base.indices.keys, list(base.fields)
-        old_scales = np.ones(base.features) if base.indices.scales is None else base.indices.scales
+        unscaled = np.ones(base.features, np.float32)
+        old_scales = unscaled if base.indices.scales is None else base.indices.scales
         features = find_all(base.slots, table_keys(tally.keys))
 
     order = tally.by_frequency()

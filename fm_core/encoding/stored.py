@@ -54,7 +54,7 @@ def flatten(encoder: Any) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
 def restore(manifest: dict[str, Any], arrays: dict[str, np.ndarray]) -> dict[str, Any]:
     """The arguments of `Encoder`."""
 
-    def filled(stored: dict[str, Any]) -> dict[str, Any]:
+    def filled(stored: dict[str, Any], **nested: Any) -> dict[str, Any]:
         parts = dict(stored)
         for name, value in stored.items():
             if isinstance(value, dict) and "range" in value:
@@ -62,28 +62,26 @@ def restore(manifest: dict[str, Any], arrays: dict[str, np.ndarray]) -> dict[str
                 parts[name] = read_only(arrays[name][slice(*value["range"])])
             elif isinstance(value, list):
                 parts[name] = tuple(value)
-        return parts
+        return parts | nested
 
     def curve(stored: dict[str, Any]) -> Curve:
-        return Curve(**filled(stored) | {"trend": stored["trend"] and Trend(**stored["trend"])})
+        return Curve(**filled(stored, trend=stored["trend"] and Trend(**stored["trend"])))
 
     def field(stored: dict[str, Any]) -> Field:
-        nested = {
-            "vocabulary": Vocabulary(**filled(stored["vocabulary"])),
-            "curves": tuple(map(curve, stored["curves"])),
-            "notation": Notation(**stored["notation"]),
-        }
-        return Field(**filled(stored) | nested)
+        vocabulary = Vocabulary(**filled(stored["vocabulary"]))
+        curves, notation = tuple(map(curve, stored["curves"])), Notation(**stored["notation"])
+        return Field(**filled(stored, vocabulary=vocabulary, curves=curves, notation=notation))
 
     try:
         target = manifest["target"]
-        parts = filled(manifest) | {
-            "fields": [field(stored) for stored in manifest["fields"]],
-            "target": Target(**filled(target) | {"notation": Notation(**target["notation"])}),
-            "notes": list(manifest["notes"]),
-            "groups": [(int(owner), role) for owner, role in manifest["groups"]],
-            "indices": manifest["indices"] and Indices(**filled(manifest["indices"])),
-        }
+        parts = filled(
+            manifest,
+            fields=[field(stored) for stored in manifest["fields"]],
+            target=Target(**filled(target, notation=Notation(**target["notation"]))),
+            notes=list(manifest["notes"]),
+            groups=[(int(owner), role) for owner, role in manifest["groups"]],
+            indices=manifest["indices"] and Indices(**filled(manifest["indices"])),
+        )
         _check(parts)
     except (KeyError, TypeError, ValueError, IndexError, AttributeError) as error:
         raise ArtifactError("The model's encoder is damaged.") from error

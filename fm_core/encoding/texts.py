@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 
 PADDING = " " * 8  # kernels read a word at a time
 ENDING = "\0" + PADDING
+_LAST_ASCII = 127
 
 
 @kernel
@@ -111,10 +112,12 @@ class Texts:
         """`cells.canonical` of each text. Only those that it might change go through Python."""
         starts = self.starts()
         first, last = self.data[starts[:-1]], self.data[starts[1:] - 2]
-        padded = (np.minimum(first, last) <= ord(" ")) | (np.maximum(first, last) > ord("~"))
+        unusual = np.minimum(first, last) <= ord(" ")
+        if self.data.max() > _LAST_ASCII:
+            unusual |= np.maximum.reduceat(self.data, starts)[:-1] > _LAST_ASCII
         whole = (last == ord("0")) & _PRECEDES_LAST_ZERO[self.data[starts[1:] - 3]]
         respelled = hashing.find_all(_respelled_table(), self.keys()) != ABSENT
-        doubtful = np.flatnonzero(padded | whole | respelled)
+        doubtful = np.flatnonzero(unusual | whole | respelled)
         before = self.take(doubtful).to_list() if len(doubtful) else []
         after = [canonical(text, keeps_na) for text in before]
         if after == before:

@@ -1,16 +1,21 @@
 """Giving features to the values of categorical and multi fields."""
 
+import unicodedata
+from collections import defaultdict
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from fm_core.compiled.hashing import ABSENT, build, find_all
+from fm_core.encoding.cells import LONGEST_NORMALISED
 from fm_core.encoding.fields import NO_FEATURE, Field, Vocabulary
 from fm_core.encoding.ledger import Ledger
+from fm_core.encoding.names import listed
 from fm_core.encoding.tally import Tally, combine
 from fm_core.errors import quoted
 
 _ENOUGH_SINGLETONS = 20  # to train a fallback on
+_MOST_COMPARED = 2000  # larger vocabularies hold ids, in which case often counts
 
 
 @dataclass(frozen=True)
@@ -38,6 +43,16 @@ def gather_values(field: Field, seen: Tally, min_count: int | None) -> Values:
         min_count = 2 if singletons >= _ENOUGH_SINGLETONS else 1
     deserving = featureless & (tally.counts >= min_count) & (tally.mass > 0)
     return Values(tally, features, np.flatnonzero(deserving))
+
+
+def _look_alikes(tally: Tally) -> list[str]:
+    """Values that differ only in letter case, width, spaces or a closing dot."""
+    by_look = defaultdict(list)
+    for value in tally.words.to_list() if len(tally) <= _MOST_COMPARED else ():
+        if len(value) <= LONGEST_NORMALISED:
+            look = "".join(unicodedata.normalize("NFKC", value).casefold().split()).rstrip(".")
+            by_look[look].append(value)
+    return [value for values in by_look.values() if len(values) > 1 for value in values]
 
 
 def extend_vocabulary(ledger: Ledger, at: int, field: Field, values: Values, room: int) -> Field:
@@ -70,6 +85,8 @@ def extend_vocabulary(ledger: Ledger, at: int, field: Field, values: Values, roo
             f"No value of {name} recurs often enough to learn from. Drop it, or list it in open "
             "so that new values are accepted."
         )
+    if alike := _look_alikes(tally):
+        ledger.notes.append(f"Column {name} keeps apart values that look alike: {listed(alike)}.")
     return replace(
         field,
         open=field.open or crowded or tally.pruned or not len(tally),
