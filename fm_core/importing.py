@@ -9,6 +9,7 @@ from fm_core.compiled.lanes import aligned_zeros
 from fm_core.encoding.building import sparse_encoder
 from fm_core.errors import OptionError
 from fm_core.models.parameters import IDENTITY, LOGISTIC, PROBIT, Parameters, Shape
+from fm_core.options import Task
 from fm_core.predictor import Predictor
 from fm_core.reading.text_models import TextModel, read_text_model, tool_of
 
@@ -26,13 +27,14 @@ def is_text_model(path: str | PathLike[str]) -> bool:
 def import_text_model(
     path: str | PathLike[str],
     *,
-    task: str | None = None,
+    task: Task | None = None,
     normalised: bool | None = None,
     link: str | None = None,
 ) -> Predictor:
     """The options say what the file does not record; an OptionError asks for any it needs."""
     found = read_text_model(Path(path))
     _check_options(found, task, normalised, link)
+    assert task is not None
     powers = _POWERS[found.kind] if normalised else (0.0,)
     size, fields, rank = found.factors.shape
     encoder = sparse_encoder(size, task, fields if found.kind == "ffm" else 0, powers)

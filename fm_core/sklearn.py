@@ -2,7 +2,6 @@
 
 import sys
 from dataclasses import replace
-from os import PathLike
 from pathlib import Path
 from typing import Any, Self
 
@@ -71,12 +70,12 @@ class _FMEstimator(BaseEstimator):
     def publish(
         self,
         name: str = DEFAULT_NAME,
-        home: str | PathLike[str] | None = None,
+        home: str | Path | None = None,
         promote: bool = True,
     ) -> int:
         """Store the fitted model for the service whose FM_HOME is `home`; return its version."""
-        check_is_fitted(self)
-        return Registry(home and Path(home)).publish(self.model_, name, promote)
+        check_is_fitted(self, "model_")
+        return Registry(home).publish(self.model_, name, promote)
 
     def _fit(self, X: Any, y: Any, targets: Column, sample_weight: Any, **given: Any) -> Self:
         self.sparse_input_ = issparse(X)
@@ -102,7 +101,7 @@ class _FMEstimator(BaseEstimator):
         return self
 
     def _predict(self, X: Any) -> np.ndarray:
-        check_is_fitted(self)
+        check_is_fitted(self, "model_")
         return self.model_.predict(self._chunk(X, reset=False))
 
     def _chunk(self, X: Any, reset: bool) -> Chunk:

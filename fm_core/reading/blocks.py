@@ -58,7 +58,7 @@ def count_of(text: np.ndarray, byte: int) -> int:
     count = np.int32(0)  # a narrow sum vectorises well
     for at in range(u64(len(text))):
         count = np.int32(count + (text[at] == np.uint8(byte)))
-    return count
+    return int(count)
 
 
 def count_lines(data: bytes) -> int:

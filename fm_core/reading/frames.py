@@ -53,14 +53,17 @@ def _column_of_pandas(series: Any) -> Column:
 
 
 def _cells(series: Any) -> list[Any]:
-    return np.where(series.isna(), None, series.to_numpy(object)).tolist()
+    cells = series.to_numpy(object, copy=True)
+    cells[np.asarray(series.isna())] = None
+    return cells.tolist()
 
 
 @contextmanager
 def refusing_damage(path: Path, kind: str, *errors: type[BaseException]) -> Iterator[None]:
+    errors += (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError)
     try:
         yield
-    except (pl.exceptions.PolarsError, pl.exceptions.PanicException, OSError, *errors) as error:
+    except errors as error:
         cause = str(error).replace(str(path), path.name).partition("\n")[0][:200]
         raise DataError(f"{path.name} is not a readable {kind}: {cause}") from None
 

@@ -23,7 +23,7 @@ Source: TypeAlias = Any
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
-BLOCK_BYTES = 32 << 20
+BLOCK_BYTES = 16 << 20  # from 32 MB, malloc asks the system for fresh pages for every block
 
 
 def files_of(source: Source) -> list[Path]:

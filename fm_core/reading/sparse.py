@@ -37,8 +37,8 @@ def sparse_form(head: bytes) -> str | None:
 
 
 @inline
-def _digits(text: np.ndarray, at: int, number: int) -> tuple[int, int]:
-    """Append the digits at `at` to `number`, and say where they end."""
+def _digits(text: np.ndarray, at: int, number: Any) -> tuple[Any, int]:
+    """Append the digits at `at` to an integer or a float, and say where they end."""
     while u64(text[u64(at)]) - u64(_ZERO) < u64(10):
         number, at = number * 10 + (text[u64(at)] - _ZERO), at + 1
     return number, at

@@ -5,10 +5,11 @@ the time of parsing every cell with Polars, which also pads short rows without s
 """
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import polars as pl
-from numba.cpython.unsafe.numbers import trailing_zeros
+from numba.cpython.unsafe import numbers
 
 from fm_core.compiled.hashing import number_distinct, scramble
 from fm_core.compiled.jit import inline, kernel, u64
@@ -20,6 +21,7 @@ from fm_core.table import Column
 _QUOTE, _LF, _CR, _SPACE = b'"\n\r '
 _CELL_END, _ROW_END = 0xFE, 0xFF  # in unquoted text; UTF-8 uses neither
 _EACH_BYTE = 0x0101010101010101
+_trailing_zeros: Any = numbers.trailing_zeros
 
 
 class BadRowError(Exception):
@@ -85,7 +87,7 @@ def _key_and_end(text: np.ndarray, at: int, cell_end: int, row_end: int) -> tupl
         )
         ends = _places_of(letters, cell_end) | _places_of(letters, row_end)
         if ends:
-            end = u64(trailing_zeros(ends))
+            end = u64(_trailing_zeros(ends))
             # The bit above the letters keeps "a" apart from "a\0".
             above = u64(1) << (end - u64(7))
             return key ^ (letters & (above - u64(1)) | above), at + np.intp(end >> u64(3))
@@ -156,11 +158,11 @@ def split_columns(data: bytes, delimiter: str, positions: Sequence[int]) -> list
     height, ragged = _split(text, cell_end, row_end, keys, starts)
     if ragged >= 0:
         above, row = text[:ragged].tobytes(), text[ragged:].tobytes().partition(bytes([row_end]))[0]
-        cells = row.count(cell_end) + 1
-        hint = f" Quote any cell that holds {delimiter!r}." if cells > width else ""
+        found = row.count(cell_end) + 1
+        hint = f" Quote any cell that holds {delimiter!r}." if found > width else ""
         raise BadRowError(
             count_lines(above) + above.count(_ROW_END),
-            f"the header has {width} cells, but this row has {cells}.{hint}",
+            f"the header has {width} cells, but this row has {found}.{hint}",
         )
     codes, firsts = zip(*(number_distinct(keys[at, :height]) for at in positions), strict=True)
     cells = [

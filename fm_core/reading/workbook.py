@@ -1,5 +1,6 @@
 """Excel workbooks: the table on the sheet that holds the most cells."""
 
+import logging
 import re
 import zipfile
 import zlib
@@ -19,6 +20,8 @@ MAX_CELLS = 50_000_000
 _ERRORS = (fastexcel.FastExcelError, zipfile.BadZipFile, zlib.error, EOFError, RuntimeError)
 _ROW_NUMBER = re.compile(rb' r="[A-Z]*(\d{4,})"')
 _COLUMN_LETTERS = re.compile(rb' r="([A-Z]{2,})\d')
+
+logging.getLogger("fastexcel").setLevel(logging.ERROR)  # it warns of every empty column
 
 
 def read_workbook(path: Path) -> Chunk:

@@ -13,7 +13,10 @@ from fm_core.sklearn import FMClassifier, FMRegressor
 from fm_core.storage.registry import Registry
 
 QUICK = {"model": "fm", "solver": "gibbs", "rank": 4, "epochs": 30, "threads": 1}
-EXPECTED_FAILURES = {}
+EXPECTED_FAILURES = dict.fromkeys(
+    [f"check_sample_weight_equivalence_on_{form}_data" for form in ("dense", "sparse")],
+    "A weight of 3 gives the objective of three copies, but not their random splits and draws.",
+)
 
 
 @pytest.fixture(scope="module")
