@@ -21,7 +21,7 @@ from fm_core.storage.registry import Registry
 
 USERS, ITEMS, TOP, BATCH = 1000, 100_000, 10, 1000
 SEEDS = range(5)
-RANKING = {"task": "ranking", "item_field": "item_id", "categorical": ["user_id"]}
+RANKING: dict[str, Any] = {"task": "ranking", "item_field": "item_id", "categorical": ["user_id"]}
 
 
 def lightfm(job: str, **settings: Any) -> Any:
@@ -34,15 +34,22 @@ def rank_catalogue(work: Path) -> Iterator[str]:
     log = pl.DataFrame(
         {"user_id": random.integers(USERS, size=rows), "item_id": np.arange(rows) % ITEMS}
     )
-    for rank in (16, 64):
-        model = fm_core.train(log, **RANKING, rank=rank, epochs=1, validation=0)
+    rated = log.with_columns(rating=random.normal(size=rows))
+    gibbs = RANKING | {"task": "regression", "target": "rating", "solver": "gibbs", "epochs": 50}
+    for name, data, options in (
+        ("rank 16", log, RANKING | {"rank": 16, "epochs": 1}),
+        ("rank 64", log, RANKING | {"rank": 64, "epochs": 1}),
+        ("rank 16, Gibbs", rated, gibbs | {"rank": 16}),
+    ):
+        model = fm_core.train(data, **options, validation=0)
         ours = seconds_each(model.rank, [{"user_id": user} for user in range(USERS)])
-        theirs = lightfm("rank", users=USERS, items=ITEMS, rank=rank)
-        yield race(f"Best {TOP} of {ITEMS:,} items, rank {rank}", ours, "LightFM", theirs)
-    yield _against_predict(model, work)
+        theirs = lightfm("rank", users=USERS, items=ITEMS, rank=options["rank"])
+        yield race(f"Best {TOP} of {ITEMS:,} items, {name}", ours, "LightFM", theirs)
+        ours, theirs = _rank_and_predict(model, work)
+        yield race(f"`/rank` of those items, {name}", ours, "`/predict` of the joined rows", theirs)
 
 
-def _against_predict(model: Predictor, home: Path) -> str:
+def _rank_and_predict(model: Predictor, home: Path) -> tuple[float, float]:
     Registry(home).publish(model, "default")
     joined = [{"user_id": 0, "item_id": item} for item in range(ITEMS)]
     batches = [json.dumps({"instances": joined[at : at + BATCH]}) for at in range(0, ITEMS, BATCH)]
@@ -63,8 +70,7 @@ def _against_predict(model: Predictor, home: Path) -> str:
 
         if rank(0) != np.argsort(-predict_all(batches), kind="stable")[:TOP].tolist():
             raise RuntimeError("/rank and /predict disagree.")
-        ours, theirs = seconds_each(rank, range(USERS)), seconds_each(predict_all, [batches])
-    return race(f"`/rank` of {ITEMS:,} items, rank 64", ours, "`/predict` of those rows", theirs)
+        return seconds_each(rank, range(USERS)), seconds_each(predict_all, [batches])
 
 
 def train_pairs(folder: Path, work: Path) -> Iterator[str]:
@@ -94,7 +100,7 @@ def train_pairs(folder: Path, work: Path) -> Iterator[str]:
         runs = [lightfm("fit", train=pairs, threads=threads, seed=s, **settings) for s in SEEDS]
         ours, theirs = mean(our_marks), mean(precision(run["leaders"]) for run in runs)
         path = f"Precision at {TOP}, mean of {len(SEEDS)} seeds"
-        name = f"{peer}, {threads} threads"
+        name = f"{peer}, threads {threads}"
         yield line(path, f"{ours:.4f}", f"{name}: {theirs:.4f}", f"{ours / theirs:.2f}x")
         seconds = median(run["seconds"] for run in runs)
         yield race("Training on those pairs", median(our_times), name, seconds)
