@@ -90,7 +90,7 @@ def _key_and_end(text: np.ndarray, at: int, cell_end: int, row_end: int) -> tupl
             end = u64(_trailing_zeros(ends))
             # The bit above the letters keeps "a" apart from "a\0".
             above = u64(1) << (end - u64(7))
-            return key ^ (letters & (above - u64(1)) | above), at + np.intp(end >> u64(3))
+            return key ^ (letters & (above - u64(1)) | above), at + int(np.intp(end >> u64(3)))
         key, at = scramble(key ^ letters), at + 8
 
 
