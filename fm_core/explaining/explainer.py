@@ -39,7 +39,7 @@ class Explainer:
         weights = parameters.linear[: len(encoder.means)].mean(axis=1, dtype=np.float64)
         self._average_alone = np.bincount(parameters.field_of, weights * encoder.means, fields)
         if inner_means is not None:
-            self._average_alone += inner_means
+            self._average_alone = self._average_alone + np.array(inner_means)
         between = sum(terms.average.sum() for terms in self._terms) / 2
         self._baseline = float(parameters.bias.mean() + self._average_alone.sum() + between)
 

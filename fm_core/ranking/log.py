@@ -96,7 +96,5 @@ class Log:
         return Tally.of(keys, np.concatenate([self.earlier.totals, self.weights]))
 
     def take(self, chosen: np.ndarray) -> "Log":
-        arrays = self.context_keys, self.items, self.weights
-        return Log(
-            take_rows(self.contexts, chosen), *(array[chosen] for array in arrays), self.earlier
-        )
+        contexts, keys = take_rows(self.contexts, chosen), self.context_keys[chosen]
+        return Log(contexts, keys, self.items[chosen], self.weights[chosen], self.earlier)

@@ -20,7 +20,7 @@ from fm_core.solvers.learner import Learner, score_row
 from fm_core.solvers.rules import CELL, WEIGHT
 
 RUN = 16  # the log is shuffled once, so a pass shuffles only runs of rows
-_MOST_BOOST = 3
+_MOST_BOOST = 3  # of a quiet context's rows, so that no single step is huge
 SAMPLES = 5  # more make harder negatives, until they are mostly items that the context would like
 
 
@@ -140,5 +140,5 @@ class Passes:
         negative = positive._replace(sums=positive.sums.copy())
         runs, stream = random.permutation(-(-self._rows // RUN)), int(random.integers(1 << 62))
         scratch = np.empty(SAMPLES, np.int64), np.empty(SAMPLES, np.float32)
-        models = positive, negative, rule, learner.cells
-        return _learn_pairs(*models, *self._arrays, runs, stream, *scratch) / self._rows
+        arguments = positive, negative, rule, learner.cells, *self._arrays, runs, stream, *scratch
+        return _learn_pairs(*arguments) / self._rows
