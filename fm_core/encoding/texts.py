@@ -65,8 +65,8 @@ class Texts:
 
         if cells.dtype == pl.Float64 or cells.is_empty():
             return Texts.of_numbers(cells.to_numpy())
-        joined = cells.fill_null("").str.join("\0").cast(pl.Binary).item()
-        data = np.frombuffer(joined + ENDING.encode(), np.uint8)
+        joined = (cells.fill_null("") if cells.has_nulls() else cells).str.join("\0").item()
+        data = np.frombuffer((joined + ENDING).encode(), np.uint8)
         if len(data) - np.count_nonzero(data) > len(cells):
             return Texts.of_series(cells.str.replace_all("\0", NUL_STAND_IN, literal=True))
         return Texts(data, len(cells))
