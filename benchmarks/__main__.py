@@ -2,10 +2,12 @@
 
 import argparse
 import tempfile
+import warnings
 from pathlib import Path
 
 from benchmarks import against_modern_fm, against_myfm, against_xlearn, features, serving
 from benchmarks.harness import HEADER, WORK, Bench
+from fm_core.errors import DataWarning
 
 ROWS = {
     measure.__name__.replace("_", "-"): measure
@@ -51,6 +53,7 @@ def main() -> None:
     if unknown := set(given.names) - set(ROWS):
         parser.error(f"no row {min(unknown)!r}; choose from {', '.join(ROWS)}")
 
+    warnings.simplefilter("ignore", DataWarning)  # test rows hold unseen values
     WORK.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=WORK) as home:
         bench = Bench(given.rows, given.seconds, Path(home), given.movielens, given.cases)
