@@ -34,7 +34,7 @@ class Problem(BaseModel):
     row: int | None = None
     field: str | None = None
     value: str | None = None
-    near: list[str] | None = Field(None, description="The nearest known fields or values.")
+    near: list[str] | None = Field(default=None, description="The nearest known fields or values.")
 
 
 class Error(BaseModel):
@@ -98,8 +98,6 @@ def as_refusal(error: Exception) -> Refusal | None:
     if isinstance(error, RequestValidationError):
         return invalid_request(error.errors()[:100])
     if isinstance(error, HTTPException):
-        if isinstance(error.__cause__, Refusal):  # FastAPI wraps whatever reading a body raises
-            return error.__cause__
         code = HTTPStatus(error.status_code).name.lower()
         refusal = Refusal(error.status_code, code, f"{error.detail.rstrip('.')}.")
         refusal.headers = dict(error.headers or {})

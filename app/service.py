@@ -14,7 +14,7 @@ from app.jobs.files import JobFolders
 from app.jobs.queue import JobQueue
 from app.jobs.runner import Runner
 from app.jobs.store import JobStore
-from app.monitoring.logs import fault, log, log_requests
+from app.monitoring.logs import Chore, log_requests
 from app.monitoring.metrics import Metrics
 from app.schemas import PredictRequest, Scoring
 from app.serving.models import Models, Served
@@ -53,6 +53,7 @@ class Service:
         for thread in self._threads:
             thread.join()
         self._large.shutdown()
+        Chore(self.flush).attempt()
 
     def flush(self) -> None:
         requests = self.metrics.tally()
@@ -60,20 +61,13 @@ class Service:
             log_requests(requests)
         self.metrics.save()
 
-    def _repeat(self, chore: Callable[[], None]) -> threading.Thread:
+    def _repeat(self, work: Callable[[], None]) -> threading.Thread:
         def loop() -> None:
-            failing = closing = False
-            while not closing:
-                closing = self._closing.wait(TICK)
-                try:
-                    chore()
-                    failing = False
-                except Exception as error:
-                    if not failing:
-                        log("chore_failed", level="error", **fault(error))
-                    failing = True
+            chore = Chore(work)
+            while not self._closing.wait(TICK):
+                chore.attempt()
 
-        thread = threading.Thread(target=loop, name=chore.__name__, daemon=True)
+        thread = threading.Thread(target=loop, name=work.__name__, daemon=True)
         thread.start()
         return thread
 

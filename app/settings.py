@@ -12,7 +12,7 @@ class Settings(BaseSettings):
     model_config = SettingsConfigDict(env_prefix="FM_", env_ignore_empty=True, frozen=True)
 
     host: str = "127.0.0.1"
-    port: int = Field(8000, ge=0, le=65535)
+    port: int = Field(default=8000, ge=0, le=65535)
     workers: PositiveInt = 1
     drain_seconds: PositiveInt = 30
     access_log: bool = True
@@ -20,6 +20,7 @@ class Settings(BaseSettings):
     home: Path = Field(default_factory=default_home)
     data_dir: Path = Field(default_factory=lambda given: given["home"] / "data")
     cluster: str | None = None
+    job_niceness: int = Field(default=19, ge=0, le=19)
 
     admin_key: SecretStr | None = None
     api_key: SecretStr | None = None
@@ -31,7 +32,7 @@ class Settings(BaseSettings):
     max_fields: PositiveInt = 10_000
     max_value_length: PositiveInt = 10_000
     max_errors: PositiveInt = 20
-    max_listed_values: int = Field(48, ge=0)
+    max_listed_values: int = Field(default=48, ge=0)
     max_listed_unknown: PositiveInt = 1000
     max_loaded_versions: PositiveInt = 8
     max_queued_jobs: PositiveInt = 100

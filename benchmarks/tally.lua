@@ -9,6 +9,11 @@ function init(arguments)
   wrk.method, wrk.body, counts = "POST", arguments[1], {}
 end
 
+-- In milliseconds. Without a pause, a small machine has no time left for a low-priority fit.
+function delay()
+  return 2
+end
+
 function response(status, headers, body)
   counts[body] = (counts[body] or 0) + 1
 end

@@ -96,7 +96,7 @@ def progress_bar() -> Iterator[Listener]:
 
 
 def _described(progress: Progress) -> str:
-    count = f" {progress.done}/{progress.total}" if progress.total else ""
+    count = f" {progress.done}/{progress.total}" if progress.done and progress.total else ""
     return progress.stage + count + ("" if progress.loss is None else f", loss {progress.loss:.4f}")
 
 

@@ -1,9 +1,12 @@
 """fm serve and fm key."""
 
 import gc
+import multiprocessing.process
 import os
+import signal
 import sys
 import tempfile
+import threading
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -43,6 +46,8 @@ def serve(
             host, f"[{host}]" if ":" in host else host
         )
         _prepare_demo(f"http://{shown}:{port}")
+    # uvicorn drains, and then raises the signal again. That is a success.
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
     uvicorn.run(
         f"{__name__}:worker_app",
         factory=True,
@@ -69,7 +74,15 @@ def worker_app() -> "Application":
     gc.freeze()  # full collections, which stall requests, now skip those objects
     gc.enable()
     sys.setswitchinterval(_GIL_TURN)
+    if supervisor := multiprocessing.parent_process():
+        threading.Thread(target=_end_with, args=(supervisor,), daemon=True).start()
     return app
+
+
+def _end_with(supervisor: multiprocessing.process.BaseProcess) -> None:
+    """Killing the supervisor must not leave workers behind, holding the port and training."""
+    supervisor.join()
+    os.kill(os.getpid(), signal.SIGTERM)
 
 
 def _prepare_demo(url: str) -> None:

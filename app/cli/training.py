@@ -14,6 +14,7 @@ from fm_core.options import Options
 from fm_core.storage.registry import Registry
 
 commands = typer.Typer()
+_METAVARS: dict[Any, str] = {int: "N", int | None: "N", float: "X", float | None: "X"}
 
 
 def _choices(annotation: Any) -> list[str]:
@@ -25,9 +26,9 @@ def _choices(annotation: Any) -> list[str]:
 def _flag(name: str, field: FieldInfo) -> inspect.Parameter:
     """A flag that passes its text on, so that Options alone converts and checks it."""
     kind: Any = str
-    metavar = {int | None: "N", int: "N", float | None: "X", float: "X"}.get(field.annotation)  # type: ignore[call-overload]
+    metavar = _METAVARS.get(field.annotation, "TEXT")
     if field.annotation == bool | None:
-        kind = bool
+        kind, metavar = bool, ""
     elif field.annotation == list[str]:
         kind, metavar = list[str], "A,B"
     choices = " | ".join(_choices(field.annotation))

@@ -1,5 +1,6 @@
 """The process that trains. It reads one order from stdin, and reports JSON lines on stdout."""
 
+import gc
 import json
 import math
 import os
@@ -8,8 +9,6 @@ import sys
 import threading
 from pathlib import Path
 from typing import Any
-
-_LOWEST_PRIORITY = 19
 
 
 def _die_with_parent() -> None:
@@ -20,9 +19,14 @@ def _die_with_parent() -> None:
 
 
 def _train(order: dict[str, Any], tell: Any) -> None:
+    gc.disable()  # importing makes many objects and no garbage
+    import fm_core.training  # noqa: F401
     from app.publishing import train_version
     from fm_core.progress import Progress
     from fm_core.storage.registry import Registry
+
+    gc.freeze()
+    gc.enable()
 
     def report(progress: Progress) -> None:
         loss = progress.loss if progress.loss is not None and math.isfinite(progress.loss) else None
@@ -43,7 +47,7 @@ def _train(order: dict[str, Any], tell: Any) -> None:
 
 
 def main() -> None:
-    os.nice(_LOWEST_PRIORITY)  # first, because threads inherit it and importing is work too
+    os.nice(int(sys.argv[1]))  # first, because threads inherit it and importing is work too
     reports = os.fdopen(os.dup(1), "w", buffering=1)
     os.dup2(2, 1)  # whatever a library prints must not mix with the reports
     lock = threading.Lock()

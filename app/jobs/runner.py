@@ -20,7 +20,7 @@ from typing import IO, Any
 from app.errors import Refusal
 from app.jobs.files import JobFolders, inside
 from app.jobs.store import Job, JobStore, Status
-from app.monitoring.logs import fault, log
+from app.monitoring.logs import Chore, log
 from app.monitoring.metrics import Metrics
 from app.publishing import result_of
 from app.serving.models import Models
@@ -53,13 +53,10 @@ class Runner:
         self._thread.join()
 
     def _loop(self) -> None:
+        chore = Chore(self._run_queue)  # if the disk is full, say, the job stays stored
         while not self._stopping.is_set():
             self._wake.clear()
-            try:
-                self._run_queue()
-                self._folders.sweep(lambda: {job.job_id for job in self._store.active()})
-            except Exception as error:  # a full disk, say; the job is still stored, and runs later
-                log("runner_failed", level="error", **fault(error))
+            chore.attempt()
             self._wake.wait(_IDLE_POLL)
 
     def _run_queue(self) -> None:
@@ -70,6 +67,7 @@ class Runner:
                 return
             while not self._stopping.is_set() and (jobs := self._store.active()):
                 self._advance(jobs[0], lock)
+            self._folders.sweep(lambda: {job.job_id for job in self._store.active()})
 
     def _advance(self, job: Job, lock: IO[str]) -> None:
         if job.status == "running":
@@ -131,7 +129,7 @@ class Runner:
         order, said = self._order(job), dict[str, Any]()
         search_path = filter(None, [str(_PACKAGES), os.environ.get("PYTHONPATH")])
         with subprocess.Popen(
-            [sys.executable, "-P", "-m", "app.jobs.child"],
+            [sys.executable, "-P", "-m", "app.jobs.child", str(self._settings.job_niceness)],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.DEVNULL,  # libraries' warnings may quote the data

@@ -5,7 +5,7 @@ import logging
 import sys
 import time
 import traceback
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from typing import Any
 
@@ -18,7 +18,7 @@ def _line(event: str, level: str, details: dict[str, Any]) -> str:
 
 
 def _write(text: str) -> None:
-    with suppress(OSError):  # a full disk or a closed pipe must not fail a request
+    with suppress(OSError, ValueError):  # a full disk or a closed stream must not fail a request
         sys.stderr.write(text)
 
 
@@ -44,6 +44,22 @@ def fault(error: BaseException) -> dict[str, Any]:
     frames = traceback.extract_tb(error.__traceback__)
     trace = [f"{frame.filename}:{frame.lineno} {frame.name}" for frame in frames[-12:]]
     return {"exception": type(error).__name__, "trace": trace}
+
+
+class Chore:
+    """Background work that is tried again and again. A run of failures is logged once."""
+
+    def __init__(self, work: Callable[[], None]) -> None:
+        self._work, self._failing = work, False
+
+    def attempt(self) -> None:
+        try:
+            self._work()
+            self._failing = False
+        except Exception as error:
+            if not self._failing:
+                log("chore_failed", level="error", chore=self._work.__name__, **fault(error))
+            self._failing = True
 
 
 class JsonFormatter(logging.Formatter):

@@ -6,9 +6,11 @@ a small database, so counts outlive any one worker and cost a request almost not
 
 import json
 import socket
+import sqlite3
 import threading
 from collections import Counter, defaultdict, deque
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from itertools import accumulate
 from pathlib import Path
 from typing import Any, TypeVar
@@ -40,6 +42,7 @@ _HISTOGRAMS: dict[str, tuple[str, str, Sequence[float]]] = {
     "fm_request_seconds": ("Time to answer a request.", "route", _SECONDS),
     "fm_predictions": ("The predictions returned.", "model", _PREDICTIONS),
 }
+_TABLE = "CREATE TABLE IF NOT EXISTS totals (key TEXT PRIMARY KEY, value REAL)"
 _SUM = "sum"  # in place of a bucket's number
 _MOST_QUEUED = 200_000  # bounds memory, should the background thread be stuck
 
@@ -100,28 +103,32 @@ class Metrics:
     def save(self) -> None:
         with self._lock:
             if self._unsaved:
-                self._add_unsaved()
-
-    def _add_unsaved(self) -> dict[str, float]:
-        """The totals of all workers, with ours added."""
-        self._path.parent.mkdir(parents=True, exist_ok=True)
-        with transaction(self._path, durable=False) as database:
-            database.execute("CREATE TABLE IF NOT EXISTS totals (key TEXT PRIMARY KEY, value REAL)")
-            database.executemany(
-                "INSERT INTO totals VALUES (?, ?) "
-                "ON CONFLICT (key) DO UPDATE SET value = value + excluded.value",
-                [(json.dumps(key), value) for key, value in self._unsaved.items()],
-            )
-            totals = dict(database.execute("SELECT key, value FROM totals").fetchall())
-        self._unsaved.clear()
-        return totals
+                with self._database() as database:
+                    database.executemany(
+                        "INSERT INTO totals VALUES (?, ?) "
+                        "ON CONFLICT (key) DO UPDATE SET value = value + excluded.value",
+                        [(json.dumps(key), value) for key, value in self._unsaved.items()],
+                    )
+                self._unsaved.clear()
 
     def render(self, jobs: dict[str, int], serving: dict[str, int]) -> bytes:
         from prometheus_client import generate_latest  # not needed to start serving
 
-        with self._lock:
-            totals = self._add_unsaved()
+        with self._database() as database:
+            totals = dict(database.execute("SELECT key, value FROM totals").fetchall())
         return generate_latest(_Snapshot(totals, jobs, serving))
+
+    @contextmanager
+    def _database(self) -> Iterator[sqlite3.Connection]:
+        self._path.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            with transaction(self._path, durable=False) as database:
+                database.execute(_TABLE)
+                yield database
+        except sqlite3.DatabaseError as error:
+            if error.sqlite_errorcode in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB):
+                self._path.unlink(missing_ok=True)  # after a power cut; Prometheus expects resets
+            raise
 
 
 class _Snapshot:

@@ -3,7 +3,7 @@
 import asyncio
 from typing import Annotated, Any
 
-from fastapi import APIRouter, Path, Query, Request
+from fastapi import APIRouter, Depends, Path, Query, Request
 from fastapi.responses import FileResponse
 
 from app.bodies import parse_request
@@ -17,6 +17,21 @@ router = APIRouter(prefix="/models", tags=["Models"])
 
 Name = Annotated[ModelName, Path(examples=["default"])]
 Version = Annotated[int | None, Query(description="The serving version if omitted.")]
+
+
+async def _chosen(request: Request, service: Running, version: int | None = None) -> int | None:
+    """The version in the body or the query. Read here, so that the key is checked first."""
+    raw = await request.body() or b"{}"
+    choice = await service.off_loop(len(raw), parse_request, VersionChoice, raw)
+    return choice.version or version
+
+
+Chosen = Annotated[int | None, Depends(_chosen)]
+_CHOOSING: dict[str, Any] = {
+    "dependencies": ADMIN,
+    "response_model": ModelSummary,
+    "openapi_extra": {"requestBody": body(VersionChoice)["requestBody"] | {"required": False}},
+}
 
 
 @router.get("", dependencies=LISTER, response_model=dict[str, list[ModelSummary]])
@@ -53,10 +68,10 @@ def get_values(
     return {"values": service.served(name, version).predictor.encoder.values(field, limit)}
 
 
-@router.post("/{name}/promote", dependencies=ADMIN, response_model=ModelSummary)
-def promote(name: Name, service: Running, choice: VersionChoice | None = None) -> Any:
+@router.post("/{name}/promote", **_CHOOSING)
+def promote(name: Name, service: Running, version: Chosen) -> Any:
     """Serve that version, or the newest."""
-    return service.registry.promote(name, choice.version if choice else None).describe()
+    return service.registry.promote(name, version).describe()
 
 
 @router.post("/{name}/rollback", dependencies=ADMIN, response_model=ModelSummary)
@@ -65,10 +80,10 @@ def rollback(name: Name, service: Running) -> Any:
     return service.registry.rollback(name).describe()
 
 
-@router.post("/{name}/pin", dependencies=ADMIN, response_model=ModelSummary)
-def pin(name: Name, service: Running, choice: VersionChoice | None = None) -> Any:
+@router.post("/{name}/pin", **_CHOOSING)
+def pin(name: Name, service: Running, version: Chosen) -> Any:
     """Keep that version, or the serving one, serving while new ones are stored."""
-    return service.registry.pin(name, choice.version if choice else None).describe()
+    return service.registry.pin(name, version).describe()
 
 
 @router.post("/{name}/unpin", dependencies=ADMIN, response_model=ModelSummary)

@@ -1,6 +1,8 @@
 """Liveness, readiness and metrics."""
 
+import sqlite3
 import time
+from contextlib import suppress
 from importlib.metadata import version
 from typing import Any
 
@@ -33,6 +35,8 @@ def ready(service: Running) -> dict[str, Any]:
 def metrics(service: Running) -> PlainTextResponse:
     """Prometheus metrics, summed over this host's workers."""
     time.sleep(1.5 * TICK)  # by then, every worker has saved what it answered before this request
+    with suppress(sqlite3.Error):  # a full disk is when the other figures matter most
+        service.flush()
     serving = {served.name: served.version for served in service.models.serving()}
     text = service.metrics.render(service.jobs.counts(), serving)
     return PlainTextResponse(text, media_type="text/plain; version=0.0.4")

@@ -84,7 +84,7 @@ def read(body: bytes, json_length: int | None, max_rows: int) -> tuple[InferRequ
             raise _invalid(f"Input {name} is given twice.")
         if tensor.datatype != "BYTES" and tensor.datatype not in _NUMERIC_TYPES:
             raise _invalid(f"Input {name} has the unknown datatype {quoted(tensor.datatype)}.")
-        size = tensor.parameters and tensor.parameters.binary_data_size
+        size = tensor.parameters.binary_data_size if tensor.parameters else None
         try:
             cells = _flat(tensor.data or []) if size is None else _unpack(tensor, binary[:size])
         except (ValueError, struct.error):
@@ -128,7 +128,7 @@ def as_entries(row: dict[str, Any]) -> dict[str, str]:
 def write(request: InferRequest, answer: dict[str, Any]) -> tuple[bytes, bytes]:
     """A /predict answer as the response's JSON and its binary tensor, if one was asked for."""
     predictions, binary = answer["predictions"], b""
-    output = {"name": OUTPUT, "datatype": "FP64", "shape": [len(predictions)]}
+    output: dict[str, Any] = {"name": OUTPUT, "datatype": "FP64", "shape": [len(predictions)]}
     if request.wants_binary and predictions:
         binary = np.array(predictions, "<f8").tobytes()
         output["parameters"] = {"binary_data_size": len(binary)}

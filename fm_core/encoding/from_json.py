@@ -120,7 +120,7 @@ def _read_cell(text: np.ndarray, at: int, work: _Work, row: int) -> int:
     found = find(work.names, work.keys[spare])
     if text[end] != _QUOTE or found == ABSENT or work.last_row_of[found] == row:
         return NOT_PLAIN
-    field, at = np.intp(found), _after_space(text, end + 1)
+    field, at = int(found), _after_space(text, end + 1)
     if text[at] != _COLON:
         return NOT_PLAIN
     work.last_row_of[field], column, at = row, work.columns[field], _after_space(text, at + 1)

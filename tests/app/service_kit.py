@@ -39,8 +39,8 @@ def as_csv(rows):
     return text.getvalue().encode()
 
 
-def upload(content, name="rows.csv", **options):
-    return {"files": {"file": (name, content)}, "data": {"options": json.dumps(options)}}
+def upload(content, filename="rows.csv", **options):
+    return {"files": {"file": (filename, content)}, "data": {"options": json.dumps(options)}}
 
 
 def eventually(look, seconds=180):

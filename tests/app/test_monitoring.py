@@ -36,6 +36,14 @@ def test_metrics_count_requests_rows_cells_predictions_jobs_and_versions(shop):
     assert "made-up" not in text
 
 
+def test_damaged_counters_are_reset(shop, fm_home):
+    shop.get("/metrics")
+    shop.app.close()
+    next((fm_home / "metrics").glob("*.sqlite")).write_bytes(b"damaged" * 100)
+    predict(shop)
+    assert 'fm_rows_total{model="default"} 1.0' in shop.get("/metrics").text
+
+
 def test_logs_carry_the_request_id_and_no_values_or_keys(shop, capsys, monkeypatch):
     def fail(scorer, request):
         raise KeyError(request.features["colour"])

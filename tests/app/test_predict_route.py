@@ -146,7 +146,7 @@ def test_deep_nesting_is_refused(shop):
             response = shop.post(
                 route, content=nested, headers={"content-type": "application/json"}
             )
-            assert response.status_code in (400, 422)
+            refused(response, 422, "invalid_json")
 
 
 def test_limits_are_configurable(connect, registry, shop_model):

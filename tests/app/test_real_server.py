@@ -56,6 +56,9 @@ def test_four_workers_switch_together_and_share_their_metrics(serve, registry, s
     assert all(answer["prediction"] == truth[answer["version"]] for answer in answers)
     counted = f'fm_rows_total{{model="default"}} {len(answers)}.0'
     eventually(lambda: counted in client.get("/metrics").text, 20)
+    workers = psutil.Process(server.process.pid).children()
+    server.process.kill()
+    eventually(lambda: all(map(is_gone, workers)))
 
 
 def test_child_dies_with_the_service_and_its_job_runs_again(serve, connect):
@@ -81,7 +84,7 @@ def test_sigterm_drains_requests_and_requeues_the_job(serve, registry, shop_mode
         eventually(lambda: "Waiting for connections" in server.log.read_text())
         caller.sendall(body)
         assert b'"prediction"' in caller.makefile("rb").read()
-    server.process.wait()
+    assert server.process.wait() == 0
     job = JobStore(Settings()).get(job_id)
     assert (job.status, job.attempts, is_gone(child)) == ("queued", 0, True)
     assert all(json.loads(line)["event"] for line in server.log.read_text().splitlines())
