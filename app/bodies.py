@@ -12,10 +12,17 @@ Schema = TypeVar("Schema", bound=BaseModel)
 
 SMALL_BODY = 128 << 10  # bytes; parsed within a millisecond or two
 _MOST_CONTAINERS = 4_000_000  # an empty one takes two bytes to send and sixty to hold
+_MOST_KEYS = 100_000  # in one object; Pydantic would build an error for each
 
 
 def _refuse_constant(name: str) -> NoReturn:
     raise ValueError(f"{name} is not a JSON number; null marks a missing value")
+
+
+def _bounded(found: dict[str, Any]) -> dict[str, Any]:
+    if len(found) > _MOST_KEYS:
+        raise Refusal(413, "too_many_fields", f"An object has more than {_MOST_KEYS} keys.")
+    return found
 
 
 def parse_json(body: bytes) -> Any:
@@ -25,7 +32,7 @@ def parse_json(body: bytes) -> Any:
         if body.count(b"[") + body.count(b"{") > _MOST_CONTAINERS:
             raise Refusal(413, "too_large", "The body holds too many lists and objects.")
         # A parser keeps the GIL throughout, except while it calls Python, as this hook makes it.
-        return json.loads(body, object_hook=lambda row: row, parse_constant=_refuse_constant)
+        return json.loads(body, object_hook=_bounded, parse_constant=_refuse_constant)
     except (ValueError, RecursionError) as error:
         raise Refusal(422, "invalid_json", f"The body is not valid JSON: {error}.") from None
 

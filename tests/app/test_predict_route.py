@@ -135,8 +135,9 @@ def test_ten_thousand_empty_rows_get_a_short_refusal(shop):
     response = shop.post("/predict", json={"instances": [{}] * 10_000})
     assert len(refused(response, 422)["detail"]) == 20
     assert len(response.content) < 8000
-    many_keys = shop.post("/predict", json={"features": dict.fromkeys(map(str, range(50_000)))})
-    assert len(refused(many_keys, 422)["error"]) < 200
+    for keys, status in ((50_000, 422), (150_000, 413)):
+        response = shop.post("/predict", json={"features": dict.fromkeys(map(str, range(keys)))})
+        assert len(refused(response, status)["error"]) < 200
 
 
 def test_deep_nesting_is_refused(shop):
