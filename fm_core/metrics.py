@@ -7,23 +7,30 @@ _SMALLEST_CHANCE = 1e-15
 _CURVE_POINTS = 10
 
 
+def loss(binary: bool, predictions: np.ndarray, targets: np.ndarray, weights: np.ndarray) -> float:
+    """Log loss, or root mean squared error: what models are compared by."""
+    if not binary:
+        return float(np.sqrt(np.average((predictions - targets) ** 2, weights=weights)))
+    chances = np.where(targets > 0, predictions, 1 - predictions).clip(_SMALLEST_CHANCE)
+    return float(-np.average(np.log(chances), weights=weights))
+
+
 def measure(
     binary: bool, predictions: np.ndarray, targets: np.ndarray, weights: np.ndarray
 ) -> Metrics:
-    """The first entry is the one that models are compared by; lower is better."""
+    """The loss first, then measures that are easier to read."""
     targets, share = targets.astype(np.float64), weights / weights.sum(dtype=np.float64)
     if binary:
-        chances = np.where(targets > 0, predictions, 1 - predictions).clip(_SMALLEST_CHANCE)
         rate = share @ targets
         return {
-            "log_loss": float(-share @ np.log(chances)),
+            "log_loss": loss(binary, predictions, targets, weights),
             "auc": _area_under_roc(predictions, targets, share),
             "calibration": float(share @ predictions / rate) if rate else None,
         }
     errors = predictions - targets
     squared, variance = share @ errors**2, share @ (targets - share @ targets) ** 2
     return {
-        "rmse": float(np.sqrt(squared)),
+        "rmse": loss(binary, predictions, targets, weights),
         "mae": float(share @ np.abs(errors)),
         "r2": float(1 - squared / variance) if np.ptp(targets) else None,
     }
@@ -33,7 +40,9 @@ def headline(metrics: Metrics) -> float:
     return next(iter(metrics.values())) or 0.0
 
 
-def _area_under_roc(predictions: np.ndarray, targets: np.ndarray, share: np.ndarray) -> float | None:
+def _area_under_roc(
+    predictions: np.ndarray, targets: np.ndarray, share: np.ndarray
+) -> float | None:
     level = np.unique(predictions, return_inverse=True)[1]
     yes, no = np.bincount(level, share * targets), np.bincount(level, share * (1 - targets))
     pairs = yes.sum() * no.sum()

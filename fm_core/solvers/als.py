@@ -24,7 +24,9 @@ def alternate(
         return new_layer(values, means, means + np.float32(max(recipe.l2 or 0, SMALLEST_L2)))
 
     weights = layer(np.zeros((problem.weight_count, 1), np.float32))
-    blocks = list(map(layer, first_factors(problem, recipe.rank, np.random.default_rng(seed))))
+    rng = np.random.default_rng(seed)
+    factors = first_factors(problem.features, recipe.rank, problem.first_spread, rng)
+    blocks = list(map(layer, factors))
     design = Design.for_problem(problem, data)
     fit = Fit(design, problem.binary, problem.constant_score, weights, blocks, recipe.rank)
     one_group = np.zeros(problem.weight_count, np.int32)

@@ -44,7 +44,10 @@ def widened(base: Parameters, problem: Problem, l2: float | None) -> tuple[Param
     grown.bias[:], grown.linear[places], grown.factors[:old] = base.bias, base.linear, base.factors
     weights, factors = grown.state[WEIGHT_CERTAINTY], grown.state[FACTOR_CERTAINTY]
     weights[:] = factors[:] = l2 or 0
-    weights[:, places], factors[:, :old] = base.state[WEIGHT_CERTAINTY], base.state[FACTOR_CERTAINTY]
+    weights[:, places], factors[:, :old] = (
+        base.state[WEIGHT_CERTAINTY],
+        base.state[FACTOR_CERTAINTY],
+    )
     if NOISE in base.state:
         grown.state[NOISE] = base.state[NOISE]
         by_chain = grown.linear.reshape(len(is_old), chains, -1)
@@ -79,10 +82,13 @@ class Update:
         with_factors = touched[touched < problem.features]
         return cls(problem.binary, design, touched, with_factors, is_old[touched, None])
 
-    def move_chain(self, model: Parameters, chain: int, draws: range, sweeps: int, seed: int) -> None:
+    def move_chain(
+        self, model: Parameters, chain: int, draws: range, sweeps: int, seed: int
+    ) -> None:
         """Move these draws of one chain, and add what the new rows teach to its certainty."""
         noise = Noise(
-            np.random.default_rng([seed, chain]), max(len(self.design.data), BLOCK * len(self.touched))
+            np.random.default_rng([seed, chain]),
+            max(len(self.design.data), BLOCK * len(self.touched)),
         )
         certainty = model.state[WEIGHT_CERTAINTY][chain], model.state[FACTOR_CERTAINTY][chain]
         precisions = [certainty[0][self.touched, None], *in_blocks(certainty[1][self.with_factors])]
@@ -92,7 +98,9 @@ class Update:
                 *in_blocks(factors_of(model, draw)[self.with_factors]),
             ]
             layers = [new_layer(v, v.copy(), p) for v, p in zip(values, precisions, strict=True)]
-            fit = Fit(self.design, self.binary, model.bias[draw], layers[0], layers[1:], model.shape.rank)
+            fit = Fit(
+                self.design, self.binary, model.bias[draw], layers[0], layers[1:], model.shape.rank
+            )
             if NOISE in model.state and not self.binary:
                 fit.errors[:, PRECISION] /= model.state[NOISE][0]
             for _ in range(sweeps):

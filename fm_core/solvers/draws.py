@@ -20,7 +20,9 @@ def empty_draws(problem: Problem, shape: Shape, draws: int, chains: int) -> Para
     linear = np.zeros((problem.weight_count, draws), np.float32)
     factors = aligned_zeros(problem.features, draws * shape.width)
     bias = np.zeros(draws)
-    return Parameters(shape, problem.field_of, bias, linear, factors, pairs=problem.pairs, state=state)
+    return Parameters(
+        shape, problem.field_of, bias, linear, factors, pairs=problem.pairs, state=state
+    )
 
 
 def factors_of(parameters: Parameters, draw: int) -> np.ndarray:

@@ -10,8 +10,9 @@ from fm_core.solvers.sweep import BLOCK, PRECISION, RESIDUAL
 
 _OVERSHOOT = 0.9
 _CALM_SWEEPS = 3  # far from the posterior, overshooting only delays the approach
+_HELD_SWEEPS = 5  # factors need these to find the signal, or their precisions would crush them
 _REFRESH_EVERY = 50
-_FIRST_WEIGHT_PRECISION = 10.0
+_FIRST_WEIGHT_VARIANCE = 0.1
 
 
 class Noise:
@@ -26,19 +27,23 @@ class Noise:
 
 
 class Chain:
-    def __init__(self, problem: Problem, rank: int, design: Design, rows: int, seed: list[int]) -> None:
-        """`rows` is the most that any design of this chain will have."""
-        self._problem, self._rng, self.sweeps = problem, np.random.default_rng(seed), 0
+    def __init__(
+        self, problem: Problem, rank: int, boldness: float, design: Design, rows: int,
+        seed: list[int],
+    ) -> None:  # fmt: skip
+        """`boldness` scales the first factors. No design of this chain has over `rows` rows."""
+        self._problem, self._rng = problem, np.random.default_rng(seed)
         self._noise = Noise(self._rng, max(rows, problem.weight_count, problem.features * BLOCK))
-        blocks, spread = -(-rank // BLOCK), problem.first_spread
-        groups = problem.weight_groups
-        of_pairs = np.arange(groups.max() + 1) > problem.group_of.max()
-        self._weight_prior = Prior(groups, 1, 1, _FIRST_WEIGHT_PRECISION, centred=of_pairs)
-        self._factor_prior = Prior(problem.group_of, blocks, BLOCK, spread**-2)
-        weights = self._weight_prior.layers(np.zeros((1, problem.weight_count, 1), np.float32))
-        factors = self._factor_prior.layers(first_factors(problem, rank, self._rng))
-        self.fit = Fit(design, problem.binary, problem.constant_score, weights[0], factors, rank)
-        self.noise_variance = 0.0
+        spread = boldness * problem.first_spread
+        weights = np.zeros((1, problem.weight_count, 1), np.float32)
+        factors = first_factors(problem.features, rank, spread, self._rng)
+        # A pair that no row holds has weight zero, so that must be the mean of those that rows do.
+        groups = int(problem.group_of.max()) + 1
+        self._weights = Prior(problem.weight_groups, weights, _FIRST_WEIGHT_VARIANCE, groups)
+        self._factors = Prior(problem.group_of, factors, spread**2, groups)
+        layers = self._weights.layers[0], self._factors.layers
+        self.fit = Fit(design, problem.binary, problem.constant_score, *layers, rank)
+        self.sweeps, self.noise_variance = 0, 0.0
 
     def sweep(self) -> None:
         overshoot = _OVERSHOOT if self.sweeps >= _CALM_SWEEPS else 0
@@ -59,14 +64,14 @@ class Chain:
         fit.errors[:, PRECISION] = weights / self.noise_variance
 
     def draw_weights(self, overshoot: float) -> None:
-        fit, prior = self.fit, self._weight_prior
+        fit, prior = self.fit, self._weights
         fit.move_bias(self._rng.normal())
         fit.move_weights(prior.groups, self._noise.like(fit.weights.values), overshoot)
-        prior.draw([fit.weights], self._rng, self.sweeps)
+        prior.draw(self._rng, self.sweeps < _HELD_SWEEPS)
 
     def draw_factors(self, overshoot: float) -> None:
-        fit, prior = self.fit, self._factor_prior
+        fit, prior = self.fit, self._factors
         for index, block in enumerate(fit.blocks):
             fit.move_factors(prior.groups, index, self._noise.like(block.values), overshoot)
         if fit.blocks:
-            prior.draw(fit.blocks, self._rng, self.sweeps)
+            prior.draw(self._rng, self.sweeps < _HELD_SWEEPS)

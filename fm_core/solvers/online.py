@@ -10,7 +10,6 @@ import numpy as np
 
 from fm_core.dataset import Dataset
 from fm_core.errors import DivergenceError
-from fm_core.metrics import headline
 from fm_core.models.parameters import FIELD_AWARE, Parameters, with_fields
 from fm_core.progress import Listener, Progress
 from fm_core.solvers.learner import Learner
@@ -49,7 +48,9 @@ def start(
     problem: Problem, recipe: Recipe, seed: int, base: Parameters | None = None, spare_rows: int = 0
 ) -> Learner:
     """Fresh weights, but for those that `base` has learned."""
-    spread = float(os.environ.get("X_SPREAD", 0.1)) / math.sqrt(problem.row_length * max(recipe.rank, 1) ** 0.5)
+    spread = float(os.environ.get("X_SPREAD", 0.1)) / math.sqrt(
+        problem.row_length * max(recipe.rank, 1) ** 0.5
+    )
     learner = Learner.fresh(recipe.shape(problem), problem.weight_count + spare_rows, spread, seed)
     learner.shared[0, WEIGHT] = problem.constant_score
     learner.shared[1:, WEIGHT_HISTORY] = _FIRST_COUPLING_HISTORY
@@ -93,7 +94,7 @@ def learn(
             raise diverged(recipe, f"epoch {done}")
         if held:
             predictions = problem.predict(learner.parameters(problem.field_of, problem.pairs), held)
-            curve.append(loss := headline(problem.measure(predictions, held)))
+            curve.append(loss := problem.loss(predictions, held))
             if not math.isfinite(loss):
                 raise diverged(recipe, f"epoch {done}")
             if loss < min(curve[:-1], default=math.inf):

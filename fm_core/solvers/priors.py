@@ -1,60 +1,50 @@
-"""The Gaussian prior of each group of features, learned along with the weights."""
+"""The Gaussian prior of each group of features, learned along with the weights.
 
-import os
+    value ~ Normal(mean, 1 / precision)        for each group and lane
+    mean ~ Normal(0, 1 / precision)
+    precision ~ Gamma(1/2, rate)
+    rate ~ Exponential(mean: the first variance)
+
+A group's factors share a rate, so a field can use many lanes or few. Linear weights share one
+rate across the groups. A fixed rate either overfits many small fields or starves a large one.
+"""
 
 import numpy as np
 
 from fm_core.solvers.residuals import new_layer
 from fm_core.solvers.sweep import Layer, group_moments
 
-X = lambda n, d: type(d)(os.environ.get("X_" + n, d))
+_SHAPE = 0.5
+_PRECISIONS = 1e-3, 1e7  # float32 sums stay accurate inside these
 
 
 class Prior:
-    def __init__(self, groups, layers, lanes, precision, centred=None):
-        self.groups = groups
-        self.sizes = np.bincount(groups)[:, None]
-        form = (layers, len(self.sizes), lanes)
-        self.means = np.zeros(form, np.float32)
-        self.precisions = np.full(form, precision, np.float32)
-        self.rate = 1 / precision
-        self.rates = np.full((1, len(self.sizes), 1), 1 / precision)
-        self.free = np.ones((len(self.sizes), 1)) if centred is None else ~centred[:, None]
-        self.kind = "V" if lanes > 1 else "W"
+    def __init__(
+        self, groups: np.ndarray, values: np.ndarray, variance: float, zero_means_from: int
+    ) -> None:
+        """For `values` of (layers, features, lanes). Later groups' means are held at zero."""
+        self.groups, self._first_variance = groups, variance
+        self._sizes = np.bincount(groups)[:, None]
+        self._has_mean = np.arange(len(self._sizes))[:, None] < zero_means_from
+        self._means = np.zeros((len(values), len(self._sizes), values.shape[2]), np.float32)
+        self._precisions = np.full_like(self._means, 1 / variance)
+        self._sharing = (0, 2) if values.shape[2] > 1 else (0, 1, 2)
+        self._rates: np.ndarray | float = variance
+        self.layers: list[Layer] = list(map(new_layer, values, self._means, self._precisions))
 
-    def layers(self, values):
-        return [new_layer(*parts) for parts in zip(values, self.means, self.precisions, strict=True)]
-
-    def draw(self, layers, rng, step):
-        k = self.kind
-        moments = np.zeros((len(layers), 5, *self.means.shape[1:]))
-        for layer, own in zip(layers, moments, strict=True):
-            group_moments(layer, self.groups, own)
-        sums, squares, known, spread, centres = moments.transpose(1, 0, 2, 3)
-        m0 = X(k + "M0", 1.0)
-        free = self.free * X(k + "FREE", 1)
-        fast = step < X(k + "FAST", 0)
-        if fast:
-            count, scatter = np.maximum(known, 0), spread + m0 * self.means**2
-        else:
-            count = self.sizes + free + 0 * sums
-            scatter = squares - 2 * self.means * sums + (self.sizes + m0) * self.means**2
-        a = X(k + "A", 1.0)
-        mode = X(k + "MODE", int(k == "V"))
-        if step >= X(k + "HOLD", 5):
-            if mode == 2:
-                count, scatter = count.sum((0, 2), keepdims=True), scatter.sum((0, 2), keepdims=True)
-            rate = self.rates if mode == 1 else self.rate
-            p = rng.standard_gamma(a + count / 2) / (rate + np.maximum(scatter, 0) / 2)
-            p = p.clip(1e-3, 1e7)
-            self.precisions[:] = p
-            if mode == 1:
-                a0 = X(k + "A0", 1.0)
-                self.rates = rng.standard_gamma(a0 + a * p.shape[0] * p.shape[2], self.rates.shape) / (a0 / self.rate + p.sum((0, 2), keepdims=True))
-                self.rate = (1 + a0 * self.rates.sum()) / rng.standard_gamma(1 + a0 * self.rates.size) if X("TOP", 0) else self.rate
-            elif X(k + "RATE", 0.0):
-                self.rate = X(k + "RATE", 0.0)
-            else:
-                self.rate = rng.standard_gamma(1 + a * p.size) / (1 + p.sum())
-        n = self.sizes + m0
-        self.means[:] = free * (sums / n + rng.standard_normal(sums.shape) / np.sqrt(n * self.precisions))
+    def draw(self, rng: np.random.Generator, hold_precisions: bool) -> None:
+        moments = np.zeros((len(self.layers), 2, *self._means.shape[1:]))
+        for layer, own in zip(self.layers, moments, strict=True):
+            group_moments(layer.values, self.groups, own)
+        sums, squares, count = moments[:, 0], moments[:, 1], self._sizes + self._has_mean
+        if not hold_precisions:
+            scatter = np.maximum(squares - 2 * self._means * sums + count * self._means**2, 0)
+            gammas = rng.standard_gamma(_SHAPE + count / 2, scatter.shape)
+            self._precisions[:] = (gammas / (self._rates + scatter / 2)).clip(*_PRECISIONS)
+            summed = self._precisions.sum(self._sharing, keepdims=True)
+            gammas = rng.standard_gamma(1 + _SHAPE * scatter.size / summed.size, summed.shape)
+            self._rates = gammas / (1 / self._first_variance + summed)
+        spread = rng.standard_normal(sums.shape) / np.sqrt(self._precisions)
+        self._means[:] = self._has_mean * (
+            sums / (self._sizes + 1) + spread / np.sqrt(self._sizes + 1)
+        )

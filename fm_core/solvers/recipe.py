@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from fm_core.compiled.lanes import aligned_zeros
-from fm_core.metrics import Metrics, measure
+from fm_core import metrics
 from fm_core.dataset import Dataset, Rows
 from fm_core.models.parameters import IDENTITY, LOGISTIC, PREDICTION, Parameters, Shape, with_fields
 from fm_core.models.poly2 import Pairs
@@ -59,7 +59,7 @@ class Problem:
     @property
     def first_spread(self) -> float:
         """Of factors before a batch solver starts: large enough to leave the saddle at zero."""
-        return 0.25 / math.sqrt(self.row_length)
+        return 0.3 / math.sqrt(self.row_length)
 
     def with_pairs(self, rows: Rows) -> Rows:
         return self.pairs.expand(with_fields(rows, self.field_of)) if self.pairs else rows
@@ -76,8 +76,8 @@ class Problem:
     def predict(self, parameters: Parameters, data: Dataset) -> np.ndarray:
         return parameters.score(data.rows, self.link)[PREDICTION]
 
-    def measure(self, predictions: np.ndarray, data: Dataset) -> Metrics:
-        return measure(self.binary, predictions, data.targets, data.weights)
+    def loss(self, predictions: np.ndarray, data: Dataset) -> float:
+        return metrics.loss(self.binary, predictions, data.targets, data.weights)
 
 
 @dataclass(frozen=True)

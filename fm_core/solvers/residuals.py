@@ -33,8 +33,7 @@ class Design:
 
 
 def new_layer(values: np.ndarray, means: np.ndarray, precisions: np.ndarray) -> Layer:
-    certainty, centres, noise = (np.zeros(values.shape, np.float32) for _ in range(3))
-    return Layer(values, certainty, centres, means, precisions, noise)
+    return Layer(values, np.zeros_like(values), means, precisions, np.zeros_like(values))
 
 
 def in_blocks(table: np.ndarray) -> np.ndarray:
@@ -47,9 +46,8 @@ def in_blocks(table: np.ndarray) -> np.ndarray:
     return blocks
 
 
-def first_factors(problem: Problem, rank: int, rng: np.random.Generator) -> np.ndarray:
-    normals = rng.standard_normal((problem.features, rank), np.float32)
-    return in_blocks(normals * problem.first_spread)
+def first_factors(features: int, rank: int, spread: float, rng: np.random.Generator) -> np.ndarray:
+    return in_blocks(rng.standard_normal((features, rank), np.float32) * spread)
 
 
 class Fit:

@@ -17,7 +17,9 @@ from fm_core.compiled.lanes import item, load, prefetch, store, total, zeros
 from fm_core.dataset import Rows, entries, value_at
 
 BLOCK = 8  # its Gram matrix fits the vector registers
-RESIDUAL, PRECISION = range(2)  # the columns of `errors`: working target minus score, and its precision
+RESIDUAL, PRECISION = range(
+    2
+)  # the columns of `errors`: working target minus score, and its precision
 _LOOKAHEAD = 12
 
 
@@ -26,7 +28,6 @@ class Layer(NamedTuple):
 
     values: np.ndarray  # (features, lanes); the sweep changes them
     certainty: np.ndarray  # (features, lanes): the sweep leaves each posterior precision here
-    centres: np.ndarray  # (features, lanes): and here its distance from the prior's mean to its own
     means: np.ndarray  # (groups, lanes)
     precisions: np.ndarray  # (groups, lanes)
     noise: np.ndarray  # (features, lanes): standard normal draws
@@ -46,9 +47,7 @@ def _move(
     variance = f32(1) / certainty
     offset = item(layer.values, at) - item(layer.means, prior)
     noise = item(layer.noise, at) * math.sqrt((f32(1) - overshoot * overshoot) * variance)
-    to_mean = (pull - precision * offset) * variance
-    change = to_mean * (f32(1) + overshoot) + noise
-    store(layer.centres, at, offset + to_mean)
+    change = (pull - precision * offset) * ((f32(1) + overshoot) * variance) + noise
     store(layer.certainty, at, certainty)
     store(layer.values, at, item(layer.values, at) + change)
     return change
@@ -162,15 +161,13 @@ def transpose(rows: Rows, cursors: np.ndarray, ids: np.ndarray, values: np.ndarr
 
 
 @kernel
-def group_moments(layer: Layer, groups: np.ndarray, moments: np.ndarray) -> None:
-    for feature in range(len(layer.values)):
-        group = groups[feature]
-        for lane in range(layer.values.shape[1]):
-            moments[0, group, lane] += layer.values[feature, lane]
-            moments[1, group, lane] += layer.values[feature, lane] ** 2
-            moments[2, group, lane] += f32(1) - layer.precisions[group, lane] / layer.certainty[feature, lane]
-            moments[3, group, lane] += layer.centres[feature, lane] ** 2
-            moments[4, group, lane] += layer.centres[feature, lane]
+def group_moments(values: np.ndarray, groups: np.ndarray, moments: np.ndarray) -> None:
+    """Add each feature's values, and their squares, to moments[0] and moments[1] of its group."""
+    for feature in range(len(values)):
+        group = u64(groups[feature])
+        for lane in range(values.shape[1]):
+            moments[0, group, lane] += values[feature, lane]
+            moments[1, group, lane] += values[feature, lane] ** 2
 
 
 @kernel
@@ -186,7 +183,7 @@ def relinearise(
     for row in range(len(targets)):
         score = working[row] - item(errors, 2 * row)
         size = abs(score) + f32(0.05)
-        # (1 - size / 256) ** 256 stands in for exp(-size), so that the loop runs in vectors.
+        # exp(-size) as a small step squared six times: a call would keep the loop out of vectors.
         tail = f32(1) / (f32(1) + size * f32(1 / 64) * (f32(1) + size * f32(1 / 128)))
         for _ in range(6):
             tail *= tail

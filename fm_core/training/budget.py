@@ -38,7 +38,9 @@ class Budget:
     def of(cls, options: Options) -> "Budget":
         memory = options.memory
         if memory is not None and memory < _SMALLEST:
-            raise MemoryBudgetError(f"Training needs a memory budget of at least {_size(_SMALLEST)}.")
+            raise MemoryBudgetError(
+                f"Training needs a memory budget of at least {_size(_SMALLEST)}."
+            )
         default = max(int(_machine_memory() * _DEFAULT_SHARE), _SMALLEST)
         return cls(memory or default, options.threads or joblib.cpu_count())
 

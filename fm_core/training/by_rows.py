@@ -22,7 +22,9 @@ _RATES = {"adagrad": 0.08, "ftrl": 0.08, "sgd": 0.01}
 _L2 = 0.01
 _STEPS = {"learning_rate": 2.0, "l2": 4.0, "rank": 2.0}
 _MOST_EPOCHS = 50
-_EPOCHS_UNCHECKED = 5_000_000  # rows to learn from in all, when none are held out to say when to stop
+_EPOCHS_UNCHECKED = (
+    5_000_000  # rows to learn from in all, when none are held out to say when to stop
+)
 _SAMPLE_WORK = 40e6  # entries, times the cache lines that each touches, in a trial's epoch
 _FEWEST_TRIALS, _MOST_TRIALS = 8, 24
 
@@ -65,7 +67,8 @@ def _try(
     if _table_bytes(problem, recipe) > room:
         return Trial(recipe)
     learned = _learn_in_memory(problem, recipe, sample, held, base, seed)
-    if os.environ.get("X_V"): print(recipe, learned.curve)
+    if os.environ.get("X_V"):
+        print(recipe, learned.curve)
     return Trial(
         replace(recipe, epochs=learned.epochs), learned.loss, learned.predictions, learned.curve
     )
@@ -111,7 +114,9 @@ def fit(job: Job, problem: Problem, model: Kind, solver: Solver) -> Fitted:
     sample = data.sample(job.workers, sample_rows) if steps or whole or compares else []
     threads = max(1, min(job.workers.count, job.budget.times(2 * table_bytes)))
     room = max(job.budget.times(2 * threads), table_bytes)
-    run = partial(_try, problem=problem, sample=sample, held=held, base=job.base, seed=seed, room=room)
+    run = partial(
+        _try, problem=problem, sample=sample, held=held, base=job.base, seed=seed, room=room
+    )
     trials = int(np.clip(2 * sample_rows // data.rows, _FEWEST_TRIALS, _MOST_TRIALS))
     if steps or whole:
         best = climb(run, recipe, steps, trials, threads, job.progress)
@@ -134,7 +139,9 @@ def fit(job: Job, problem: Problem, model: Kind, solver: Solver) -> Fitted:
         learned = _stream(job, problem, recipe)
         learner, predictions, curve = learned.learner, learned.predictions, learned.curve
         recipe = replace(recipe, epochs=learned.epochs)
-        last = online.prepared(problem, recipe, held.take(np.random.default_rng(seed).permutation(len(held))))
+        last = online.prepared(
+            problem, recipe, held.take(np.random.default_rng(seed).permutation(len(held)))
+        )
         learner.learn(last, online.rule_of(recipe), problem.binary, seed)
     parameters = learner.parameters(problem.field_of, problem.pairs)
     return Fitted(parameters, recipe.describe(), predictions, linear, list(enumerate(curve, 1)))
@@ -146,4 +153,6 @@ def _linear_predictions(job: Job, problem: Problem, recipe: Recipe) -> np.ndarra
     rounds = Rounds(job.workers, job.here, 1, data.shards[:], problem.weight_count)
     learner = online.start(problem, recipe, seed, None, rounds.spare_rows)
     recipe = replace(recipe, epochs=min(recipe.epochs, max(1, _EPOCHS_UNCHECKED // data.rows)))
-    return online.learn(problem, recipe, learner, rounds.epoch, data.rows, data.held, seed, ignore).predictions
+    return online.learn(
+        problem, recipe, learner, rounds.epoch, data.rows, data.held, seed, ignore
+    ).predictions

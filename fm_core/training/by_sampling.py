@@ -1,22 +1,22 @@
-"""Fit by Gibbs sampling, with one chain for each thread, and continue such a model."""
+"""Fit by Gibbs sampling, with one chain for each thread.
 
-from collections.abc import Callable
+A chain is slow to change the size of its factors, so where it starts matters. Noisy data wants
+small factors, and data that interactions nearly decide wants large ones, and more of them. A short
+race on the held-out rows chooses. The chains then settle, are measured, and go on with every row.
+"""
+
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
-from joblib import Parallel, delayed
 
 from fm_core.dataset import Dataset, stack
 from fm_core.link import NOISE
 from fm_core.losses import sigmoid
-from fm_core.metrics import headline
 from fm_core.models.parameters import Parameters
-from fm_core.options import Kind, Solver
+from fm_core.options import Kind
 from fm_core.progress import Listener, Progress, ignore
-from fm_core.solvers import anchored
-from fm_core.solvers.als import SMALLEST_L2
-from fm_core.solvers.draws import WEIGHT_CERTAINTY, empty_draws, keep_certainty, keep_draw
+from fm_core.solvers.draws import empty_draws, keep_certainty, keep_draw
 from fm_core.solvers.gibbs import Chain
 from fm_core.solvers.recipe import Problem, Recipe
 from fm_core.solvers.residuals import Design
@@ -24,14 +24,35 @@ from fm_core.training.budget import MB
 from fm_core.training.in_full import require_room
 from fm_core.training.job import Fitted, Job
 
-_RANK = 16
-_SWEEPS = 300
+
+class _Start(NamedTuple):
+    rank: int
+    boldness: float
+
+
+_CAUTIOUS, _BOLD = _Start(16, 1.0), _Start(32, 3.5)
+_RACE_SWEEPS, _RACE_ROWS = 30, 100
+_BOLD_MARGIN = 0.99  # the bold start must win by more than chance
+_FEWEST_SWEEPS, _MOST_SWEEPS = 120, 500
+_WORK = 3.2e10  # entries x (rank + 8) x sweeps, for one chain
 _MOST_ENTRIES = 12e6
+_MOST_ITEMS = 20_000  # ranking a catalogue costs a pass for each draw
 _MOST_CHAINS = 4
-_MOST_DRAWS, _FEWEST_DRAWS = 64, 16
-_MODEL_BYTES = 256 * MB
+_FEWEST_DRAWS, _MOST_DRAWS = 16, 96
+_MODEL_BYTES = 192 * MB
 _LINEAR_SWEEPS = 40
-_UPDATE_SWEEPS = 4
+_MEASUREMENTS = 48
+
+
+def _recipe(job: Job, model: Kind, start: _Start) -> Recipe:
+    rank = job.options.rank or start.rank if model == "fm" else 0
+    affordable = _WORK / (_entries(job, model) * (rank + 8))
+    sweeps = np.clip(min(affordable, job.data.rows / 4), _FEWEST_SWEEPS, _MOST_SWEEPS)
+    return Recipe(model, "gibbs", rank, job.options.epochs or int(sweeps))
+
+
+def _entries(job: Job, model: Kind) -> float:
+    return job.data.entries * ((job.data.problem.row_length + 1) / 2 if model == "poly2" else 1)
 
 
 def _draws_that_fit(job: Job, problem: Problem, recipe: Recipe) -> int:
@@ -39,36 +60,31 @@ def _draws_that_fit(job: Job, problem: Problem, recipe: Recipe) -> int:
     return min(_MODEL_BYTES // draw_bytes, job.budget.times(3 * draw_bytes))
 
 
-def _recipe(job: Job, model: Kind) -> Recipe:
-    rank = job.options.rank or _RANK if model == "fm" else 0
-    return Recipe(model, "gibbs", rank, job.options.epochs or _SWEEPS)
-
-
 def suits(job: Job, model: Kind) -> bool:
     """Whether sampling would end in good time, with enough draws to be worth it."""
-    problem, entries = job.data.problem, job.data.entries
-    entries *= problem.row_length / 4 if model == "poly2" else 1
-    fits = job.budget.times(80 * entries) and entries <= _MOST_ENTRIES
-    return bool(fits) and _draws_that_fit(job, problem, _recipe(job, model)) >= _FEWEST_DRAWS
-
-
-def _each(count: int, threads: int, work: Callable[[int], Any]) -> list[Any]:
-    parallel = Parallel(min(count, threads), require="sharedmem")
-    return parallel(delayed(work)(index) for index in range(count))
+    entries, draws = (
+        _entries(job, model),
+        _draws_that_fit(job, job.data.problem, _recipe(job, model, _CAUTIOUS)),
+    )
+    small = entries <= _MOST_ENTRIES and job.items <= _MOST_ITEMS
+    return (
+        small
+        and draws >= _FEWEST_DRAWS
+        and job.budget.times(50 * entries + 600 * job.data.rows) > 0
+    )
 
 
 def _evenly(count: int, first: int, last: int) -> list[int]:
-    """`count` sweeps after `first`, ending at `last`."""
-    return np.linspace(first, last, count + 1)[1:].round().astype(int).tolist()
+    """Up to `count` sweeps after `first`, ending at `last`."""
+    count = min(count, last - first)
+    return [first + (last - first) * step // count for step in range(1, count + 1)]
 
 
 @dataclass(frozen=True)
 class _Run:
-    """The sweeps of one chain."""
-
     chain: Chain
-    total: int
-    progress: Listener
+    total: int = 0
+    progress: Listener = ignore
 
     def until(self, sweeps: int) -> None:
         while self.chain.sweeps < sweeps:
@@ -76,106 +92,97 @@ class _Run:
             self.progress(Progress("fitting", self.chain.sweeps, self.total))
 
     def watch(self, held: Design, stops: list[int]) -> np.ndarray:
-        """Predictions of the held-out rows at each of these sweeps."""
-        scores = []
-        for stop in stops:
+        """Predictions of the held-out rows after each of these sweeps."""
+        scores = np.empty((len(stops), len(held.data)))
+        for row, stop in zip(scores, stops, strict=True):
             self.until(stop)
-            scores.append(self.chain.fit.on(held).scores())
-        return sigmoid(np.array(scores)) if self.chain.fit.binary else np.array(scores)
+            row[:] = self.chain.fit.on(held).scores()
+        return sigmoid(scores) if self.chain.fit.binary else scores
+
+
+def _short_run(
+    problem: Problem, start: _Start, design: Design, held: Design, sweeps: int, seed: int
+) -> np.ndarray:
+    chain = Chain(problem, start.rank, start.boldness, design, len(design.data), [seed])
+    return _Run(chain).watch(held, _evenly(sweeps, sweeps // 3, sweeps)).mean(axis=0)
+
+
+def _race(job: Job, problem: Problem, design: Design, held: Design) -> _Start:
+    def loss(start: _Start) -> float:
+        start = start._replace(rank=job.options.rank or start.rank)
+        predictions = _short_run(problem, start, design, held, _RACE_SWEEPS, job.options.seed)
+        return problem.loss(predictions, held.data)
+
+    if len(held.data) < _RACE_ROWS:
+        return _CAUTIOUS
+    job.progress(Progress("choosing"))
+    cautious, bold = job.side_by_side(loss, [_CAUTIOUS, _BOLD])
+    return _BOLD if bold < _BOLD_MARGIN * cautious else _CAUTIOUS
 
 
 def _linear_predictions(problem: Problem, data: Dataset, held: Dataset, seed: int) -> np.ndarray:
     problem = replace(problem, pairs=None)
-    chain = Chain(problem, 0, Design.for_problem(problem, data), len(data), [seed])
-    stops = list(range(_LINEAR_SWEEPS // 3, _LINEAR_SWEEPS))
-    run = _Run(chain, _LINEAR_SWEEPS, ignore)
-    return run.watch(Design.for_problem(problem, held), stops).mean(axis=0, dtype=np.float64)
+    designs = Design.for_problem(problem, data), Design.for_problem(problem, held)
+    return _short_run(problem, _Start(0, 1.0), *designs, _LINEAR_SWEEPS, seed)
 
 
-def fit(job: Job, problem: Problem, model: Kind) -> Fitted:
-    """Chains settle and are measured without the held-out rows, then go on with every row."""
-    recipe, held, seed = _recipe(job, model), job.data.held, job.options.seed
-    threads, total = job.budget.threads, recipe.epochs
-    count = min(threads, _MOST_CHAINS)
-    require_room(job, problem, recipe, count)
-    data = job.data.gather(job.workers)
-    everything = stack(data, held) if held else data
-    design = Design.for_problem(problem, data)
-    runs = [
-        _Run(Chain(problem, recipe.rank, design, len(everything), [seed, index]), total, listener)
-        for index, listener in enumerate([job.progress] + [ignore] * (count - 1))
-    ]
-    job.progress(Progress("fitting", 0, total))
-    predictions, linear, curve, settled = None, None, [], total // 5
-    if held:
-        measured = max(total * 2 // 5, 1)
-        stops = sorted({*_evenly(32, 0, measured)} - {0})
-        held_design = Design.for_problem(problem, held)
-        seen = np.mean(_each(count, threads, lambda at: runs[at].watch(held_design, stops)), axis=0)
-        for at, stop in enumerate(stops):
-            predictions = seen[at // 3 : at + 1].mean(axis=0, dtype=np.float64)
-            curve.append((stop, headline(problem.measure(predictions, held))))
-        if model != "linear":
-            linear = _linear_predictions(problem, data, held, seed)
-        design, settled = Design.for_problem(problem, everything), measured + total // 30
-        total = max(total, settled + 1)
+def _measure(
+    job: Job, problem: Problem, runs: list[_Run], held: Design, sweeps: int
+) -> tuple[np.ndarray, list[tuple[int, float]]]:
+    """Held-out predictions after `sweeps`, and the loss on the way. Each skips the first third."""
+    stops = _evenly(_MEASUREMENTS, 0, sweeps)
+    seen = sum(job.side_by_side(lambda run: run.watch(held, stops), runs)) / len(runs)
+    sums, curve = np.vstack([np.zeros(len(held.data)), np.cumsum(seen, axis=0)]), []
+    for count, stop in enumerate(stops, 1):
+        predictions = (sums[count] - sums[count // 3]) / (count - count // 3)
+        curve.append((stop, problem.loss(predictions, held.data)))
+    return predictions, curve
 
-    draws = min(_draws_that_fit(job, problem, recipe), _MOST_DRAWS)
-    each = max(1, min(draws // count, total - settled))
-    parameters = empty_draws(problem, recipe.shape(problem), each * count, count)
 
-    def sample(index: int) -> float:
+def _sample(job: Job, problem: Problem, recipe: Recipe, runs: list[_Run], first: int) -> Parameters:
+    """Keep draws evenly from the sweeps after `first`."""
+    each = max(1, min(_draws_that_fit(job, problem, recipe), _MOST_DRAWS) // len(runs))
+    stops = _evenly(each, first, max(recipe.epochs, first + 1))
+    parameters = empty_draws(problem, recipe.shape(problem), len(stops) * len(runs), len(runs))
+
+    def keep(index: int) -> list[float]:
         run, variances = runs[index], []
-        if held:
-            run.chain.fit = run.chain.fit.on(design)
-        for draw, stop in enumerate(_evenly(each, settled, total), index * each):
+        for draw, stop in enumerate(stops, index * len(stops)):
             run.until(stop)
             keep_draw(parameters, draw, run.chain.fit)
             variances.append(run.chain.noise_variance)
         keep_certainty(parameters, index, run.chain.fit)
-        return float(np.mean(variances))
+        return variances
 
-    parameters.state[NOISE] = np.mean(_each(count, threads, sample), keepdims=True)
-    chosen = recipe.describe() | {"chains": count, "draws": parameters.draws}
+    parameters.state[NOISE] = np.array([np.mean(job.side_by_side(keep, range(len(runs))))])
+    return parameters
+
+
+def fit(job: Job, problem: Problem, model: Kind) -> Fitted:
+    held, seed, chains = job.data.held, job.options.seed, min(job.budget.threads, _MOST_CHAINS)
+    require_room(job, problem, _recipe(job, model, _BOLD), chains)
+    data = job.data.gather(job.workers)
+    design, held_design = (rows and Design.for_problem(problem, rows) for rows in (data, held))
+    start = _race(job, problem, design, held_design) if held and model == "fm" else _CAUTIOUS
+    recipe, rows = _recipe(job, model, start), len(data) + len(held or ())
+    runs = [
+        _Run(
+            Chain(problem, recipe.rank, start.boldness, design, rows, [seed, index]), recipe.epochs
+        )
+        for index in range(chains)
+    ]
+    runs[0] = replace(runs[0], progress=job.progress)
+    job.progress(Progress("fitting", 0, recipe.epochs))
+    predictions, linear, curve, settled = None, None, [], recipe.epochs // 5
+    if held:
+        measured = max(recipe.epochs * 3 // 10, 1)
+        predictions, curve = _measure(job, problem, runs, held_design, measured)
+        if model != "linear":
+            linear = _linear_predictions(problem, data, held, seed)
+        design = Design.for_problem(problem, stack(data, held))
+        for run in runs:
+            run.chain.fit = run.chain.fit.on(design)
+        settled = measured + recipe.epochs // 40
+    parameters = _sample(job, problem, recipe, runs, settled)
+    chosen = recipe.describe() | {"chains": chains, "draws": parameters.draws}
     return Fitted(parameters, chosen, predictions, linear, curve)
-
-
-def update(job: Job, problem: Problem, solver: Solver) -> Fitted:
-    base, held, options = job.base, job.data.held, job.options
-    assert base is not None
-    sweeps = options.epochs or _UPDATE_SWEEPS * (1 if solver == "gibbs" else 4)
-    recipe = Recipe(base.shape.kind, solver, base.shape.rank, sweeps, l2=options.l2)
-    chains = len(base.state[WEIGHT_CERTAINTY])
-    require_room(job, problem, recipe, chains)
-    each, l2 = base.draws // chains, max((options.l2 or 0) / problem.mean_weight, SMALLEST_L2)
-
-    def moved(start: Parameters, data: Dataset) -> Parameters:
-        model, is_old = anchored.widened(start, problem, l2)
-        rows, per_chain = anchored.Update.of(problem, data, is_old), model.draws // chains
-
-        def move(chain: int) -> None:
-            draws = range(chain * per_chain, (chain + 1) * per_chain)
-            rows.move_chain(model, chain, draws, sweeps, options.seed)
-
-        _each(chains, job.budget.threads, move)
-        return model
-
-    job.progress(Progress("fitting"))
-    data, predictions = job.data.gather(job.workers), None
-    if held:  # a few draws are enough to measure by
-        few = np.arange(base.draws).reshape(chains, each)[:, ::4].ravel()
-        predictions = problem.predict(moved(_only(base, few), data), held)
-        data = stack(data, held)
-    chosen = recipe.describe() | ({"chains": chains, "draws": base.draws} if solver == "gibbs" else {})
-    return Fitted(moved(base, data), chosen, predictions)
-
-
-def _only(parameters: Parameters, draws: np.ndarray) -> Parameters:
-    features, width = len(parameters.factors), parameters.shape.width
-    factors = parameters.factors.reshape(features, parameters.draws, width)[:, draws]
-    return replace(
-        parameters,
-        bias=parameters.bias[draws],
-        linear=parameters.linear[:, draws],
-        factors=factors.reshape(features, len(draws) * width),
-    )

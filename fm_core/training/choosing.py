@@ -6,7 +6,7 @@ import numpy as np
 
 from fm_core.errors import OptionError
 from fm_core.options import ONLINE_SOLVERS, SOLVERS_OF, Kind, Solver
-from fm_core.training import by_rows, by_sampling, in_full
+from fm_core.training import by_anchoring, by_rows, by_sampling, in_full
 from fm_core.training.job import Fitted, Job
 from fm_core.training.pairing import observed_pairs
 
@@ -34,15 +34,13 @@ def fit(job: Job) -> Fitted:
             "Solver closed_form needs a squared loss, and this target is binary. Use gd or als, "
             "or set task to regression."
         )
-    if job.base and job.base.pairs:
-        problem = replace(problem, pairs=observed_pairs(job, job.base.pairs.crossed))
-    elif model == "poly2":
+    if model == "poly2":
         every = np.ones((problem.fields, problem.fields), bool)
         problem = replace(problem, pairs=observed_pairs(job, every))
     if solver in ONLINE_SOLVERS:
         return by_rows.fit(job, problem, model, solver)
     if job.base:
-        return by_sampling.update(job, problem, solver)
+        return by_anchoring.update(job, problem, solver)
     if solver == "gibbs":
         return by_sampling.fit(job, problem, model)
     return in_full.fit(job, problem, model, solver)

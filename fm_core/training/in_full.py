@@ -4,7 +4,6 @@ from dataclasses import replace
 from functools import partial
 
 from fm_core.dataset import Dataset, stack
-from fm_core.metrics import headline
 from fm_core.models.parameters import Parameters
 from fm_core.options import Kind, Solver
 from fm_core.progress import Listener, ignore
@@ -30,7 +29,7 @@ def _solve(
 
 def _try(recipe: Recipe, problem: Problem, data: Dataset, held: Dataset, seed: int) -> Trial:
     predictions = problem.predict(_solve(problem, recipe, data, seed, ignore), held)
-    return Trial(recipe, headline(problem.measure(predictions, held)), predictions)
+    return Trial(recipe, problem.loss(predictions, held), predictions)
 
 
 def require_room(job: Job, problem: Problem, recipe: Recipe, copies: int) -> None:

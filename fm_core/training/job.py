@@ -1,9 +1,11 @@
 """What each way of fitting is given, and what it hands back."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
+from joblib import Parallel, delayed
 
 from fm_core.models.parameters import Parameters
 from fm_core.options import Options
@@ -21,8 +23,14 @@ class Job:
     workers: Workers  # these hold the shards
     here: Threads
     lanes: int  # shards that are learned at once
+    items: int  # in the catalogue, if there is one
     progress: Listener
     base: Parameters | None  # what an update continues
+
+    def side_by_side(self, work: Callable[[Any], Any], items: Sequence[Any]) -> list[Any]:
+        """`work` on each item, in this process's threads."""
+        parallel = Parallel(min(len(items), self.budget.threads), require="sharedmem")
+        return parallel(delayed(work)(item) for item in items)
 
 
 @dataclass(frozen=True)

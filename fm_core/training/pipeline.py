@@ -9,6 +9,7 @@ from typing import Any
 
 from threadpoolctl import threadpool_limits
 
+from fm_core.compiled.lanes import padded
 from fm_core.dataset import stack
 from fm_core.encoding.encoder import Encoder
 from fm_core.errors import OptionError
@@ -18,6 +19,7 @@ from fm_core.predictor import Predictor
 from fm_core.progress import Listener, Progress, ignore
 from fm_core.ranking import pairwise
 from fm_core.ranking.catalogue import Catalogue
+from fm_core.solvers.rules import CELL
 from fm_core.training import choosing, reporting, row_keys
 from fm_core.training.budget import Budget
 from fm_core.training.dealing import deal
@@ -65,7 +67,9 @@ def _train(
     budget: Budget, workers: Workers, here: Threads, progress: Listener,
 ) -> Predictor:  # fmt: skip
     started = time.perf_counter()
-    surveyed = survey_rows(source, options, base.encoder if base else None, workers, budget, progress)
+    surveyed = survey_rows(
+        source, options, base.encoder if base else None, workers, budget, progress
+    )
     encoder, target, catalogue = surveyed.encoder, surveyed.encoder.target, None
     if options.negative_rate != 1 and not target.binary:
         raise OptionError(f"negative_rate needs a binary target, and the task is {target.task}.")
@@ -84,7 +88,8 @@ def _train(
         progress(step._replace(loss=step.loss and step.loss * target.scale))
 
     earlier = with_odds_scaled(base.parameters, 1 / options.negative_rate) if base else None
-    job = Job(data, options, budget, workers, here, lanes, in_user_units, earlier)
+    items = catalogue.rows.height if catalogue else 0
+    job = Job(data, options, budget, workers, here, lanes, items, in_user_units, earlier)
     if catalogue and target.task == "ranking":
         parameters, findings = _fit_ranking(job, encoder, catalogue)
     else:
@@ -96,7 +101,9 @@ def _train(
     progress(Progress("finishing"))
     fill_stand_ins(parameters, encoder)
     seen = [data.seen, *([earlier.state[row_keys.SEEN]] if earlier else [])]
-    parameters = replace(parameters, state=parameters.state | {row_keys.SEEN: row_keys.smallest(seen)})
+    parameters = replace(
+        parameters, state=parameters.state | {row_keys.SEEN: row_keys.smallest(seen)}
+    )
     notes = list(encoder.notes)
     if here.spilled:
         notes.append("The rows did not fit the memory budget, so they were streamed from disk.")
@@ -126,7 +133,9 @@ def _fit(job: Job, encoder: Encoder, challenged: bool) -> tuple[Parameters, dict
 def _fit_ranking(
     job: Job, encoder: Encoder, catalogue: Catalogue
 ) -> tuple[Parameters, dict[str, Any]]:
-    job.budget.require(64 * job.data.entries, f"Ranking {job.data.rows:,} rows", "Use fewer rows")
+    tables = 16 * (padded(job.options.rank or pairwise.RANK) + CELL) * encoder.features
+    what = f"Ranking {job.data.rows:,} rows with {encoder.features:,} features"
+    job.budget.require(64 * job.data.entries + tables, what, "Use fewer rows, lower rank")
     rows = job.data.gather(job.workers)
     outcome = pairwise.fit(rows, encoder, catalogue, job.options, job.progress, job.base)
     return outcome.parameters, {k: v for k, v in vars(outcome).items() if k != "parameters"}

@@ -47,7 +47,13 @@ def held_out_findings(
     fitted: Fitted, data: Dealt, target: Target, negative_rate: float
 ) -> dict[str, Any]:
     if data.held is None or fitted.predictions is None:
-        return {"held_out_rows": 0, "metrics": None, "baselines": {}, "curve": [], "calibration": []}
+        return {
+            "held_out_rows": 0,
+            "metrics": None,
+            "baselines": {},
+            "curve": [],
+            "calibration": [],
+        }
     judge = _Judge(target, data.held, negative_rate)
     served = judge.served(fitted.predictions)
     others = {
@@ -88,7 +94,9 @@ def challenge(fitted: Fitted, data: Dealt, target: Target, negative_rate: float)
 
 def field_findings(encoder: Encoder, parameters: Parameters, sample: Dataset) -> dict[str, Any]:
     """Field importance and interactions, as mean sizes of Shapley terms over `sample`."""
-    if encoder.field_count > _MOST_EXPLAINED_FIELDS or (encoder.sparse and encoder.field_count == 1):
+    if encoder.field_count > _MOST_EXPLAINED_FIELDS or (
+        encoder.sparse and encoder.field_count == 1
+    ):
         return {}
     explainer = Explainer(encoder, parameters)
     inner_means = explainer.measure_inner_means(sample.rows, sample.weights)

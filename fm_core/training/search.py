@@ -12,6 +12,7 @@ from fm_core.progress import Listener, Progress
 from fm_core.solvers.recipe import Recipe
 
 _AT_ONCE = 2  # fixed, so that the choice does not depend on the number of threads
+_GAIN = 0.9999  # a smaller one is not worth another trial
 _RANKS = range(4, 65)
 
 
@@ -61,7 +62,7 @@ def climb(
             winner = None
             for (index, recipe), trial in zip(batch, trials, strict=True):
                 # While all diverge, go on in the first direction, which lowers the rate.
-                if best is None or trial.loss < best.loss or (best.failure and not index):
+                if best is None or trial.loss < _GAIN * best.loss or (best.failure and not index):
                     centre, best, winner = recipe, trial, None if recipe is start else moves[index]
             moves.sort(key=lambda move: (move != winner, move in used))
             batch = []
