@@ -26,10 +26,15 @@ services:
     environment:
       # Taken from your shell or .env. See docs/deploy.md.
       - FM_ADMIN_KEY
+      - FM_API_KEY
+      - FM_CLUSTER
+      - FM_WORKERS
+    stop_grace_period: 35s # longer than FM_DRAIN_SECONDS
 
   scheduler:
     <<: *dask
     command: [dask, scheduler, --no-dashboard]
+    volumes: []
 
   worker:
     <<: *dask

@@ -15,65 +15,87 @@ import numpy as np
 import polars as pl
 
 import fm_core
+from fm_core.encoding.from_json import PlainRows
 from fm_core.errors import DataWarning
-from fm_core.options import SOLVERS_OF
+from fm_core.options import ONLINE_SOLVERS, SOLVERS_OF
 from fm_core.predictor import Predictor
 from fm_core.writing import write_predictions
 
-ROWS = 300
+_ROWS = 300
+_THREADED_ROWS = 250_000  # enough for threads to split an epoch and merge their updates
 
 
-def tables() -> Iterator[pl.DataFrame]:
-    """Rows whose values are all 1, which have their own kernels, then every type of field."""
+def _purchases(rows: int) -> pl.DataFrame:
     random = np.random.default_rng(0)
-    user, item = random.integers(10, size=(2, ROWS))
-    plain = pl.DataFrame({"user": user, "item": item}).select(
-        user=pl.format("u{}", "user"), item=pl.format("i{}", "item")
-    )
-    yield plain
-    yield plain.with_columns(
-        price=random.random(ROWS),
-        day=(np.datetime64("2024-01-01") + random.integers(365, size=ROWS)).astype(str),
-        tags=pl.concat_list("user", "item"),
+    user, item, day = random.integers(10, size=(3, rows))
+    price = random.random(rows)
+    columns = {"user": user, "item": item, "day": day, "price": price, "y": price + user * item % 3}
+    return pl.DataFrame(columns).with_columns(
+        user=pl.format("u{}", "user"),
+        item=pl.format('i, "{}"', "item"),  # quoted cells have their own kernel
+        day=pl.format("2024-01-1{}", "day"),
+        tags=pl.format("u{}|i{}", "user", "item"),
     )
 
 
-def fits() -> Iterator[dict[str, Any]]:
+def _fits(binary: bool) -> Iterator[dict[str, Any]]:
     yield {}
     for model, solvers in SOLVERS_OF.items():
         for solver in solvers:
-            yield {"model": model, "solver": solver, "epochs": 2}
-    for solver, rank in product(("adagrad", "gibbs"), (8, 16, 32)):
+            rate = 0.01 if solver in ONLINE_SOLVERS else None  # a search would only take longer
+            if not (binary and solver == "closed_form"):
+                yield {"model": model, "solver": solver, "epochs": 2, "learning_rate": rate}
+    for solver, rank in product(("adagrad", "gibbs"), (8, 32)):
         yield {"model": "fm", "solver": solver, "rank": rank, "epochs": 2}
 
 
-def serve(model: Predictor, data: Path) -> Predictor:
+def _serve(model: Predictor, data: Path) -> Predictor:
     """Use a model as the service does: loaded from its file, with read-only arrays."""
     model.save(path := data.with_name("model.fm"))
     stored = fm_core.load(path)
     stored.warm()
+    PlainRows.of(stored.encoder, longest_text=100)
+    write_predictions(stored, data, data.with_name("predictions.csv"))
     row = stored.encoder.example()
-    stored.explain(row)
-    stored.rank(row, [{"item": row["item"]}])
-    if stored.catalogue:
-        stored.rank({"user": row["user"]})
     if stored.has_intervals:
         stored.interval(row)
-    write_predictions(stored, data, data.with_name("predictions.csv"))
+    if stored.catalogue:
+        stored.explain(row)
+        stored.rank(row, [{"item": row["item"]}])
+        stored.rank({"user": row["user"]})
     return stored
+
+
+def _named_columns(data: Path) -> None:
+    table = _purchases(_ROWS)
+    # Rows whose values are all 1, then rows with numbers, then rows of every type of field.
+    for extra in ([], ["price"], ["price", "day", "tags"]):
+        shape = {"item_field": "item", "multi": ["tags"] if "tags" in extra else []}
+        for binary in (False, True):
+            target = pl.col("y") > 1 if binary else pl.col("y")
+            table.select("user", "item", *extra, target).write_csv(data)
+            for options in _fits(binary):
+                model = _serve(fm_core.train(data, target="y", **shape, **options), data)
+                if options.get("solver") not in ("gd", "closed_form"):  # these keep no state
+                    fm_core.update(model, data)
+        _serve(fm_core.train(data, task="ranking", drop=["y"], validation=0.2, **shape), data)
+    _purchases(_THREADED_ROWS).select("user", "item", "y").write_csv(data)
+    fm_core.train(data, target="y", solver="adagrad", epochs=1, threads=2, validation=0)
+
+
+def _numbered_features(data: Path) -> None:
+    for field, value in product(("", "0:"), (1, 0.5)):
+        lines = [f"{n % 2} {field}{n % 7}:1 {field}{7 + n % 5}:{value}\n" for n in range(_ROWS)]
+        data.write_text("".join(lines))
+        for solver in ("auto", "adagrad"):
+            _serve(fm_core.train(data, solver=solver), data)
 
 
 def main() -> None:
     warnings.simplefilter("ignore", DataWarning)
-    outcomes = np.random.default_rng(1).normal(size=ROWS)
     with tempfile.TemporaryDirectory() as folder:
-        data = Path(folder, "rows.parquet")
-        for table in tables():
-            for target, options in product((outcomes, outcomes > 0), fits()):
-                table.with_columns(y=target).write_parquet(data)
-                model = fm_core.train(data, target="y", item_field="item", **options)
-                fm_core.update(serve(model, data), data)
-            serve(fm_core.train(data, task="ranking", item_field="item", drop=["y"]), data)
+        _named_columns(Path(folder, "rows.csv"))
+        _numbered_features(Path(folder, "rows.txt"))
 
 
 if __name__ == "__main__":
