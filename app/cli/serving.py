@@ -32,6 +32,7 @@ def serve(
     """Run the HTTP service."""
     import uvicorn
 
+    from app.jobs.store import JobStore
     from app.monitoring.logs import SERVER_LOGGING
     from app.settings import Settings
 
@@ -41,6 +42,7 @@ def serve(
     spool = settings.home / "tmp"
     spool.mkdir(parents=True, exist_ok=True)
     tempfile.tempdir = os.environ["TMPDIR"] = str(spool)
+    JobStore(settings)  # a database that is too new gets one clear line, not a worker's traceback
     if demo:
         shown = {"0.0.0.0": "127.0.0.1", "::": "[::1]"}.get(
             host, f"[{host}]" if ":" in host else host

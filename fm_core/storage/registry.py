@@ -9,6 +9,8 @@ Writers take turns under a file lock. Readers take no lock: they see the old sta
 import fcntl
 import json
 import os
+import shutil
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass, field
@@ -26,7 +28,7 @@ from fm_core.errors import (
     quoted,
 )
 from fm_core.options import DEFAULT_NAME, parse_options
-from fm_core.storage.atomic import PARTIAL, replacing
+from fm_core.storage.atomic import PARTIAL, replacing, sync_folder
 
 if TYPE_CHECKING:
     from fm_core.predictor import Predictor
@@ -140,8 +142,10 @@ class Registry:
             version = entry.last_number = entry.last_number + 1
             path = self.path(name, version)
             path.parent.mkdir(exist_ok=True)
-            model.save(path)
-            self.open(name, version).warm()
+            model.save(draft := path.with_suffix(PARTIAL))
+            fm_core.load(draft).warm()
+            draft.replace(path)
+            sync_folder(path.parent)
             created = datetime.now(UTC).isoformat(timespec="seconds")
             summary = {key: model.report.get(key) for key in _SUMMARY_KEYS}
             entry.versions.append(
@@ -217,6 +221,7 @@ class Registry:
             if not self.state_path.exists():
                 self._start()
             entries = self._read()
+            self._set_aside_unknown_files(entries)
             try:
                 yield entries
                 self._write(entries)
@@ -225,7 +230,6 @@ class Registry:
                     self._remove_unlisted_files()
 
     def _start(self) -> None:
-        # Without its state, every stored version would look like a leftover and be removed.
         if any(self.folder.glob("*/*.fm")):
             raise ArtifactError(
                 "models/state.json is missing. Restore it, or move the models folder away "
@@ -251,6 +255,15 @@ class Registry:
         state = {"format": FORMAT, "models": list(map(asdict, entries.values()))}
         with replacing(self.state_path) as file:
             file.write(json.dumps(state).encode())
+
+    def _set_aside_unknown_files(self, entries: dict[str, Entry]) -> None:
+        """A killed writer may leave one. So does restoring an older state, so they are kept."""
+        for path in list(self.folder.glob("*/*.fm")):
+            name = path.parent.name
+            known = entries[name].last_number if name in entries else 0
+            if not (path.stem.isdecimal() and int(path.stem) <= known):
+                (aside := self.folder.with_name("unlisted")).mkdir(exist_ok=True)
+                shutil.move(path, aside / f"{name}-{path.stem}-{time.time_ns()}.fm")
 
     def _remove_unlisted_files(self) -> None:
         """Deleted versions, and whatever a failed or killed writer left."""
