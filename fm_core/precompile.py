@@ -45,8 +45,8 @@ def _fits(binary: bool) -> Iterator[dict[str, Any]]:
             rate = 0.01 if solver in ONLINE_SOLVERS else None  # a search would only take longer
             if not (binary and solver == "closed_form"):
                 yield {"model": model, "solver": solver, "epochs": 2, "learning_rate": rate}
-    for solver, rank in product(("adagrad", "gibbs"), (8, 32)):
-        yield {"model": "fm", "solver": solver, "rank": rank, "epochs": 2}
+    for method, rank in product(("adagrad", "gibbs"), (8, 32)):
+        yield {"model": "fm", "solver": method, "rank": rank, "epochs": 2}
 
 
 def _serve(model: Predictor, data: Path) -> Predictor:
