@@ -1,7 +1,6 @@
 """SGD, AdaGrad and FTRL: epochs over shuffled shards, stopping at the best one."""
 
 import math
-import os
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -14,13 +13,15 @@ from fm_core.models.parameters import FIELD_AWARE, Parameters, with_fields
 from fm_core.progress import Listener, Progress
 from fm_core.solvers.learner import Learner
 from fm_core.solvers.recipe import Problem, Recipe
-from fm_core.solvers.rules import WEIGHT, WEIGHT_HISTORY, make_rule
+from fm_core.solvers.rules import FACTOR_HISTORY, WEIGHT, WEIGHT_HISTORY, make_rule
 
 Epoch = Callable[[Learner, Any, bool, np.random.Generator], float]
 
 _HOPELESS_LOSS = 5.0  # a constant's mean loss is at most 0.7 on either task
 _PATIENT_ROWS = 500_000  # without a better epoch, stop after this many rows
 _MOST_PATIENCE = 5
+_FIRST_SPREAD = 0.05
+_FIRST_FACTOR_HISTORY = 8.0  # keeps the factors of rare features from memorising their few rows
 _FIRST_COUPLING_HISTORY = 1e-5  # an FwFM's gradients by them are products of small factors
 
 
@@ -48,10 +49,9 @@ def start(
     problem: Problem, recipe: Recipe, seed: int, base: Parameters | None = None, spare_rows: int = 0
 ) -> Learner:
     """Fresh weights, but for those that `base` has learned."""
-    spread = float(os.environ.get("X_SPREAD", 0.1)) / math.sqrt(
-        problem.row_length * max(recipe.rank, 1) ** 0.5
-    )
+    spread = _FIRST_SPREAD / math.sqrt(problem.row_length)
     learner = Learner.fresh(recipe.shape(problem), problem.weight_count + spare_rows, spread, seed)
+    learner.cells[:, FACTOR_HISTORY] = _FIRST_FACTOR_HISTORY
     learner.shared[0, WEIGHT] = problem.constant_score
     learner.shared[1:, WEIGHT_HISTORY] = _FIRST_COUPLING_HISTORY
     if base:

@@ -6,7 +6,6 @@ Threads copy only the features that two shards of the round share. A cluster's w
 the features that their shard touches.
 """
 
-import os
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -19,7 +18,9 @@ from fm_core.solvers.merging import Copies, copy_rows, merge
 from fm_core.workers import Handle, Threads, Workers, itself
 
 # Features of one row move together, so each gets to its optimum sooner than it would alone.
-_EXPOSURE = float(os.environ.get("X_GAIN", 4.0))
+_EXPOSURE = 24
+# Young factors grow in other directions on each worker, so workers join in as rows are learned.
+_ROWS_PER_WORKER = 250_000
 
 
 @kernel
@@ -50,15 +51,15 @@ def _redirected(shard: Dataset, features: int, copied: np.ndarray, first: int) -
 
 def _learn_in_place(
     learner: Learner, copied: np.ndarray, first: int, shard: Dataset, *how: Any
-) -> tuple[float, Learner]:
+) -> tuple[float, int, Learner]:
     copy_rows(learner.cells, copied, first)
     copy_rows(learner.factors, copied, first)
-    return learner.learn(shard, *how), learner
+    return learner.learn(shard, *how), len(shard), learner
 
 
-def _learn_apart(sent: Learner, shard: Dataset, *how: Any) -> tuple[float, Learner]:
+def _learn_apart(sent: Learner, shard: Dataset, *how: Any) -> tuple[float, int, Learner]:
     learner = sent.copy()  # Dask may run a call again, and what it received may be read-only
-    return learner.learn(shard, *how), learner
+    return learner.learn(shard, *how), len(shard), learner
 
 
 @dataclass(frozen=True)
@@ -71,6 +72,10 @@ class _Plan:
     def nbytes(self) -> int:
         return 2 * self.copies.nbytes
 
+    def part(self, low: int, high: int) -> "_Plan":
+        copied, firsts = self.copied[low:high], self.firsts[low : high + 1]
+        return _Plan(copied, firsts, Copies.of(np.concatenate(copied), firsts[0]))
+
 
 class Rounds:
     """Takes over `shards`, emptying the list so that each is freed once it is renumbered."""
@@ -80,7 +85,7 @@ class Rounds:
     ) -> None:
         self._workers, self._here, self._features = workers, here, features
         self._rounds: list[tuple[list[Handle], Handle]] = []
-        self.spare_rows = 0
+        self.spare_rows = self._learned = 0
         self._shards = shards[:] if workers is here and lanes == 1 else []
         while shards and not self._shards:
             self._add_round([shards.pop() for _ in shards[:lanes]])
@@ -109,16 +114,19 @@ class Rounds:
             summed += next(self._here.fetch(learner.learn, [call]))
         for index in rng.permutation(len(self._rounds)):
             shards, kept = self._rounds[index]
-            work = [(shard, rule, binary, rng.integers(2**32)) for shard in shards]
-            plan = next(self._here.fetch(itself, [(kept,)]))
-            losses, learned = zip(*self._learn(learner, plan, work), strict=True)
-            self._merge(learner, plan.copies, learned, f32(_EXPOSURE * rule.rate))
-            summed += sum(losses)
+            whole, low = next(self._here.fetch(itself, [(kept,)])), 0
+            while low < len(shards):
+                high = low + max(2, self._learned // _ROWS_PER_WORKER)
+                work = [(shard, rule, binary, rng.integers(2**32)) for shard in shards[low:high]]
+                plan = whole if len(work) == len(shards) else whole.part(low, high)
+                losses, heights, learned = zip(*self._learn(learner, plan, work), strict=True)
+                self._merge(learner, plan.copies, learned, f32(_EXPOSURE * len(work) * rule.rate))
+                summed, self._learned, low = summed + sum(losses), self._learned + sum(heights), high
         return summed
 
     def _learn(
         self, learner: Learner, plan: _Plan, work: list[tuple[Any, ...]]
-    ) -> list[tuple[float, Learner]]:
+    ) -> list[tuple[float, int, Learner]]:
         places = list(zip(plan.copied, plan.firsts, work, strict=False))
         if self._workers is self._here:
             calls = [
@@ -128,7 +136,7 @@ class Rounds:
             return list(self._here.fetch(_learn_in_place, calls))
         sent = ((learner.take(copied), *call) for copied, _, call in places)
         results = list(self._workers.fetch(_learn_apart, sent))
-        for (copied, first, _), (_, learned) in zip(places, results, strict=True):
+        for (copied, first, _), (*_, learned) in zip(places, results, strict=True):
             learner.cells[first : first + len(copied)] = learned.cells
             learner.factors[first : first + len(copied)] = learned.factors
         return results

@@ -1,6 +1,5 @@
 """Fit with an online solver: choose settings on a sample, then stream every shard."""
 
-import os
 from dataclasses import replace
 from functools import partial
 
@@ -18,8 +17,8 @@ from fm_core.training.job import Fitted, Job
 from fm_core.training.search import Trial, climb
 
 _RANKS = {"fm": 16, "fwfm": 16, "ffm": 4}
-_RATES = {"adagrad": 0.08, "ftrl": 0.08, "sgd": 0.01}
-_L2 = 0.01
+_RATES = {"adagrad": 0.25, "ftrl": 0.25, "sgd": 0.03}  # over the root of the entries in a row
+_L2 = 0.005
 _STEPS = {"learning_rate": 2.0, "l2": 4.0, "rank": 2.0}
 _MOST_EPOCHS = 50
 _EPOCHS_UNCHECKED = (
@@ -33,12 +32,13 @@ def _first_guess(job: Job, model: Kind, solver: Solver) -> tuple[Recipe, dict[st
     """A recipe, and the steps of the settings that the user left open."""
     options = job.options
     unchecked = int(np.clip(_EPOCHS_UNCHECKED // (20 * job.data.rows), 1, 10))
+    rate = _RATES[solver] / max(job.data.problem.row_length, 4) ** 0.5
     recipe = Recipe(
         model,
         solver,
         rank=options.rank or _RANKS[model] if model in _RANKS else 0,
         epochs=options.epochs or (_MOST_EPOCHS if job.data.held else unchecked),
-        learning_rate=options.learning_rate or _RATES[solver],
+        learning_rate=options.learning_rate or float(f"{rate:.2g}"),
         l2=_L2 if options.l2 is None else options.l2,
         l1=options.l1,
     )
@@ -67,8 +67,6 @@ def _try(
     if _table_bytes(problem, recipe) > room:
         return Trial(recipe)
     learned = _learn_in_memory(problem, recipe, sample, held, base, seed)
-    if os.environ.get("X_V"):
-        print(recipe, learned.curve)
     return Trial(
         replace(recipe, epochs=learned.epochs), learned.loss, learned.predictions, learned.curve
     )

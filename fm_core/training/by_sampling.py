@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fm_core.compiled.lanes import LINE
 from fm_core.dataset import Dataset, stack
 from fm_core.link import NOISE
 from fm_core.losses import sigmoid
@@ -33,12 +34,13 @@ class _Start(NamedTuple):
 _CAUTIOUS, _BOLD = _Start(16, 1.0), _Start(32, 3.5)
 _RACE_SWEEPS, _RACE_ROWS = 30, 100
 _BOLD_MARGIN = 0.99  # the bold start must win by more than chance
-_FEWEST_SWEEPS, _MOST_SWEEPS = 120, 500
-_WORK = 3.2e10  # entries x (rank + 8) x sweeps, for one chain
+_FEWEST_SWEEPS, _MOST_SWEEPS = 120, 900
+_SWEEP_SCALE = 137_000  # over the cube root of a sweep's work: larger data gets fewer sweeps
 _MOST_ENTRIES = 12e6
 _MOST_ITEMS = 20_000  # ranking a catalogue costs a pass for each draw
 _MOST_CHAINS = 4
-_FEWEST_DRAWS, _MOST_DRAWS = 16, 96
+_FEWEST_DRAWS, _USUAL_DRAWS, _MOST_DRAWS = 16, 64, 256
+_ROW_LINES = 2500  # cache lines that scoring a row may read, where that allows more draws
 _MODEL_BYTES = 192 * MB
 _LINEAR_SWEEPS = 40
 _MEASUREMENTS = 48
@@ -46,7 +48,7 @@ _MEASUREMENTS = 48
 
 def _recipe(job: Job, model: Kind, start: _Start) -> Recipe:
     rank = job.options.rank or start.rank if model == "fm" else 0
-    affordable = _WORK / (_entries(job, model) * (rank + 8))
+    affordable = _SWEEP_SCALE / (_entries(job, model) * (rank + 8)) ** (1 / 3)
     sweeps = np.clip(min(affordable, job.data.rows / 4), _FEWEST_SWEEPS, _MOST_SWEEPS)
     return Recipe(model, "gibbs", rank, job.options.epochs or int(sweeps))
 
@@ -57,7 +59,9 @@ def _entries(job: Job, model: Kind) -> float:
 
 def _draws_that_fit(job: Job, problem: Problem, recipe: Recipe) -> int:
     draw_bytes = 4 * (problem.weight_count + problem.features * recipe.shape(problem).width)
-    return min(_MODEL_BYTES // draw_bytes, job.budget.times(3 * draw_bytes))
+    lines = problem.row_length * max(1, recipe.shape(problem).width / LINE)
+    wanted = int(np.clip(_ROW_LINES / lines, _USUAL_DRAWS, _MOST_DRAWS))
+    return min(wanted, _MODEL_BYTES // draw_bytes, job.budget.times(3 * draw_bytes))
 
 
 def suits(job: Job, model: Kind) -> bool:
@@ -141,7 +145,7 @@ def _measure(
 
 def _sample(job: Job, problem: Problem, recipe: Recipe, runs: list[_Run], first: int) -> Parameters:
     """Keep draws evenly from the sweeps after `first`."""
-    each = max(1, min(_draws_that_fit(job, problem, recipe), _MOST_DRAWS) // len(runs))
+    each = max(1, _draws_that_fit(job, problem, recipe) // len(runs))
     stops = _evenly(each, first, max(recipe.epochs, first + 1))
     parameters = empty_draws(problem, recipe.shape(problem), len(stops) * len(runs), len(runs))
 
