@@ -15,6 +15,7 @@ from app.cli.display import tell
 
 if TYPE_CHECKING:
     from app.main import Application
+    from app.settings import Settings
 
 commands = typer.Typer()
 _GIL_TURN = 0.001  # seconds; a small request waits this long for a thread with a large one
@@ -47,7 +48,7 @@ def serve(
         shown = {"0.0.0.0": "127.0.0.1", "::": "[::1]"}.get(
             host, f"[{host}]" if ":" in host else host
         )
-        _prepare_demo(f"http://{shown}:{port}")
+        _prepare_demo(settings, f"http://{shown}:{port}")
     # uvicorn drains, and then raises the signal again. That is a success.
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
     uvicorn.run(
@@ -87,8 +88,9 @@ def _end_with(supervisor: multiprocessing.process.BaseProcess) -> None:
     os.kill(os.getpid(), signal.SIGTERM)
 
 
-def _prepare_demo(url: str) -> None:
+def _prepare_demo(settings: "Settings", url: str) -> None:
     from app import demo
+    from app.serving.models import Models
     from fm_core.options import DEFAULT_NAME
     from fm_core.storage.registry import Registry
 
@@ -96,10 +98,10 @@ def _prepare_demo(url: str) -> None:
     if not registry.names():
         tell("Training the demo model. The first run also compiles the kernels.")
     demo.ensure_model(registry)
-    serving = [name for name, entry in registry.entries().items() if entry.serving]
-    if serving:
-        name = DEFAULT_NAME if DEFAULT_NAME in serving else serving[0]
-        line = demo.curl_line(registry.load(name), name, url)
+    # Loaded as a worker would, so that no kernel is left to compile once the line is shown.
+    if serving := Models(registry, settings).serving():
+        served = min(serving, key=lambda served: served.name != DEFAULT_NAME)
+        line = demo.curl_line(served.predictor, served.name, url)
         print(f"Open {url} for the console, or try:\n\n{line}\n", flush=True)
 
 

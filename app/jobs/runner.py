@@ -151,6 +151,8 @@ class Runner:
                 listener.join()
         if "fault" in said:
             log("job_fault", level="error", job_id=job.job_id, **said["fault"])
+        elif child.returncode not in (0, -signal.SIGKILL):
+            log("job_fault", level="error", job_id=job.job_id, exit_status=child.returncode)
         if child.returncode == -signal.SIGTERM:
             self._stopping.wait(
                 1
