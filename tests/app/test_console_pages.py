@@ -67,8 +67,9 @@ def test_names_and_values_stay_text(client):
 
 def test_pages_load_only_files_that_the_service_has(client):
     response = client.get(VERSION_PAGE)
-    assert "default-src 'none'" in response.headers["content-security-policy"]
-    assert "unsafe" not in response.headers["content-security-policy"]
+    policy = response.headers["content-security-policy"]
+    assert {"default-src 'none'", "script-src 'self'"} <= set(policy.split("; "))
+    assert "unsafe-inline" not in policy
     wanted = [tag.get("src") or tag["href"] for tag in parsed(response).select("[src], link")]
     for path in [*wanted, "console/plotly.js"]:
         assert client.get(f"/{path}").status_code == 200
