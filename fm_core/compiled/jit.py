@@ -4,6 +4,7 @@ Kernels run without Numba's runtime, so they count no references and allocate no
 pass scratch space in. They check no bounds either: indices are validated where data enters.
 """
 
+import fcntl
 import inspect
 import zlib
 from collections.abc import Callable
@@ -12,6 +13,8 @@ from typing import Any, TypeVar, cast
 
 import numpy as np
 from numba import njit, types
+from numba.core.caching import FunctionCache
+from numba.core.runtime import rtsys
 from numba.extending import overload, overload_method
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -46,11 +49,29 @@ _SHARED_CODE = _shared_code_digest()
 _method_names: set[str] = set()
 
 
+class _QuickCache(FunctionCache):
+    """Numba's own cache first imports the whole compiler and SciPy, which a hit never needs."""
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        rtsys.initialize(context)
+        with self._guard_against_spurious_io_errors():
+            return self._load_overload(signature, context)
+
+    def save_overload(self, signature: Any, compiled: Any) -> None:
+        # Two processes that save at once could file one signature's code under another.
+        self._impl.locator.ensure_cache_path()
+        with Path(self.cache_path, "kernels.lock").open("a") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            super().save_overload(signature, compiled)
+
+
 def kernel(function: Function) -> Function:
     """Compile an entry point that releases the GIL, and cache it on disk."""
     # Numba's cache misses changes in imported files, but it names its files after the function.
     function.__qualname__ += f"_{_SHARED_CODE}"
-    return cast(Function, njit(function, cache=True, nogil=True, **_OPTIONS))
+    dispatcher = njit(function, nogil=True, **_OPTIONS)
+    dispatcher._cache = _QuickCache(function)
+    return cast(Function, dispatcher)
 
 
 def inline(function: Function) -> Function:

@@ -6,13 +6,17 @@ whatever its shape.
 """
 
 import operator
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 from llvmlite import ir
-from numba import types
+from numba import extending, types
 from numba.core import cgutils
-from numba.extending import intrinsic, models, overload, register_model
+from numba.extending import models, overload, register_model
+
+# Callers do not pass an intrinsic's first parameter, which its annotations cannot say.
+intrinsic: Callable[..., Callable[..., Any]] = extending.intrinsic
 
 LINE = 16  # float32 values in a cache line
 _FLOAT, _INT = ir.FloatType(), ir.IntType(32)

@@ -44,15 +44,16 @@ class Shape(NamedTuple):
         block = padded(self.rank, QUAD)
         return (lanes % block < self.rank) & (lanes < self.fields * block)
 
-    def bind(self, factors: np.ndarray, couplings: np.ndarray) -> Any:
-        """The model over these tables, with fresh scratch space for one thread."""
+    def bind(self, factors: np.ndarray, couplings: np.ndarray, learning: Rows | None = None) -> Any:
+        """The model over these tables, with scratch space for one thread that learns those rows."""
         width, fields, dtype = self.width, self.fields, np.float32
         if self.kind == "fm":
             context, sums = np.zeros(factors.shape[1], dtype), np.empty(width + 1, dtype)
             return FM(factors, None if width == LINE else width, context, sums)
         if self.kind == "ffm":
-            facing = aligned_zeros(fields + 1, width)
-            return FFM(factors, width, padded(self.rank, QUAD), facing, np.empty(fields, dtype))
+            longest = 0 if learning is None else np.diff(learning.starts).max(initial=0)
+            block = padded(self.rank, QUAD)
+            return FFM(factors, None if block == QUAD else block, np.empty(2 * longest + 2, dtype))
         if self.kind == "fwfm":
             sums, mixed = aligned_zeros(2, fields, width)
             return FwFM(factors, width, couplings, sums, mixed, np.empty(fields, dtype))
@@ -68,7 +69,7 @@ def linked(link: int, score: float) -> float:
 
 @kernel
 def _score(
-    model: Any, linear: np.ndarray, bias: np.ndarray, rows: Rows, pairs: Rows, link: int,
+    model: Any, linear: np.ndarray, bias: np.ndarray, rows: Rows, pairs: Rows | None, link: int,
     out: np.ndarray,
 ) -> None:  # fmt: skip
     """Fill out (3, rows): over the draws, the mean of link(score), the mean score, its variance."""
@@ -78,16 +79,13 @@ def _score(
         for draw in range(draws):
             score = bias[draw] + linear_term(linear, draws, draw, rows, row)
             score += model.interactions(rows, row, draw)
-            if len(pairs.ids):
+            if pairs is not None:
                 score += linear_term(linear, draws, draw, pairs, row)
             predictions += linked(link, score)
             scores += score
             squares += score * score
         out[PREDICTION, row], out[SCORE, row] = predictions / draws, scores / draws
         out[VARIANCE, row] = max(squares / draws - (scores / draws) ** 2, 0.0)
-
-
-_NO_PAIRS = Rows(np.zeros(1, np.int64), np.empty(0, np.uint32), np.empty(0, np.float32))
 
 
 def _read_only(array: np.ndarray) -> np.ndarray:
@@ -124,22 +122,34 @@ class Parameters:
 
     def score(self, rows: Rows, link: int = IDENTITY, context: Rows | None = None) -> np.ndarray:
         """Rows PREDICTION, SCORE and VARIANCE, of each row joined to the one row `context`."""
-        factors, couplings, linear = self.tables
         if context is not None and self.shape.kind in FIELD_AWARE:
             rows = join_rows(take_rows(context, np.zeros(rows.height, np.intp)), rows)
             context = None
         if self.pairs or self.shape.kind in FIELD_AWARE:
             rows = with_fields(rows, self.field_of)
-        model, bias = self.shape.bind(factors, couplings), self.bias.copy()
+        model, bias = self._for_any_thread
+        if context is not None or self.shape.kind == "fwfm":
+            model, bias = self._bind()
         if context is None:
-            pairs = self.pairs.of(rows) if self.pairs else _NO_PAIRS
+            pairs = self.pairs.of(rows) if self.pairs else None
         else:
             context = with_fields(context, self.field_of)
-            pairs = self.pairs.of(rows, context) if self.pairs else _NO_PAIRS
+            pairs = self.pairs.of(rows, context) if self.pairs else None
             self._absorb(context, model, bias)
-        out = np.empty((3, rows.height))
-        _score(model, linear, bias, rows, pairs, link, out)
+        out = np.empty((3, len(rows.starts) - 1))
+        _score(model, self.tables[2], bias, rows, pairs, link, out)
         return out
+
+    def _bind(self) -> tuple[Any, np.ndarray]:
+        return self.shape.bind(*self.tables[:2]), self.bias.copy()
+
+    @cached_property
+    def _for_any_thread(self) -> tuple[Any, np.ndarray]:
+        """Only an FwFM reads its scratch space while it scores, so threads can share the others."""
+        return self._bind()
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: vars(self)[name] for name in self.__dataclass_fields__}  # not the caches
 
     def _absorb(self, context: Rows, model: Any, bias: np.ndarray) -> None:
         """Add the context's own score to `bias`, and give the model its factor sums."""

@@ -64,14 +64,14 @@ class Learner:
         couplings = shape.fields**2 if shape.kind == "fwfm" else 0
         return cls(shape, new_cells(features), factors, new_cells(1 + couplings))
 
-    def model(self) -> Any:
-        return self.shape.bind(self.factors, self.shared[1:])
+    def model(self, rows: Rows | None = None) -> Any:
+        return self.shape.bind(self.factors, self.shared[1:], rows)
 
     def learn(self, data: Dataset, rule: Any, binary: bool, seed: int) -> float:
         """One shuffled pass; returns the weighted sum of the losses."""
         runs = np.random.default_rng(seed).permutation(-(-len(data) // RUN))
         return _learn_rows(
-            self.model(), rule, self.cells, self.shared, binary,
+            self.model(data.rows), rule, self.cells, self.shared, binary,
             data.rows, data.targets, data.weights, runs,
         )  # fmt: skip
 

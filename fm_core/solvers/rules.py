@@ -4,8 +4,8 @@ A weight lives in a cell of four floats beside its solver state, so one cache li
 A feature's factors share one sum of squared gradients, which halves the memory that a step
 touches. A rule has two compiled methods:
 
-- `step(cells, index, gradient, energy)` moves one weight, and returns the step for that feature's
-  factors, whose gradient has the mean square `energy`;
+- `step(cells, index, gradient, energy)` moves one weight, and returns two lanes that say how
+  far to move that feature's factors, whose gradient has the mean square `energy`;
 - `moved(factors, pull, own, step)` returns a vector of factors after that step, for the gradient
   pull - own x factors.
 
@@ -33,6 +33,11 @@ def _remember(cells: np.ndarray, at: int, gradient: float, energy: float) -> Any
     return histories
 
 
+@inline
+def _descend(cells: np.ndarray, at: int, gradient: float, l2: float, step: float) -> None:
+    store(cells, at, item(cells, at) - (gradient + item(cells, at) * l2) * step)
+
+
 @compiled_methods
 class Sgd(NamedTuple):
     """A constant step."""
@@ -44,14 +49,13 @@ class Sgd(NamedTuple):
     def weighted(self, weight: float) -> "Sgd":
         return Sgd(self.rate, self.l2 * weight, self.l1)
 
-    def step(self, cells: np.ndarray, index: int, gradient: float, energy: float) -> float:
-        at = index * CELL
-        _remember(cells, at, gradient, energy)  # for merging
-        store(cells, at, self.moved(item(cells, at), gradient, f32(0), self.rate))
-        return self.rate
+    def step(self, cells: np.ndarray, index: int, gradient: float, energy: float) -> Any:
+        _remember(cells, index * CELL, gradient, energy)  # for merging
+        _descend(cells, index * CELL, gradient, self.l2, self.rate)
+        return pair(self.rate, self.rate)
 
-    def moved(self, factors: Any, pull: Any, own: float, step: float) -> Any:
-        return factors - (pull + factors * (self.l2 - own)) * step
+    def moved(self, factors: Any, pull: Any, own: float, step: Any) -> Any:
+        return factors - (pull + factors * (self.l2 - own)) * lane_of(step, 1)
 
 
 @compiled_methods
@@ -65,11 +69,10 @@ class AdaGrad(NamedTuple):
     def weighted(self, weight: float) -> "AdaGrad":
         return AdaGrad(self.rate, self.l2 * weight, self.l1)
 
-    def step(self, cells: np.ndarray, index: int, gradient: float, energy: float) -> float:
-        at = index * CELL
-        steps = self.rate * rough_inverse_root(_remember(cells, at, gradient, energy))
-        store(cells, at, self.moved(item(cells, at), gradient, f32(0), lane_of(steps, 0)))
-        return lane_of(steps, 1)
+    def step(self, cells: np.ndarray, index: int, gradient: float, energy: float) -> Any:
+        steps = self.rate * rough_inverse_root(_remember(cells, index * CELL, gradient, energy))
+        _descend(cells, index * CELL, gradient, self.l2, lane_of(steps, 0))
+        return steps
 
     moved = Sgd.moved
 
@@ -86,7 +89,7 @@ class Ftrl(NamedTuple):
         return Ftrl(self.rate, self.l2 * weight, self.l1)
 
     def step(self, cells: np.ndarray, index: int, gradient: float, energy: float) -> Any:
-        """Factors get a step, and a threshold for this row's share of their history."""
+        """Factors get a threshold for this row's share of their history, and a step."""
         at = index * CELL
         weight, before = item(cells, at), math.sqrt(item(cells, at + WEIGHT_HISTORY))
         gradient += self.l2 * weight
@@ -97,11 +100,12 @@ class Ftrl(NamedTuple):
         pull -= (lane_of(roots, 0) - before) * weight / self.rate
         store(cells, at + FTRL_SUM, pull)
         store(cells, at, (max(-self.l1, min(self.l1, pull)) - pull) * lane_of(steps, 0))
-        return lane_of(steps, 1), lane_of(steps, 1) * self.l1 * energy / lane_of(histories, 1)
+        step = lane_of(steps, 1)
+        return pair(step * self.l1 * energy / lane_of(histories, 1), step)
 
-    def moved(self, factors: Any, pull: Any, own: float, step: tuple[float, float]) -> Any:
-        factors = factors - (pull + factors * (self.l2 - own)) * step[0]
-        return factors - clamp(factors, step[1])
+    def moved(self, factors: Any, pull: Any, own: float, step: Any) -> Any:
+        factors = factors - (pull + factors * (self.l2 - own)) * lane_of(step, 1)
+        return factors - clamp(factors, lane_of(step, 0))
 
 
 def make_rule(solver: str, rate: float, l2: float, l1: float = 0.0) -> Any:
