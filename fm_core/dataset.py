@@ -8,7 +8,7 @@ import numpy as np
 from numba import types
 from numba.extending import overload
 
-from fm_core.compiled.jit import f32, inline, kernel, u64
+from fm_core.compiled.jit import INLINED, f32, inline, kernel, u64
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
@@ -46,7 +46,7 @@ def value_at(values: np.ndarray | None, entry: int) -> float:
     raise NotImplementedError
 
 
-@overload(value_at, jit_options={"forceinline": True, "_nrt": False}, strict=False)
+@overload(value_at, jit_options=INLINED, strict=False)
 def _choose_value_at(values: Any, entry: Any) -> Any:
     if values == types.none:
         return lambda values, entry: f32(1)
@@ -116,7 +116,7 @@ def join_rows(left: Rows, right: Rows) -> Rows:
 def as_matrix(rows: Rows, features: int, dtype: type = np.float64) -> "csr_array":
     from scipy.sparse import csr_array  # slow to import, and serving never needs it
 
-    parts = values_of(rows).astype(dtype), rows.ids.astype(np.int64), rows.starts.copy()
+    parts: Any = values_of(rows).astype(dtype), rows.ids.astype(np.int64), rows.starts.copy()
     return csr_array(parts, shape=(rows.height, features))
 
 

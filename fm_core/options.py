@@ -114,5 +114,7 @@ def parse_options(given: dict[str, Any]) -> Options:
             if problem["type"] == "extra_forbidden":
                 problems.append(f"No option {name!r}.{did_you_mean(name, Options.model_fields)}")
             else:
-                problems.append(f"{name}: {problem['msg']}." if name else str(problem["ctx"]["error"]))
+                problems.append(
+                    f"{name}: {problem['msg']}." if name else str(problem["ctx"]["error"])
+                )
         raise OptionError(" ".join(problems)) from None

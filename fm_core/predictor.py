@@ -76,7 +76,10 @@ class Predictor:
                 "baseline": baseline,
                 "contributions": dict(zip(names, shares.tolist(), strict=True)),
                 "pairs": [
-                    {"fields": [names[firsts[at]], names[seconds[at]]], "contribution": terms.item(at)}
+                    {
+                        "fields": [names[firsts[at]], names[seconds[at]]],
+                        "contribution": terms.item(at),
+                    }
                     for at in np.argsort(-np.abs(terms), kind="stable")[:pairs]
                     if terms[at]
                 ],
@@ -165,6 +168,8 @@ class Predictor:
         rows, _ = self.encoder.encode_rows([self.encoder.example()])
         if not np.isfinite(self.predict_encoded(rows)).all():
             raise ArtifactError("The model does not predict a number.")
+        if self.catalogue:
+            self.rank_encoded(self._encoded([{}], only=[]), None, top=1)
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write one file, whole or not at all."""
@@ -174,7 +179,8 @@ class Predictor:
         }
         if self.catalogue:
             parts["catalogue"] = self.catalogue.to_stored()
-        manifest, arrays = {"link": self.link, "report": self.report}, {}
+        manifest = {"link": self.link, "report": self.report}
+        arrays: artifact.Arrays = {}
         for name, (description, tables) in parts.items():
             manifest[name] = description
             arrays |= artifact.prefixed(name, tables)
@@ -190,7 +196,9 @@ class Predictor:
         try:
             encoder = Encoder.from_stored(*part("encoder"))
             parameters = stored_parameters.from_stored(*part("parameters"), encoder.features)
-            catalogue = Catalogue.from_stored(*part("catalogue")) if "catalogue" in manifest else None
+            catalogue = (
+                Catalogue.from_stored(*part("catalogue")) if "catalogue" in manifest else None
+            )
             if manifest["link"] not in (IDENTITY, LOGISTIC, PROBIT):
                 raise ValueError("its link is unknown")
             if catalogue and catalogue.rows.ids.max(initial=0) >= encoder.features:

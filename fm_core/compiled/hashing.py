@@ -6,7 +6,7 @@ part of the artifact format.
 
 import numpy as np
 
-from fm_core.compiled.jit import inline, kernel, u64
+from fm_core.compiled.jit import inline, intp, kernel, u64
 from fm_core.compiled.lanes import prefetch, word
 
 ABSENT = 0xFFFFFFFF
@@ -64,7 +64,7 @@ def fill_text_keys(text: np.ndarray, spaces: np.ndarray, keys: np.ndarray) -> in
             if ends:
                 before_end = ((ends & (~ends + u64(1))) >> u64(7)) - u64(1)
                 keys[index] = scramble(key ^ (letters & before_end)) | u64(1)
-                at += 1 + np.intp(((before_end & low_bits) * low_bits) >> u64(56))
+                at += 1 + intp(((before_end & low_bits) * low_bits) >> u64(56))
                 break
             key = scramble(key ^ letters)
             at += 8

@@ -20,16 +20,17 @@ from numba.extending import overload, overload_method
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 f32: Any = np.float32
+intp: Any = np.intp
 u64: Any = np.uint64  # as an index, it also skips Numba's check for negative values
 
 # Not the full fastmath set, which assumes away the NaNs that mark missing values and divergence.
-_OPTIONS = {
+_OPTIONS: Any = {
     "fastmath": {"reassoc", "contract", "arcp", "afn", "nsz"},
     "error_model": "numpy",
     "_nrt": False,
     "no_cfunc_wrapper": True,
 }
-_INLINED = {**_OPTIONS, "forceinline": True}
+INLINED: Any = {**_OPTIONS, "forceinline": True}
 
 
 # Files whose helpers are compiled into the kernels of other files.
@@ -76,7 +77,7 @@ def kernel(function: Function) -> Function:
 
 def inline(function: Function) -> Function:
     """Compile a helper into the kernels that call it."""
-    return cast(Function, njit(function, **_INLINED))
+    return cast(Function, njit(function, **INLINED))
 
 
 def given_or(value: Any, default: Any) -> Any:
@@ -84,7 +85,7 @@ def given_or(value: Any, default: Any) -> Any:
     return default if value is None else value
 
 
-@overload(given_or, jit_options=_INLINED, strict=False)
+@overload(given_or, jit_options=INLINED, strict=False)
 def _choose_given(value: Any, default: Any) -> Any:
     if value == types.none:
         return lambda value, default: default
@@ -109,4 +110,5 @@ def _expose(name: str, signature: inspect.Signature) -> None:
         return getattr(self.instance_class, name, None)
 
     cast(Any, choose).__signature__ = signature  # Numba passes arguments by this signature
-    overload_method(types.BaseNamedTuple, name, jit_options=_INLINED, strict=False)(choose)
+    options: Any = {"jit_options": INLINED, "strict": False}
+    overload_method(types.BaseNamedTuple, name, **options)(choose)

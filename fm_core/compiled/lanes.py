@@ -15,6 +15,8 @@ from numba import extending, types
 from numba.core import cgutils
 from numba.extending import models, overload, register_model
 
+from fm_core.compiled.jit import INLINED
+
 # Callers do not pass an intrinsic's first parameter, which its annotations cannot say.
 intrinsic: Callable[..., Callable[..., Any]] = extending.intrinsic
 
@@ -203,7 +205,7 @@ def _define(python_operator: Any, instruction: str) -> None:
 
         return kind(left, right), emit
 
-    @overload(python_operator, jit_options={"forceinline": True, "_nrt": False}, strict=False)
+    @overload(python_operator, jit_options=INLINED, strict=False)
     def choose(left: Any, right: Any) -> Any:
         if isinstance(left, Lanes) or isinstance(right, Lanes):
             return lambda left, right: apply(left, right)

@@ -141,7 +141,8 @@ class Parameters:
         return out
 
     def _bind(self) -> tuple[Any, np.ndarray]:
-        return self.shape.bind(*self.tables[:2]), self.bias.copy()
+        factors, couplings, _ = self.tables
+        return self.shape.bind(factors, couplings), self.bias.copy()
 
     @cached_property
     def _for_any_thread(self) -> tuple[Any, np.ndarray]:

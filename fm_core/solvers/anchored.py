@@ -53,9 +53,9 @@ def widened(base: Parameters, problem: Problem, l2: float | None) -> tuple[Param
         by_chain = grown.linear.reshape(len(is_old), chains, -1)
         _spread_new(by_chain, weights.T, problem.weight_groups, is_old)
         if rank:
-            by_chain = grown.factors.reshape(problem.features, chains, -1, base.shape.width)
+            draws = grown.factors.reshape(problem.features, chains, -1, base.shape.width)
             _spread_new(
-                by_chain[..., :rank], factors.swapaxes(0, 1), problem.group_of,
+                draws[..., :rank], factors.swapaxes(0, 1), problem.group_of,
                 is_old[: problem.features],
             )  # fmt: skip
     return grown, is_old

@@ -2,7 +2,6 @@
 
 import numpy as np
 
-
 from fm_core.solvers.priors import Prior
 from fm_core.solvers.recipe import Problem
 from fm_core.solvers.residuals import Design, Fit, first_factors

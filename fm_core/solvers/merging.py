@@ -7,6 +7,7 @@ squared gradients that a cell remembers stand in for the curvature, and so give 
 """
 
 import math
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -41,7 +42,7 @@ class Copies(NamedTuple):
         ends = np.linspace(0, len(self.features), parts + 1).astype(int)
         return [
             Copies(self.features[low:high], self.starts[low : high + 1], self.slots)
-            for low, high in zip(ends, ends[1:], strict=False)
+            for low, high in pairwise(ends)
         ]
 
 

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -20,6 +20,7 @@ Epoch = Callable[[Learner, Any, bool, np.random.Generator], float]
 _HOPELESS_LOSS = 5.0  # a constant's mean loss is at most 0.7 on either task
 _PATIENT_ROWS = 500_000  # without a better epoch, stop after this many rows
 _MOST_PATIENCE = 5
+_COOLING_ROWS = 1_000_000
 _FIRST_SPREAD = 0.05
 _FIRST_FACTOR_HISTORY = 8.0  # keeps the factors of rare features from memorising their few rows
 _FIRST_COUPLING_HISTORY = 1e-5  # an FwFM's gradients by them are products of small factors
@@ -28,13 +29,9 @@ _FIRST_COUPLING_HISTORY = 1e-5  # an FwFM's gradients by them are products of sm
 @dataclass(frozen=True)
 class Learned:
     learner: Learner
-    epochs: int
+    recipe: Recipe  # with the epochs that did best
     curve: list[float]  # held-out loss after each epoch that ran
     predictions: np.ndarray | None  # of the held-out rows, at the best epoch
-
-    @property
-    def loss(self) -> float:
-        return min(self.curve)
 
 
 def prepared(problem: Problem, recipe: Recipe, data: Dataset) -> Dataset:
@@ -64,8 +61,10 @@ def start(
     return learner
 
 
-def rule_of(recipe: Recipe) -> Any:
-    return make_rule(recipe.solver, recipe.learning_rate or 0, recipe.l2 or 0, recipe.l1 or 0)
+def _rule(recipe: Recipe, epoch: float, rows: int) -> Any:
+    """On large data the rate falls as 1 / epoch, since later epochs only refine what is known."""
+    rate = (recipe.learning_rate or 0) / (1 + (epoch - 1) * min(1, rows / _COOLING_ROWS))
+    return make_rule(recipe.solver, rate, recipe.l2 or 0, recipe.l1 or 0)
 
 
 def over(shards: list[Dataset]) -> Epoch:
@@ -73,7 +72,9 @@ def over(shards: list[Dataset]) -> Epoch:
 
     def epoch(learner: Learner, rule: Any, binary: bool, rng: np.random.Generator) -> float:
         order = rng.permutation(len(shards))
-        return sum(learner.learn(shards[at], rule, binary, rng.integers(2**32)) for at in order)
+        return sum(
+            learner.learn(shards[at], rule, binary, int(rng.integers(2**32))) for at in order
+        )
 
     return epoch
 
@@ -83,13 +84,13 @@ def learn(
     held: Dataset | None, seed: int, progress: Listener,
 ) -> Learned:  # fmt: skip
     """Run up to `recipe.epochs`; exactly that many without held-out rows."""
-    rule, rng = rule_of(recipe), np.random.default_rng(seed)
+    rng = np.random.default_rng(seed)
     patience = min(_MOST_PATIENCE, -(-_PATIENT_ROWS // rows))
     curve: list[float] = []
-    best = Learned(learner, recipe.epochs, curve, None)
+    best = Learned(learner, recipe, curve, None)
     progress(Progress("fitting", 0, recipe.epochs))
     for done in range(1, recipe.epochs + 1):
-        loss = epoch(learner, rule, problem.binary, rng) / rows
+        loss = epoch(learner, _rule(recipe, done, rows), problem.binary, rng) / rows
         if not loss < _HOPELESS_LOSS:
             raise diverged(recipe, f"epoch {done}")
         if held:
@@ -100,11 +101,18 @@ def learn(
             if loss < min(curve[:-1], default=math.inf):
                 del best  # frees the older copy first
                 kept = learner.copy(problem.weight_count) if done < recipe.epochs else learner
-                best = Learned(kept, done, curve, predictions)
+                best = Learned(kept, replace(recipe, epochs=done), curve, predictions)
         progress(Progress("fitting", done, recipe.epochs, loss if held else None))
-        if held and done - best.epochs >= patience:
+        if held and done - best.recipe.epochs >= patience:
             break
     return best
+
+
+def finish(problem: Problem, learned: Learned, held: Dataset, rows: int, seed: int) -> None:
+    """Learn from the held-out rows too, gently, so that the last steps leave little noise."""
+    recipe = learned.recipe
+    rule = _rule(recipe, 2 * recipe.epochs + 1, rows)
+    learned.learner.learn(prepared(problem, recipe, held), rule, problem.binary, seed)
 
 
 def diverged(recipe: Recipe, when: str) -> DivergenceError:

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from fm_core.compiled.lanes import aligned_zeros
 from fm_core import metrics
+from fm_core.compiled.lanes import aligned_zeros
 from fm_core.dataset import Dataset, Rows
 from fm_core.models.parameters import IDENTITY, LOGISTIC, PREDICTION, Parameters, Shape, with_fields
 from fm_core.models.poly2 import Pairs

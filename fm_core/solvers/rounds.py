@@ -15,6 +15,7 @@ from fm_core.compiled.jit import f32, kernel
 from fm_core.dataset import Dataset, starts_of
 from fm_core.solvers.learner import Learner
 from fm_core.solvers.merging import Copies, copy_rows, merge
+from fm_core.solvers.online import Epoch
 from fm_core.workers import Handle, Threads, Workers, itself
 
 # Features of one row move together, so each gets to its optimum sooner than it would alone.
@@ -106,7 +107,12 @@ class Rounds:
         self._rounds.append((shards, self._here.store(plan)))
         self.spare_rows = max(self.spare_rows, firsts[-1] - features)
 
-    def epoch(self, learner: Learner, rule: Any, binary: bool, rng: np.random.Generator) -> float:
+    def epochs(self) -> Epoch:
+        """For a new learner."""
+        self._learned = 0
+        return self._epoch
+
+    def _epoch(self, learner: Learner, rule: Any, binary: bool, rng: np.random.Generator) -> float:
         """One pass over every shard; returns the weighted sum of the losses."""
         summed = 0.0
         for index in rng.permutation(len(self._shards)):
@@ -121,7 +127,11 @@ class Rounds:
                 plan = whole if len(work) == len(shards) else whole.part(low, high)
                 losses, heights, learned = zip(*self._learn(learner, plan, work), strict=True)
                 self._merge(learner, plan.copies, learned, f32(_EXPOSURE * len(work) * rule.rate))
-                summed, self._learned, low = summed + sum(losses), self._learned + sum(heights), high
+                summed, self._learned, low = (
+                    summed + sum(losses),
+                    self._learned + sum(heights),
+                    high,
+                )
         return summed
 
     def _learn(

@@ -38,6 +38,11 @@ def _descend(cells: np.ndarray, at: int, gradient: float, l2: float, step: float
     store(cells, at, item(cells, at) - (gradient + item(cells, at) * l2) * step)
 
 
+@inline
+def _stepped(factors: Any, pull: Any, shrink: float, step: Any) -> Any:
+    return factors - (pull + factors * shrink) * lane_of(step, 1)
+
+
 @compiled_methods
 class Sgd(NamedTuple):
     """A constant step."""
@@ -55,7 +60,7 @@ class Sgd(NamedTuple):
         return pair(self.rate, self.rate)
 
     def moved(self, factors: Any, pull: Any, own: float, step: Any) -> Any:
-        return factors - (pull + factors * (self.l2 - own)) * lane_of(step, 1)
+        return _stepped(factors, pull, self.l2 - own, step)
 
 
 @compiled_methods
@@ -74,7 +79,8 @@ class AdaGrad(NamedTuple):
         _descend(cells, index * CELL, gradient, self.l2, lane_of(steps, 0))
         return steps
 
-    moved = Sgd.moved
+    def moved(self, factors: Any, pull: Any, own: float, step: Any) -> Any:
+        return _stepped(factors, pull, self.l2 - own, step)
 
 
 @compiled_methods
@@ -104,7 +110,7 @@ class Ftrl(NamedTuple):
         return pair(step * self.l1 * energy / lane_of(histories, 1), step)
 
     def moved(self, factors: Any, pull: Any, own: float, step: Any) -> Any:
-        factors = factors - (pull + factors * (self.l2 - own)) * lane_of(step, 1)
+        factors = _stepped(factors, pull, self.l2 - own, step)
         return factors - clamp(factors, lane_of(step, 0))
 
 

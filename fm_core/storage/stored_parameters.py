@@ -27,7 +27,7 @@ def from_stored(manifest: Manifest, arrays: Arrays, features: int) -> Parameters
     pairs = None
     if "pairs" in arrays:
         pairs = Pairs(features, arrays["crossed"].copy(), arrays["pairs"])
-    expected = {
+    expected: dict[str, tuple[type, tuple[int, ...]]] = {
         "field_of": (np.uint16, (features,)),
         "bias": (np.float64, (draws,)),
         "linear": (np.float32, (features + len(arrays.get("pairs", ())), draws)),

@@ -1,15 +1,19 @@
-"""Fit with an online solver: choose settings on a sample, then stream every shard."""
+"""Fit with an online solver: choose settings on a sample, then learn from every shard."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
+from fm_core.compiled.lanes import LINE
 from fm_core.dataset import Dataset, stack
+from fm_core.errors import DivergenceError
 from fm_core.models.parameters import FIELD_AWARE, Parameters
 from fm_core.options import Kind, Solver
 from fm_core.progress import Listener, ignore
 from fm_core.solvers import online
+from fm_core.solvers.online import Learned
 from fm_core.solvers.recipe import Problem, Recipe
 from fm_core.solvers.rounds import Rounds
 from fm_core.solvers.rules import CELL
@@ -21,29 +25,26 @@ _RATES = {"adagrad": 0.25, "ftrl": 0.25, "sgd": 0.03}  # over the root of the en
 _L2 = 0.005
 _STEPS = {"learning_rate": 2.0, "l2": 4.0, "rank": 2.0}
 _MOST_EPOCHS = 50
-_EPOCHS_UNCHECKED = (
-    5_000_000  # rows to learn from in all, when none are held out to say when to stop
-)
-_SAMPLE_WORK = 40e6  # entries, times the cache lines that each touches, in a trial's epoch
-_FEWEST_TRIALS, _MOST_TRIALS = 8, 24
+_UNCHECKED_ROWS, _UNCHECKED_EPOCHS = 1_000_000, 10  # to learn from, when no rows are held out
+_BASELINE_ROWS = 3_000_000
+_SAMPLE_WORK = 40e6  # cache lines that a trial's epoch touches
+_FEWEST_TRIALS, _MOST_TRIALS = 6, 24
+_RETRIES = 6
 
 
-def _first_guess(job: Job, model: Kind, solver: Solver) -> tuple[Recipe, dict[str, float]]:
-    """A recipe, and the steps of the settings that the user left open."""
-    options = job.options
-    unchecked = int(np.clip(_EPOCHS_UNCHECKED // (20 * job.data.rows), 1, 10))
-    rate = _RATES[solver] / max(job.data.problem.row_length, 4) ** 0.5
-    recipe = Recipe(
+def _first_guess(job: Job, model: Kind, solver: Solver) -> Recipe:
+    options, data = job.options, job.data
+    unchecked = int(np.clip(_UNCHECKED_ROWS // data.rows, 1, _UNCHECKED_EPOCHS))
+    rate = _RATES[solver] / max(data.problem.row_length, 4) ** 0.5
+    return Recipe(
         model,
         solver,
         rank=options.rank or _RANKS[model] if model in _RANKS else 0,
-        epochs=options.epochs or (_MOST_EPOCHS if job.data.held else unchecked),
+        epochs=options.epochs or (_MOST_EPOCHS if data.held else unchecked),
         learning_rate=options.learning_rate or float(f"{rate:.2g}"),
         l2=_L2 if options.l2 is None else options.l2,
         l1=options.l1,
     )
-    steps = {name: step for name, step in _STEPS.items() if getattr(options, name) is None}
-    return recipe, {name: step for name, step in steps.items() if getattr(recipe, name)}
 
 
 def _table_bytes(problem: Problem, recipe: Recipe) -> int:
@@ -51,106 +52,129 @@ def _table_bytes(problem: Problem, recipe: Recipe) -> int:
     return 2 * 4 * problem.weight_count * (CELL + recipe.shape(problem).width)
 
 
+def _sample_rows(job: Job, problem: Problem, recipe: Recipe) -> int:
+    work = problem.row_length * max(1, recipe.shape(problem).width / LINE)
+    if recipe.model in ("poly2", "fwfm"):
+        work *= max(1, problem.row_length / 2)
+    return int(min(_SAMPLE_WORK, job.budget.times(40)) / work) + 1
+
+
 def _learn_in_memory(
-    problem: Problem, recipe: Recipe, shards: list[Dataset], held: Dataset | None,
+    recipe: Recipe, problem: Problem, shards: list[Dataset], held: Dataset | None,
     base: Parameters | None, seed: int, progress: Listener = ignore,
-) -> online.Learned:  # fmt: skip
+) -> Learned:  # fmt: skip
     epoch = online.over([online.prepared(problem, recipe, shard) for shard in shards])
     learner, rows = online.start(problem, recipe, seed, base), sum(map(len, shards))
     return online.learn(problem, recipe, learner, epoch, rows, held, seed, progress)
 
 
-def _try(
-    recipe: Recipe, problem: Problem, sample: list[Dataset], held: Dataset,
-    base: Parameters | None, seed: int, room: int,
-) -> Trial:  # fmt: skip
+def _try(recipe: Recipe, room: int, problem: Problem, **data: object) -> Trial:
     if _table_bytes(problem, recipe) > room:
         return Trial(recipe)
-    learned = _learn_in_memory(problem, recipe, sample, held, base, seed)
-    return Trial(
-        replace(recipe, epochs=learned.epochs), learned.loss, learned.predictions, learned.curve
-    )
+    learned = _learn_in_memory(recipe, problem, **data)  # type: ignore[arg-type]
+    return Trial(learned.recipe, min(learned.curve), learned.predictions, learned.curve)
+
+
+def _search(job: Job, problem: Problem, start: Recipe, sample_rows: int) -> Trial:
+    """Climb in the settings that the user left open."""
+    size, sample = _table_bytes(problem, start), job.data.sample(job.workers, sample_rows)
+    threads = max(1, min(job.workers.count, job.budget.times(2 * size)))
+    run = partial(
+        _try, room=max(job.budget.times(2 * threads), size), problem=problem,
+        shards=sample, held=job.data.held, base=job.base, seed=job.options.seed,
+    )  # fmt: skip
+    trials = int(np.clip(2 * sample_rows // job.data.rows, _FEWEST_TRIALS, _MOST_TRIALS))
+    return climb(run, start, _open_steps(job, start), trials, threads, job.progress)
+
+
+def _search_on_sample(job: Job, problem: Problem, start: Recipe, sample_rows: int) -> Recipe:
+    """l2 is charged for each row, so the same prior needs more of it on fewer rows."""
+    ratio = 1 if job.options.l2 is not None else max(1, job.data.rows / sample_rows)
+    best = _search(job, problem, replace(start, l2=(start.l2 or 0) * ratio), sample_rows).recipe
+    l2 = start.l2 if job.options.l2 is not None else float(f"{(best.l2 or 0) / ratio:.2g}")
+    return replace(best, epochs=start.epochs, l2=l2)
+
+
+def _open_steps(job: Job, recipe: Recipe) -> dict[str, float]:
+    return {
+        name: step
+        for name, step in _STEPS.items()
+        if getattr(job.options, name) is None and getattr(recipe, name)
+    }
+
+
+def _backing_off(job: Job, recipe: Recipe, learn: Callable[[Recipe], Learned]) -> Learned:
+    """A rate that we chose, unlike the user's, is lowered if it diverges."""
+    for _ in range(0 if job.options.learning_rate else _RETRIES):
+        try:
+            return learn(recipe)
+        except DivergenceError:
+            recipe = replace(recipe, learning_rate=(recipe.learning_rate or 0) / 4)
+    return learn(recipe)
 
 
 def _prepare(shard: Dataset, problem: Problem, recipe: Recipe) -> tuple[None, Dataset]:
     return None, online.prepared(problem, recipe, shard)
 
 
-def _stream(job: Job, problem: Problem, recipe: Recipe) -> online.Learned:
+def _stream(job: Job, problem: Problem, recipe: Recipe, lanes: int) -> Learned:
     """Learn from the shards where they are, and use them up."""
     data, shards, seed = job.data, job.data.shards, job.options.seed
     if problem.pairs or recipe.model in FIELD_AWARE:
         shared = job.workers.share(problem)
         calls = ((shards.pop(), shared, recipe) for _ in range(len(shards)))
         shards = [handles[0] for _, handles in job.workers.keep(_prepare, calls, 1)]
-    rounds = Rounds(job.workers, job.here, job.lanes, shards, problem.weight_count)
-    learner = online.start(problem, recipe, seed, job.base, rounds.spare_rows)
-    return online.learn(
-        problem, recipe, learner, rounds.epoch, data.rows, data.held, seed, job.progress
-    )
+    rounds = Rounds(job.workers, job.here, lanes, shards, problem.weight_count)
+
+    def learn(recipe: Recipe) -> Learned:
+        learner = online.start(problem, recipe, seed, job.base, rounds.spare_rows)
+        return online.learn(
+            problem, recipe, learner, rounds.epochs(), data.rows, data.held, seed, job.progress
+        )
+
+    return _backing_off(job, recipe, learn)
+
+
+def _linear_predictions(job: Job, solver: Solver) -> np.ndarray | None:
+    """What a linear model makes of the held-out rows, after learning from all the others."""
+    recipe = _first_guess(job, "linear", solver)
+    recipe = replace(recipe, epochs=int(np.clip(_BASELINE_ROWS // job.data.rows, 1, _MOST_EPOCHS)))
+    aside = replace(job, data=replace(job.data, shards=job.data.shards[:]), progress=ignore)
+    lanes = 1 if job.workers is job.here else job.lanes
+    return _stream(aside, job.data.problem, recipe, lanes).predictions
+
+
+def _shuffled(data: Dataset, seed: int) -> Dataset:
+    return data.take(np.random.default_rng(seed).permutation(len(data)))
 
 
 def fit(job: Job, problem: Problem, model: Kind, solver: Solver) -> Fitted:
     data, held, seed = job.data, job.data.held, job.options.seed
-    recipe, steps = _first_guess(job, model, solver)
-    table_bytes = _table_bytes(problem, recipe)
-    job.budget.require(
-        table_bytes,
-        f"Model {model} with {problem.features:,} features, {problem.fields} fields and rank "
-        f"{recipe.rank}",
-        "Lower rank, use model fm, set min_count",
-    )
-    if held is None:
-        learner = _stream(job, problem, recipe).learner
-        return Fitted(learner.parameters(problem.field_of, problem.pairs), recipe.describe())
+    recipe = _first_guess(job, model, solver)
+    what = f"Model {model} with {problem.features:,} features, {problem.fields} fields and rank"
+    advice = "Lower rank, use model fm, set min_count"
+    job.budget.require(_table_bytes(problem, recipe), f"{what} {recipe.rank}", advice)
+    compares = held and model != "linear" and job.options.solver == "auto" and not job.base
+    linear = _linear_predictions(job, solver) if compares else None
+    sample_rows = _sample_rows(job, problem, recipe)
 
-    row_work = problem.row_length * max(1, recipe.shape(problem).width / 16)
-    row_work *= problem.row_length / 2 if problem.pairs or model == "fwfm" else 1
-    sample_rows = int(min(_SAMPLE_WORK, job.budget.times(40)) / row_work) + 1
-    whole = data.rows <= sample_rows / 4 and job.workers is job.here
-    compares = model != "linear" and job.options.solver == "auto" and not job.base
-    sample = data.sample(job.workers, sample_rows) if steps or whole or compares else []
-    threads = max(1, min(job.workers.count, job.budget.times(2 * table_bytes)))
-    room = max(job.budget.times(2 * threads), table_bytes)
-    run = partial(
-        _try, problem=problem, sample=sample, held=held, base=job.base, seed=seed, room=room
-    )
-    trials = int(np.clip(2 * sample_rows // data.rows, _FEWEST_TRIALS, _MOST_TRIALS))
-    if steps or whole:
-        best = climb(run, recipe, steps, trials, threads, job.progress)
-        recipe = replace(best.recipe, epochs=recipe.epochs)
-    linear = None
-    if compares:
-        plain = replace(problem, pairs=None)
-        guess, _ = _first_guess(job, "linear", solver)
-        linear = _linear_predictions(job, plain, guess)
-
-    if whole:  # cheap enough to start again, with the held-out rows mixed in
-        recipe, predictions, curve = best.recipe, best.predictions, best.curve
-        everything = stack(*sample, held)
-        everything = everything.take(np.random.default_rng(seed).permutation(len(everything)))
-        learner = _learn_in_memory(
-            problem, recipe, [everything], None, job.base, seed, job.progress
-        ).learner
+    if held and data.rows <= sample_rows / 4 and job.workers is job.here:
+        # Few enough rows to start again at the end, with the held-out ones mixed in.
+        best = _search(job, problem, recipe, sample_rows)
+        everything = [_shuffled(stack(data.gather(job.workers), held), seed)]
+        again = partial(
+            _learn_in_memory, problem=problem, shards=everything, held=None, base=job.base,
+            seed=seed, progress=job.progress,
+        )  # fmt: skip
+        learned = _backing_off(job, best.recipe, again)
+        predictions, curve = best.predictions, best.curve
     else:
-        sample.clear()
-        learned = _stream(job, problem, recipe)
-        learner, predictions, curve = learned.learner, learned.predictions, learned.curve
-        recipe = replace(recipe, epochs=learned.epochs)
-        last = online.prepared(
-            problem, recipe, held.take(np.random.default_rng(seed).permutation(len(held)))
-        )
-        learner.learn(last, online.rule_of(recipe), problem.binary, seed)
-    parameters = learner.parameters(problem.field_of, problem.pairs)
-    return Fitted(parameters, recipe.describe(), predictions, linear, list(enumerate(curve, 1)))
-
-
-def _linear_predictions(job: Job, problem: Problem, recipe: Recipe) -> np.ndarray | None:
-    """What a linear model makes of the held-out rows, after learning from all the others."""
-    data, seed = job.data, job.options.seed
-    rounds = Rounds(job.workers, job.here, 1, data.shards[:], problem.weight_count)
-    learner = online.start(problem, recipe, seed, None, rounds.spare_rows)
-    recipe = replace(recipe, epochs=min(recipe.epochs, max(1, _EPOCHS_UNCHECKED // data.rows)))
-    return online.learn(
-        problem, recipe, learner, rounds.epoch, data.rows, data.held, seed, ignore
-    ).predictions
+        if held and _open_steps(job, recipe):
+            recipe = _search_on_sample(job, problem, recipe, sample_rows)
+        learned = _stream(job, problem, recipe, job.lanes)
+        predictions, curve = learned.predictions, learned.curve
+        if held:
+            online.finish(problem, learned, _shuffled(held, seed), data.rows, seed)
+    parameters = learned.learner.parameters(problem.field_of, problem.pairs)
+    steps = list(enumerate(curve, 1))
+    return Fitted(parameters, learned.recipe.describe(), predictions, linear, steps)

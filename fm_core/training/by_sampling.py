@@ -166,8 +166,10 @@ def fit(job: Job, problem: Problem, model: Kind) -> Fitted:
     held, seed, chains = job.data.held, job.options.seed, min(job.budget.threads, _MOST_CHAINS)
     require_room(job, problem, _recipe(job, model, _BOLD), chains)
     data = job.data.gather(job.workers)
-    design, held_design = (rows and Design.for_problem(problem, rows) for rows in (data, held))
-    start = _race(job, problem, design, held_design) if held and model == "fm" else _CAUTIOUS
+    design, start = Design.for_problem(problem, data), _CAUTIOUS
+    if held:
+        held_design = Design.for_problem(problem, held)
+        start = _race(job, problem, design, held_design) if model == "fm" else start
     recipe, rows = _recipe(job, model, start), len(data) + len(held or ())
     runs = [
         _Run(
@@ -177,7 +179,8 @@ def fit(job: Job, problem: Problem, model: Kind) -> Fitted:
     ]
     runs[0] = replace(runs[0], progress=job.progress)
     job.progress(Progress("fitting", 0, recipe.epochs))
-    predictions, linear, curve, settled = None, None, [], recipe.epochs // 5
+    predictions, linear, settled = None, None, recipe.epochs // 5
+    curve: list[tuple[int, float]] = []
     if held:
         measured = max(recipe.epochs * 3 // 10, 1)
         predictions, curve = _measure(job, problem, runs, held_design, measured)
