@@ -70,7 +70,7 @@ def kernel(function: Function) -> Function:
     """Compile an entry point that releases the GIL, and cache it on disk."""
     # Numba's cache misses changes in imported files, but it names its files after the function.
     function.__qualname__ += f"_{_SHARED_CODE}"
-    dispatcher = njit(function, nogil=True, **_OPTIONS)
+    dispatcher: Any = njit(function, nogil=True, **_OPTIONS)
     dispatcher._cache = _QuickCache(function)
     return cast(Function, dispatcher)
 

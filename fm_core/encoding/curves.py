@@ -33,10 +33,11 @@ def _with_knots(ledger: Ledger, at: int, role: str, curve: Curve, new: np.ndarra
 
 
 def _first_curve(ledger: Ledger, at: int, basis: Basis) -> Curve:
-    curve = _with_knots(ledger, at, "knot", NO_CURVE, basis.knots)
-    if basis.trend:
+    curve = NO_CURVE
+    if basis.trend:  # first, so that a sweep gives it the slope before the knots can take that
         trend = Trend(*np.clip(basis.trend, -LARGEST_NUMBER, LARGEST_NUMBER).tolist())
         curve = curve._replace(trend=trend, trend_feature=ledger.add_one(at, "trend"))
+    curve = _with_knots(ledger, at, "knot", curve, basis.knots)
     return curve._replace(missing=ledger.add_one(at, "knot"))
 
 

@@ -8,7 +8,7 @@ DOCS = HERE.parents[1] / "docs"
 
 
 def test_each_promise_names_a_test_that_exists():
-    sources = "".join(path.read_text() for path in HERE.glob("*.py"))
+    sources = "".join(path.read_text() for path in HERE.parent.rglob("*.py"))
     named = set(re.findall(r"`(test_\w+)`", (DOCS / "promises.md").read_text()))
     assert named and named <= set(re.findall(r"def (test_\w+)", sources))
 

@@ -1,0 +1,51 @@
+"""The models' equations, written as slowly and literally as possible."""
+
+from itertools import combinations
+
+import numpy as np
+
+from fm_core.compiled.lanes import padded
+from fm_core.models.ffm import QUAD
+
+
+def pair_weight(shape, factors, couplings, i, j, field_i, field_j):
+    if shape.kind == "ffm":
+        block = padded(shape.rank, QUAD)
+        return (
+            factors[i, field_j * block :][: shape.rank]
+            @ factors[j, field_i * block :][: shape.rank]
+        )
+    product = factors[i, : shape.rank] @ factors[j, : shape.rank]
+    if shape.kind == "fwfm":
+        return product * (
+            1 + couplings[max(field_i, field_j) * shape.fields + min(field_i, field_j)]
+        )
+    return product
+
+
+def score(shape, bias, weights, factors, couplings, entries):
+    """`entries` are one row's (feature, field, x)."""
+    total = bias + sum(weights[i] * x for i, _, x in entries)
+    for (i, field_i, x_i), (j, field_j, x_j) in combinations(entries, 2):
+        total += pair_weight(shape, factors, couplings, i, j, field_i, field_j) * x_i * x_j
+    return total
+
+
+def loss(binary, score, target):
+    if not binary:
+        return (score - target) ** 2 / 2
+    chance = 1 / (1 + np.exp(-score))
+    return -target * np.log(chance) - (1 - target) * np.log(1 - chance)
+
+
+def finite_differences(function, array, step=1e-5):
+    """The gradient of function() by each number in `array`."""
+    gradient = np.zeros(array.shape)
+    for at in np.ndindex(array.shape):
+        middle = array[at]
+        array[at] = middle + step
+        above = function()
+        array[at] = middle - step
+        gradient[at] = (above - function()) / (2 * step)
+        array[at] = middle
+    return gradient
