@@ -27,6 +27,7 @@ Result = TypeVar("Result")
 Request = TypeVar("Request", bound=Scoring)
 
 TICK = 0.2  # seconds between the background chores
+_TALLY_BATCH = 250  # requests; counting and logging many more at once would delay the next ones
 
 
 class Service:
@@ -45,7 +46,12 @@ class Service:
         # Few threads, because each large body takes many times its size while it is parsed.
         self._large = ThreadPoolExecutor(2, "large-requests")
         self._closing = threading.Event()
-        self._threads = [self._repeat(self.models.follow), self._repeat(self.flush)]
+        self._tally_wait = TICK
+        self._threads = [
+            self._repeat(self.models.follow),
+            self._repeat(self.flush),
+            self._repeat(self._tally, lambda: self._tally_wait),
+        ]
 
     def close(self) -> None:
         self._closing.set()
@@ -56,15 +62,22 @@ class Service:
         Chore(self.flush).attempt()
 
     def flush(self) -> None:
+        self._tally()
+        self.metrics.save()
+
+    def _tally(self) -> None:
         requests = self.metrics.tally()
         if self.settings.access_log:
             log_requests(requests)
-        self.metrics.save()
+        wait = self._tally_wait * _TALLY_BATCH / max(len(requests), 1)
+        self._tally_wait = min(wait, 2 * self._tally_wait, TICK)
 
-    def _repeat(self, work: Callable[[], None]) -> threading.Thread:
+    def _repeat(
+        self, work: Callable[[], None], seconds: Callable[[], float] = lambda: TICK
+    ) -> threading.Thread:
         def loop() -> None:
             chore = Chore(work)
-            while not self._closing.wait(TICK):
+            while not self._closing.wait(seconds()):
                 chore.attempt()
 
         thread = threading.Thread(target=loop, name=work.__name__, daemon=True)

@@ -39,7 +39,7 @@ def main() -> None:
     )
     parser.add_argument("names", nargs="*", metavar="ROW", help="all rows when omitted")
     parser.add_argument("--rows", type=int, default=2_000_000, help="the size of the click log")
-    parser.add_argument("--seconds", type=int, default=5, help="the length of each wrk run")
+    parser.add_argument("--seconds", type=int, default=2, help="the length of each wrk run")
     parser.add_argument(
         "--movielens",
         type=Path,

@@ -30,7 +30,7 @@ from fm_core.storage.registry import Registry
 SMALL_SHARE = 0.005  # 10,000 of 2M rows
 BODIES = {1: 20_000, 100: 2000}  # how many different bodies rotate, by rows a request
 MOSEC_BATCHES = (1, CONNECTIONS // 2, CONNECTIONS)
-STARTS = 3
+STARTS = RUNS = 3
 
 
 class Deployment(NamedTuple):
@@ -85,7 +85,9 @@ def serve_hundred(bench: Bench) -> Iterator[str]:
 def _throughput(bench: Bench, size: int) -> Iterator[str]:
     def measure(starting: AbstractContextManager[Server], bodies: Path) -> Load:
         with starting as server:
-            return wrk(server, "/predict", bodies, bench.load_seconds)
+            loads = [wrk(server, "/predict", bodies, bench.load_seconds) for _ in range(RUNS)]
+        rates, tails, failures = zip(*loads, strict=True)
+        return Load(statistics.median(rates), statistics.median(tails), sum(failures))
 
     large, small = _deploy(bench, False), _deploy(bench, True)
     bodies = large.bodies(size)
