@@ -27,7 +27,7 @@ def alternate(
     rng = np.random.default_rng(seed)
     factors = first_factors(problem.features, recipe.rank, problem.first_spread, rng)
     blocks = list(map(layer, factors))
-    design = Design.for_problem(problem, data)
+    design = Design.for_sweeps(problem, data)
     fit = Fit(design, problem.binary, problem.constant_score, weights, blocks, recipe.rank)
     one_group = np.zeros(problem.weight_count, np.int32)
     progress(Progress("fitting", 0, recipe.epochs))

@@ -31,6 +31,12 @@ class Design:
     def for_problem(cls, problem: Problem, data: Dataset) -> "Design":
         return cls.of(data, problem.with_pairs(data.rows), problem.weight_count)
 
+    @classmethod
+    def for_sweeps(cls, problem: Problem, data: Dataset) -> "Design":
+        """In order of each row's first feature, so that more of a sweep reads memory in order."""
+        firsts = np.append(data.rows.ids, np.uint32(0))[data.rows.starts[:-1]]
+        return cls.for_problem(problem, data.take(np.argsort(firsts, kind="stable")))
+
 
 def new_layer(values: np.ndarray, means: np.ndarray, precisions: np.ndarray) -> Layer:
     return Layer(values, np.zeros_like(values), means, precisions, np.zeros_like(values))

@@ -166,7 +166,7 @@ def fit(job: Job, problem: Problem, model: Kind) -> Fitted:
     held, seed, chains = job.data.held, job.options.seed, min(job.budget.threads, _MOST_CHAINS)
     require_room(job, problem, _recipe(job, model, _BOLD), chains)
     data = job.data.gather(job.workers)
-    design, start = Design.for_problem(problem, data), _CAUTIOUS
+    design, start = Design.for_sweeps(problem, data), _CAUTIOUS
     if held:
         held_design = Design.for_problem(problem, held)
         start = _race(job, problem, design, held_design) if model == "fm" else start
@@ -186,7 +186,7 @@ def fit(job: Job, problem: Problem, model: Kind) -> Fitted:
         predictions, curve = _measure(job, problem, runs, held_design, measured)
         if model != "linear":
             linear = _linear_predictions(problem, data, held, seed)
-        design = Design.for_problem(problem, stack(data, held))
+        design = Design.for_sweeps(problem, stack(data, held))
         for run in runs:
             run.chain.fit = run.chain.fit.on(design)
         settled = measured + recipe.epochs // 40
