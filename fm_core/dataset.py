@@ -9,6 +9,7 @@ from numba import types
 from numba.extending import overload
 
 from fm_core.compiled.jit import INLINED, f32, inline, kernel, u64
+from fm_core.compiled.lanes import prefetch
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
@@ -70,6 +71,9 @@ def row_of_entries(rows: Rows) -> np.ndarray:
 @kernel
 def _copy_runs(source: np.ndarray, origins: np.ndarray, starts: np.ndarray, to: np.ndarray) -> None:
     for run in range(len(origins)):
+        ahead = origins[min(run + 8, len(origins) - 1)]
+        prefetch(source, ahead)
+        prefetch(source, ahead + 64 // source.itemsize)
         origin, start = u64(origins[run]), u64(starts[run])
         for offset in range(u64(starts[run + 1] - starts[run])):
             to[start + offset] = source[origin + offset]

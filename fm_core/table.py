@@ -1,7 +1,7 @@
 """Raw rows as the readers hand them to the encoder: each column's distinct cells, and codes."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -31,6 +31,15 @@ class Chunk:
     columns: dict[str, Column]
     sparse: Rows | None = None  # the indices, values and fields of libsvm or libffm rows
     decimal_hint: str | None = None  # the decimal mark that the file's delimiter suggests
+
+    def with_codes_as(self, dtype: type | None) -> "Chunk":
+        """With None, each column's codes take the least room, for a chunk that only waits."""
+
+        def cast(column: Column) -> Column:
+            wanted = dtype or np.min_scalar_type(len(column.values))
+            return replace(column, codes=column.codes.astype(wanted, copy=False))
+
+        return replace(self, columns={name: cast(cells) for name, cells in self.columns.items()})
 
     @property
     def nbytes(self) -> int:

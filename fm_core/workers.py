@@ -4,6 +4,7 @@ A result that is kept comes back as a handle. Handles may be passed to later cal
 lists, and a result is freed when its handle is dropped.
 """
 
+import ctypes
 import pickle
 import tempfile
 import threading
@@ -17,6 +18,10 @@ from fm_core.reading import map_ahead
 
 Handle = Any
 Calls = Iterable[tuple[Any, ...]]
+
+# Small results leave holes that large ones cannot use, and glibc keeps them unless it is asked.
+_trim = getattr(ctypes.CDLL(None), "malloc_trim", None)
+_TRIM_BYTES = 160 * 10**6
 
 
 class Workers(Protocol):
@@ -58,7 +63,7 @@ class Threads:
     """Keeps results in memory up to `room` bytes, and the rest in files under `scratch`."""
 
     def __init__(self, count: int, room: int, scratch: Path) -> None:
-        self.count, self.spilled = count, False
+        self.count, self.spilled, self._released = count, False, 0
         self._room, self._scratch, self._lock = room, scratch, threading.RLock()
 
     def fetch(self, function: Callable[..., Any], calls: Calls) -> Iterator[Any]:
@@ -80,7 +85,7 @@ class Threads:
         size = 0 if value is None else value.nbytes
         if self._reserve(size):
             handle = _Kept(partial(itself, value))
-            weakref.finalize(handle, self._reserve, -size)
+            weakref.finalize(handle, self._release, size)
             return handle
         self.spilled = True
         with tempfile.NamedTemporaryFile(dir=self._scratch, delete=False) as file:
@@ -94,3 +99,10 @@ class Threads:
             fits = size <= self._room
             self._room -= size if fits else 0
             return fits
+
+    def _release(self, size: int) -> None:
+        with self._lock:
+            self._room, self._released = self._room + size, self._released + size
+            if self._released > _TRIM_BYTES and _trim:
+                self._released = 0
+                _trim(0)

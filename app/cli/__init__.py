@@ -1,5 +1,7 @@
 """The `fm` command. Each subcommand imports what it needs when it runs, so that all start fast."""
 
+import atexit
+import gc
 import os
 import signal
 import sys
@@ -29,6 +31,8 @@ def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
 
 def main() -> None:
     warnings.showwarning = _show_warning
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # its idle threads spin, and we use none
+    atexit.register(gc.freeze)  # the last collection would only delay the exit
     # As an exception, so that scratch files and half-written outputs are removed.
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     try:

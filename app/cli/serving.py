@@ -1,6 +1,5 @@
 """fm serve and fm key."""
 
-import gc
 import multiprocessing.process
 import os
 import signal
@@ -12,6 +11,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from app.cli.display import tell
+from app.startup import quick_imports
 
 if TYPE_CHECKING:
     from app.main import Application
@@ -71,11 +71,9 @@ def serve(
 
 def worker_app() -> "Application":
     """The app, in a process that is tuned for it."""
-    gc.disable()  # importing makes many objects and no garbage
-    from app.main import app
+    with quick_imports():
+        from app.main import app
 
-    gc.freeze()  # full collections, which stall requests, now skip those objects
-    gc.enable()
     sys.setswitchinterval(_GIL_TURN)
     if supervisor := multiprocessing.parent_process():
         threading.Thread(target=_end_with, args=(supervisor,), daemon=True).start()

@@ -10,6 +10,7 @@ from pydantic.fields import FieldInfo
 from app.cli.common import AsJson, Files, items
 from app.cli.display import progress_bar, show_json, show_result
 from app.publishing import parse_base, train_version
+from app.startup import quick_imports
 from fm_core.options import Options
 from fm_core.storage.registry import Registry
 
@@ -59,6 +60,9 @@ def _run(
         for name, value in flags.items()
         if value is not None
     }
+    with quick_imports():
+        import fm_core.training  # noqa: F401
+
     with progress_bar() as progress:
         result = train_version(Registry(), files, given, progress, base=base)
     (show_json if as_json else show_result)(result)

@@ -1,6 +1,5 @@
 """The process that trains. It reads one order from stdin, and reports JSON lines on stdout."""
 
-import gc
 import json
 import math
 import os
@@ -9,6 +8,8 @@ import sys
 import threading
 from pathlib import Path
 from typing import Any
+
+from app.startup import quick_imports
 
 
 def _die_with_parent() -> None:
@@ -19,14 +20,11 @@ def _die_with_parent() -> None:
 
 
 def _train(order: dict[str, Any], tell: Any) -> None:
-    gc.disable()  # importing makes many objects and no garbage
-    import fm_core.training  # noqa: F401
-    from app.publishing import train_version
-    from fm_core.progress import Progress
-    from fm_core.storage.registry import Registry
-
-    gc.freeze()
-    gc.enable()
+    with quick_imports():
+        import fm_core.training  # noqa: F401
+        from app.publishing import train_version
+        from fm_core.progress import Progress
+        from fm_core.storage.registry import Registry
 
     def report(progress: Progress) -> None:
         loss = progress.loss if progress.loss is not None and math.isfinite(progress.loss) else None

@@ -103,22 +103,33 @@ def _pair_keys(firsts: np.ndarray, seconds: np.ndarray, keys: np.ndarray) -> Non
         keys[index] = pair_key(firsts[index], seconds[index])
 
 
+@inline
+def _place(slots: np.ndarray, distinct: np.ndarray, key: int) -> int:
+    """The slot that holds the key's code plus one, or the empty one where that belongs."""
+    mask = u64(len(slots) - 1)
+    at = (((key ^ key >> u64(32)) * u64(0x9E3779B97F4A7C15)) >> u64(32)) & mask
+    while slots[at] and distinct[slots[at]] != key:
+        at = (at + u64(1)) & mask
+    return at
+
+
 @kernel
-def _number(keys: np.ndarray, slots: np.ndarray, codes: np.ndarray, firsts: np.ndarray) -> int:
-    """Slots hold a code plus one. Returns -1 once the table is too full to stay quick."""
-    count, mask = 0, u64(len(slots) - 1)
-    for index in range(len(keys)):
-        at = scramble(keys[index]) & mask
-        while slots[at] and keys[firsts[u64(slots[at] - 1)]] != keys[index]:
-            at = (at + u64(1)) & mask
+def _number(
+    keys: np.ndarray, slots: np.ndarray, distinct: np.ndarray,
+    codes: np.ndarray, firsts: np.ndarray, start: int, count: int,
+) -> tuple[int, int]:  # fmt: skip
+    """Go on from `start` with empty slots, until they are too full. Returns where, and count."""
+    for code in range(1, count + 1):
+        slots[_place(slots, distinct, distinct[code])] = code
+    for index in range(u64(start), u64(len(keys))):
+        at = _place(slots, distinct, keys[index])
         if not slots[at]:
-            if 2 * count > len(slots):
-                return -1
-            firsts[count] = index
-            count += 1
-            slots[at] = count
+            if 3 * count > len(slots):
+                return intp(index), count
+            firsts[u64(count)], distinct[u64(count + 1)] = index, keys[index]
+            slots[at] = count = count + 1
         codes[index] = slots[at] - 1
-    return count
+    return len(keys), count
 
 
 def build(keys: np.ndarray, values: np.ndarray) -> np.ndarray:
@@ -144,7 +155,9 @@ def pair_keys(firsts: np.ndarray | int, seconds: np.ndarray) -> np.ndarray:
 def number_distinct(keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Number 64-bit keys in order of appearance: each key's code, and each code's first place."""
     codes, firsts = np.empty(len(keys), np.uint32), np.empty(len(keys), np.uint32)
-    size = 1 << 14  # most columns have few values, and a small table stays in cache
-    while (count := _number(keys, np.zeros(size, np.uint32), codes, firsts)) < 0:
-        size *= 8
+    distinct, done, count = np.empty(len(keys) + 1, np.uint64), 0, 0
+    size = 1 << 13  # most columns have few values, and a small table stays in cache
+    while done < len(keys):
+        done, count = _number(keys, np.zeros(size, np.uint32), distinct, codes, firsts, done, count)
+        size *= 8 if size < 1 << 20 else 4
     return codes, firsts[:count]

@@ -11,6 +11,7 @@ import numpy as np
 from fm_core.compiled.jit import compiled_methods, f32, given_or, u64
 from fm_core.compiled.lanes import LINE, item, load, prefetch, store, total, zeros
 from fm_core.dataset import Rows, entries, value_at
+from fm_core.models.linear import linear_term
 
 QUAD = 4
 _LOOKAHEAD = 40  # entries; fewer than other models use, since rows this wide would flood the cache
@@ -22,7 +23,7 @@ class FFM(NamedTuple):
     wide: int | None  # a block: the rank padded to whole quads; None for one, to unroll loops
     scratch: np.ndarray  # the mean square of the last row's factors, then each entry's step
 
-    def interactions(self, rows: Rows, row: int, draw: int) -> float:
+    def score(self, weights: np.ndarray, columns: int, rows: Rows, row: int, draw: int) -> float:
         width, block = self.factors.shape[1], given_or(self.wide, QUAD)
         pairs = energy = zeros(QUAD)
         first, last = u64(rows.starts[row]), u64(len(rows.ids) - 1)
@@ -42,7 +43,7 @@ class FFM(NamedTuple):
                 energy += squares
         count = f32(rows.starts[row + 1] - rows.starts[row])
         store(self.scratch, 0, f32(2) * total(energy) / (f32(block) * count * count + f32(1)))
-        return total(pairs)
+        return linear_term(weights, columns, draw, rows, row) + total(pairs)
 
     def learn(self, rows: Rows, row: int, slope: float, rule: Any, cells: np.ndarray) -> None:
         width, block = self.factors.shape[1], given_or(self.wide, QUAD)

@@ -20,25 +20,29 @@ class FM(NamedTuple):
     context: np.ndarray  # (draws x width): s of entries that every row shares, or zeros
     sums: np.ndarray  # scratch: s of the last row, then its mean square
 
-    def interactions(self, rows: Rows, row: int, draw: int) -> float:
-        """Pairs inside the row, and between the row and the context."""
-        width = given_or(self.wide, LINE)
+    def score(self, weights: np.ndarray, columns: int, rows: Rows, row: int, draw: int) -> float:
+        """With the pairs between the row and the context. The linear term shares the loop."""
+        width, linear = given_or(self.wide, LINE), f32(0)
         stride, pairs, energy = self.factors.shape[1], zeros(LINE), zeros(LINE)
         for lane in range(0, width, LINE):
             column = draw * width + lane
             summed = load(self.context, column, LINE)
             squares = summed * summed
             for entry in entries(rows, row):
-                prefetch(self.factors, feature_ahead(rows, entry) * stride + column)
-                term = load(self.factors, rows.ids[entry] * stride + column, LINE)
-                term = term * value_at(rows.values, entry)
+                feature, x = rows.ids[entry], value_at(rows.values, entry)
+                ahead = feature_ahead(rows, entry)
+                prefetch(self.factors, ahead * stride + column)
+                if not lane:
+                    prefetch(weights, ahead * columns + draw)
+                    linear += item(weights, feature * columns + draw) * x
+                term = load(self.factors, feature * stride + column, LINE) * x
                 summed += term
                 squares += term * term
             store(self.sums, lane, summed)
             energy += summed * summed
             pairs += summed * summed - squares
         store(self.sums, width, total(energy) / f32(width))
-        return f32(0.5) * total(pairs)
+        return linear + f32(0.5) * total(pairs)
 
     def learn(self, rows: Rows, row: int, slope: float, rule: Any, cells: np.ndarray) -> None:
         # s stands in for s - v x in the step size, which saves a sum across lanes for each entry.

@@ -11,6 +11,7 @@ import numpy as np
 from fm_core.compiled.jit import compiled_methods, f32
 from fm_core.compiled.lanes import LINE, item, load, prefetch, store, total, zeros
 from fm_core.dataset import Rows, entries, feature_ahead, value_at
+from fm_core.models.linear import linear_term
 
 
 @compiled_methods
@@ -26,7 +27,7 @@ class FwFM(NamedTuple):
         cell = max(first, second) * len(self.squares) + min(first, second)
         return f32(1) + item(self.couplings, cell * self.couplings.shape[1])
 
-    def interactions(self, rows: Rows, row: int, draw: int) -> float:
+    def score(self, weights: np.ndarray, columns: int, rows: Rows, row: int, draw: int) -> float:
         fields, width = len(self.squares), self.width
         for at in range(0, fields * width, LINE):
             store(self.sums, at, zeros(LINE))
@@ -51,7 +52,8 @@ class FwFM(NamedTuple):
                 store(self.mixed, own * width + lane, mixed)
                 pairs += mixed * load(self.sums, own * width + lane, LINE)
             with_itself += self.coupling(own, own) * self.squares[own]
-        return f32(0.5) * (total(pairs) - with_itself)
+        linear = linear_term(weights, columns, draw, rows, row)
+        return linear + f32(0.5) * (total(pairs) - with_itself)
 
     def learn(self, rows: Rows, row: int, slope: float, rule: Any, cells: np.ndarray) -> None:
         fields, width = len(self.squares), self.width

@@ -25,8 +25,8 @@ class Linear(NamedTuple):
 
     width: int = 0
 
-    def interactions(self, rows: Rows, row: int, draw: int) -> float:
-        return f32(0)
+    def score(self, weights: np.ndarray, columns: int, rows: Rows, row: int, draw: int) -> float:
+        return linear_term(weights, columns, draw, rows, row)
 
     def learn(self, rows: Rows, row: int, slope: float, rule: Any, cells: np.ndarray) -> None:
         for entry in entries(rows, row):

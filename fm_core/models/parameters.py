@@ -77,8 +77,7 @@ def _score(
     for row in range(out.shape[1]):
         predictions = scores = squares = 0.0
         for draw in range(draws):
-            score = bias[draw] + linear_term(linear, draws, draw, rows, row)
-            score += model.interactions(rows, row, draw)
+            score = bias[draw] + model.score(linear, draws, rows, row, draw)
             if pairs is not None:
                 score += linear_term(linear, draws, draw, pairs, row)
             predictions += linked(link, score)

@@ -11,7 +11,6 @@ from fm_core.compiled.jit import f32, given_or, inline, kernel, u64
 from fm_core.compiled.lanes import LINE, item, load, store
 from fm_core.dataset import Rows, take_rows
 from fm_core.models.fm import FM
-from fm_core.models.linear import linear_term
 from fm_core.models.parameters import IDENTITY, PREDICTION, SCORE, Parameters, linked
 
 _LARGEST_CODE = 127
@@ -25,8 +24,7 @@ def _reduce(model: FM, linear: np.ndarray, rows: Rows, own: np.ndarray, sums: np
     draws, width = own.shape[1], given_or(model.wide, LINE)
     for row in range(len(own)):
         for draw in range(draws):
-            pairs = model.interactions(rows, row, draw)
-            own[row, draw] = linear_term(linear, draws, draw, rows, row) + pairs
+            own[row, draw] = model.score(linear, draws, rows, row, draw)
             for lane in range(0, width, LINE):
                 store(sums, (row * draws + draw) * width + lane, load(model.sums, lane, LINE))
 

@@ -9,7 +9,6 @@ from fm_core.compiled.jit import f32, inline, kernel
 from fm_core.compiled.lanes import aligned_zeros, item
 from fm_core.dataset import Dataset, Rows
 from fm_core.losses import loss_and_slope
-from fm_core.models.linear import linear_term
 from fm_core.models.parameters import Parameters, Shape
 from fm_core.models.poly2 import Pairs
 from fm_core.solvers.rules import CELL, FIRST_CELL, WEIGHT
@@ -19,7 +18,7 @@ RUN = 256  # shards are shuffled when made, so a pass shuffles runs of rows and 
 
 @inline
 def score_row(model: Any, cells: np.ndarray, rows: Rows, row: int) -> float:
-    return linear_term(cells, CELL, WEIGHT, rows, row) + model.interactions(rows, row, 0)
+    return model.score(cells, CELL, rows, row, WEIGHT)
 
 
 @kernel

@@ -19,7 +19,7 @@ from fm_core.solvers.recipe import Problem
 from fm_core.table import Chunk
 from fm_core.training import row_keys
 from fm_core.training.budget import MB
-from fm_core.training.surveying import Surveyed
+from fm_core.training.surveying import Surveyed, unpacked
 from fm_core.workers import Handle, Workers, itself
 
 _FEWEST_TO_VALIDATE = 50
@@ -91,6 +91,7 @@ def _unseen_by(rival: Predictor, chunk: Chunk, rules: _Rules, luck: np.ndarray) 
 
 
 def _cut(chunk: Chunk, rules: _Rules, pieces: int, seed: list[int]) -> tuple[Any, ...]:
+    chunk = unpacked(chunk)
     data, rng = rules.encoder.labelled(chunk), np.random.default_rng(seed)
     data = replace(data, weights=(data.weights / rules.mean_weight).astype(np.float32))
     luck = (rng.permutation(len(data)) + rng.random()) / max(len(data), 1)
@@ -142,7 +143,7 @@ def deal(
             held.append(summary.held)
             theirs.append(summary.rival_predictions)
             totals += summary.totals
-            seen = row_keys.smallest([seen, summary.keys])
+            seen = row_keys.remember(seen, summary.keys)
             key_sum += int(summary.keys.sum())
             progress(Progress("encoding", len(held), total))
         joins = (

@@ -26,8 +26,8 @@ from fm_core.training.dealing import deal
 from fm_core.training.finishing import fill_stand_ins, with_odds_scaled
 from fm_core.training.inheriting import continued_options, is_comparable
 from fm_core.training.job import Job
-from fm_core.training.surveying import survey_rows
-from fm_core.workers import Threads, Workers, itself
+from fm_core.training.surveying import survey_rows, unpacked
+from fm_core.workers import Threads, Workers
 
 _ROWS_PER_LANE = 100_000  # with fewer, merging costs more than another thread saves
 _EXPLAINED_ROWS = 400
@@ -74,7 +74,7 @@ def _train(
     if options.negative_rate != 1 and not target.binary:
         raise OptionError(f"negative_rate needs a binary target, and the task is {target.task}.")
     if options.item_field:
-        chunks = workers.fetch(itself, [(chunk,) for chunk in surveyed.chunks])
+        chunks = workers.fetch(unpacked, [(chunk,) for chunk in surveyed.chunks])
         catalogue = Catalogue.collect(encoder, options, chunks, base.catalogue if base else None)
 
     lanes = workers.count
@@ -100,10 +100,8 @@ def _train(
 
     progress(Progress("finishing"))
     fill_stand_ins(parameters, encoder)
-    seen = [data.seen, *([earlier.state[row_keys.SEEN]] if earlier else [])]
-    parameters = replace(
-        parameters, state=parameters.state | {row_keys.SEEN: row_keys.smallest(seen)}
-    )
+    seen = row_keys.remember(earlier.state[row_keys.SEEN], data.seen) if earlier else data.seen
+    parameters = replace(parameters, state=parameters.state | {row_keys.SEEN: seen})
     notes = list(encoder.notes)
     if here.spilled:
         notes.append("The rows did not fit the memory budget, so they were streamed from disk.")

@@ -1,7 +1,6 @@
 """Keys of encoded rows: they fingerprint the data, and tell which rows a model has seen."""
 
 import hashlib
-from collections.abc import Iterable
 
 import numpy as np
 
@@ -30,9 +29,10 @@ def keys_of(data: Dataset) -> np.ndarray:
     return keys
 
 
-def smallest(keys: Iterable[np.ndarray]) -> np.ndarray:
-    """All the keys of small data, and an even sample of those of large data."""
-    merged = np.sort(np.concatenate(list(keys)))
+def remember(seen: np.ndarray, keys: np.ndarray) -> np.ndarray:
+    """The smallest of both: all the keys of small data, and an even sample of large data's."""
+    keys = np.sort(keys[keys <= coverage(seen) * 2**64])
+    merged = np.sort(np.concatenate([seen, keys]), kind="stable")  # which merges sorted runs
     return merged[np.r_[True, merged[1:] != merged[:-1]][: len(merged)]][:_REMEMBERED].copy()
 
 

@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from fm_core.encoding import survey as surveys
 from fm_core.encoding.building import build_encoder, grow_encoder
 from fm_core.encoding.encoder import Encoder
@@ -18,15 +20,19 @@ from fm_core.workers import Handle, Workers
 @dataclass(frozen=True)
 class Surveyed:
     encoder: Encoder
-    chunks: list[Handle]
+    chunks: list[Handle]  # each must be `unpacked` before it is read
     rows: int  # that have a target and a weight
     mean_weight: float
     nbytes: int  # of the chunks
 
 
+def unpacked(chunk: Chunk) -> Chunk:
+    return chunk.with_codes_as(np.uint32)
+
+
 def _read(part: Part, options: Options) -> tuple[tuple[Survey, int], Chunk]:
     chunk = part()
-    return (Survey.of(chunk, options), chunk.nbytes), chunk
+    return (Survey.of(chunk, options), chunk.nbytes), chunk.with_codes_as(None)
 
 
 def survey_rows(
