@@ -11,6 +11,7 @@ import numpy as np
 from fm_core.compiled.jit import compiled_methods, f32, given_or
 from fm_core.compiled.lanes import LINE, item, load, prefetch, store, total, zeros
 from fm_core.dataset import Rows, entries, feature_ahead, value_at
+from fm_core.models.linear import linear_term
 
 
 @compiled_methods
@@ -23,6 +24,8 @@ class FM(NamedTuple):
     def score(self, weights: np.ndarray, columns: int, rows: Rows, row: int, draw: int) -> float:
         """With the pairs between the row and the context. The linear term shares the loop."""
         width, linear = given_or(self.wide, LINE), f32(0)
+        if not width:
+            return linear_term(weights, columns, draw, rows, row)
         stride, pairs, energy = self.factors.shape[1], zeros(LINE), zeros(LINE)
         for lane in range(0, width, LINE):
             column = draw * width + lane
