@@ -17,7 +17,10 @@ TIGHT_BUDGET = "1100MB"  # at which none of the smaller log's rows stay in memor
 
 
 def measure(bench: Bench, title: str, train: Path, rows: int, **options: Any) -> str:
-    run = bench.fm("train", train, target=TARGET, **CLICK_FM, **options)
+    with train.open("rb") as file:
+        while file.read(1 << 24):
+            pass  # every run finds its file in the page cache
+    run = bench.fm("train", train, target=TARGET, **options)
     loss = json.loads(bench.fm("evaluate", bench.clicks("test.csv", rows)).output)["log_loss"]
     speed = f"{rows / run.seconds:,.0f}"
     return line(title, duration(run.seconds), speed, megabytes(run.peak_bytes), f"{loss:.4f}")
@@ -41,19 +44,23 @@ def main() -> None:
         bench = Bench(rows, 0, Path(home), None, None)
         train = bench.clicks("train.csv")
         files = {f"{rows:,} rows": train, "The same, sorted by label": sorted_by_label(train)}
-        measure(bench, "Fills the kernel cache", train, rows)
-        print(measure(bench, f"{rows:,} rows, in memory", train, rows), flush=True)
+        measure(bench, "Fills the kernel cache", train, rows, **CLICK_FM)
+        print(measure(bench, f"{rows:,} rows, in memory", train, rows, **CLICK_FM), flush=True)
         for title, path in files.items():
-            result = measure(bench, f"{title}, in {TIGHT_BUDGET}", path, rows, memory=TIGHT_BUDGET)
+            result = measure(
+                bench, f"{title}, in {TIGHT_BUDGET}", path, rows, **CLICK_FM, memory=TIGHT_BUDGET
+            )
             print(result, flush=True)
         workers = {"n_workers": 2, "threads_per_worker": 1}
         with LocalCluster(**workers, host="127.0.0.1", dashboard_address=None) as cluster:
             for title, path in files.items():
-                address = cluster.scheduler_address
-                print(measure(bench, f"{title}, on Dask", path, rows, cluster=address), flush=True)
+                options = {**CLICK_FM, "cluster": cluster.scheduler_address}
+                print(measure(bench, f"{title}, on Dask", path, rows, **options), flush=True)
         for count in (rows, 10 * rows):
             path = bench.clicks("train.csv", count)
-            print(measure(bench, f"{count:,} rows, in {BUDGET}", path, count, memory=BUDGET))
+            title = f"{count:,} rows, in {BUDGET}"
+            print(measure(bench, title, path, count, **CLICK_FM, memory=BUDGET), flush=True)
+        print(measure(bench, "The same, on default settings", path, count, memory=BUDGET))
 
 
 if __name__ == "__main__":
