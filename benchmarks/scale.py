@@ -51,16 +51,17 @@ def main() -> None:
                 bench, f"{title}, in {TIGHT_BUDGET}", path, rows, **CLICK_FM, memory=TIGHT_BUDGET
             )
             print(result, flush=True)
-        workers = {"n_workers": 2, "threads_per_worker": 1}
-        with LocalCluster(**workers, host="127.0.0.1", dashboard_address=None) as cluster:
-            for title, path in files.items():
-                options = {**CLICK_FM, "cluster": cluster.scheduler_address}
-                print(measure(bench, f"{title}, on Dask", path, rows, **options), flush=True)
         for count in (rows, 10 * rows):
             path = bench.clicks("train.csv", count)
             title = f"{count:,} rows, in {BUDGET}"
             print(measure(bench, title, path, count, **CLICK_FM, memory=BUDGET), flush=True)
         print(measure(bench, "The same, on default settings", path, count, memory=BUDGET))
+        # Last, because Dask changes the allocator's settings for every later child process.
+        workers = {"n_workers": 2, "threads_per_worker": 1}
+        with LocalCluster(**workers, host="127.0.0.1", dashboard_address=None) as cluster:
+            for title, path in files.items():
+                options = {**CLICK_FM, "cluster": cluster.scheduler_address}
+                print(measure(bench, f"{title}, on Dask", path, rows, **options), flush=True)
 
 
 if __name__ == "__main__":

@@ -60,6 +60,12 @@ def starts_of(lengths: np.ndarray) -> np.ndarray:
     return starts
 
 
+def distinct(numbers: np.ndarray) -> np.ndarray:
+    """np.unique, which hashes integers and so takes twenty times as long on millions."""
+    ordered = np.sort(numbers)
+    return ordered[np.r_[True, ordered[1:] != ordered[:-1]][: len(ordered)]]
+
+
 def values_of(rows: Rows) -> np.ndarray:
     return np.ones(len(rows.ids), np.float32) if rows.values is None else rows.values
 

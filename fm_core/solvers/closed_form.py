@@ -13,7 +13,7 @@ from fm_core.progress import Listener, Progress
 from fm_core.solvers.batch import design
 from fm_core.solvers.recipe import Problem, Recipe
 
-_TOLERANCE = 1e-10
+_TOLERANCE = 1e-8
 
 
 def solve(

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from fm_core.dataset import Dataset
+from fm_core.dataset import Dataset, distinct
 from fm_core.models.parameters import with_fields
 from fm_core.models.poly2 import Pairs, count_pairs, list_pairs
 from fm_core.solvers.recipe import Problem
@@ -15,8 +15,8 @@ def _count(data: Dataset, problem: Problem, crossed: np.ndarray) -> int:
     return int(count_pairs(with_fields(data.rows, problem.field_of), crossed)[-1])
 
 
-def pairs_in(data: Dataset, problem: Problem, crossed: np.ndarray) -> np.ndarray:
-    return np.unique(list_pairs(with_fields(data.rows, problem.field_of), crossed)[1])
+def _pairs_in(data: Dataset, problem: Problem, crossed: np.ndarray) -> np.ndarray:
+    return distinct(list_pairs(with_fields(data.rows, problem.field_of), crossed)[1])
 
 
 def observed_pairs(job: Job, crossed: np.ndarray) -> Pairs:
@@ -25,7 +25,7 @@ def observed_pairs(job: Job, crossed: np.ndarray) -> Pairs:
     calls = [(shard, problem, crossed) for shard in [*data.shards, *filter(None, [data.held])]]
     count = sum(job.workers.fetch(_count, calls))
     job.budget.require(count * _PAIR_BYTES, f"A weight for each of {count:,} pairs", "Use model fm")
-    codes = np.unique(np.concatenate(list(job.workers.fetch(pairs_in, calls))))
+    codes = distinct(np.concatenate(list(job.workers.fetch(_pairs_in, calls))))
     if job.base and job.base.pairs:
         old = job.base.pairs.codes
         codes = np.concatenate([old, np.setdiff1d(codes, old, assume_unique=True)])

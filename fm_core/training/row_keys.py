@@ -6,7 +6,7 @@ import numpy as np
 
 from fm_core.compiled.hashing import scramble
 from fm_core.compiled.jit import kernel, u64
-from fm_core.dataset import Dataset, Rows, entries, value_at
+from fm_core.dataset import Dataset, Rows, distinct, entries, value_at
 from fm_core.encoding.encoder import Encoder
 
 SEEN = "seen"  # in a model's state: the smallest keys of its training rows, sorted
@@ -31,9 +31,7 @@ def keys_of(data: Dataset) -> np.ndarray:
 
 def remember(seen: np.ndarray, keys: np.ndarray) -> np.ndarray:
     """The smallest of both: all the keys of small data, and an even sample of large data's."""
-    keys = np.sort(keys[keys <= coverage(seen) * 2**64])
-    merged = np.sort(np.concatenate([seen, keys]), kind="stable")  # which merges sorted runs
-    return merged[np.r_[True, merged[1:] != merged[:-1]][: len(merged)]][:_REMEMBERED].copy()
+    return distinct(np.concatenate([seen, keys[keys <= coverage(seen) * 2**64]]))[:_REMEMBERED]
 
 
 def coverage(seen: np.ndarray) -> float:
@@ -42,7 +40,9 @@ def coverage(seen: np.ndarray) -> float:
 
 
 def surely_unseen(seen: np.ndarray, keys: np.ndarray) -> np.ndarray:
-    return (keys <= coverage(seen) * 2**64) & ~np.isin(keys, seen)
+    return (keys <= coverage(seen) * 2**64) & (
+        np.searchsorted(seen, keys) == np.searchsorted(seen, keys, "right")
+    )
 
 
 def fingerprint(encoder: Encoder, key_sum: int) -> str:
