@@ -6,7 +6,7 @@ import numpy as np
 
 from fm_core.options import Options
 
-MOST_KNOTS = 16
+MOST_KNOTS = 12
 FEWEST_KNOTS = 3
 ROWS_PER_KNOT = 20
 EXACT_COUNT = 10  # rows that a value needs for a feature of its own

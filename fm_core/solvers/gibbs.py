@@ -11,7 +11,7 @@ _OVERSHOOT = 0.9
 _CALM_SWEEPS = 3  # far from the posterior, overshooting only delays the approach
 _HELD_SWEEPS = 5  # factors need these to find the signal, or their precisions would crush them
 _REFRESH_EVERY = 50
-_FIRST_WEIGHT_VARIANCE = 0.1
+_LINEAR_VARIANCE = 2.0  # of a row's linear term, at the start
 
 
 class Noise:
@@ -37,9 +37,16 @@ class Chain:
         weights = np.zeros((1, problem.weight_count, 1), np.float32)
         factors = first_factors(problem.features, rank, spread, self._rng)
         # A pair that no row holds has weight zero, so that must be the mean of those that rows do.
-        groups = int(problem.group_of.max()) + 1
-        self._weights = Prior(problem.weight_groups, weights, _FIRST_WEIGHT_VARIANCE, groups)
-        self._factors = Prior(problem.group_of, factors, spread**2, groups)
+        roles, groups = problem.role_of, len(problem.role_of)
+        of_pairs = np.full(problem.weight_groups.max() + 1 - groups, roles.max() + 1)
+        self._weights = Prior(
+            problem.weight_groups,
+            np.r_[roles, of_pairs],
+            weights,
+            _LINEAR_VARIANCE / problem.row_length,
+            groups,
+        )
+        self._factors = Prior(problem.group_of, roles, factors, spread**2, groups)
         layers = self._weights.layers[0], self._factors.layers
         self.fit = Fit(design, problem.binary, problem.constant_score, *layers, rank)
         self.sweeps, self.noise_variance = 0, 0.0

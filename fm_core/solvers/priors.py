@@ -2,11 +2,12 @@
 
     value ~ Normal(mean, 1 / precision)        for each group and lane
     mean ~ Normal(0, 1 / precision)
-    precision ~ Gamma(1/2, rate)
-    rate ~ Exponential(mean: the first variance)
+    precision ~ Gamma(2, rate)
+    rate ~ Exponential(mean: scale)            for each group
+    scale                                      for each role: categories, knots, trends and so on
 
-A group's factors share a rate, so a field can use many lanes or few. Linear weights share one
-rate across the groups. A fixed rate either overfits many small fields or starves a large one.
+So a field can use many lanes or few, and a field with little evidence of its own is held to what
+the others of its role need. A fixed rate either overfits many small fields or starves a large one.
 """
 
 import numpy as np
@@ -14,22 +15,23 @@ import numpy as np
 from fm_core.solvers.residuals import new_layer
 from fm_core.solvers.sweep import Layer, group_moments
 
-_SHAPE = 0.5
+_SHAPE = 2.0
+_LEAST_SCALE = 0.01  # of the first variance; it keeps a role that is not needed from vanishing
 _PRECISIONS = 1e-3, 1e7  # float32 sums stay accurate inside these
 
 
 class Prior:
     def __init__(
-        self, groups: np.ndarray, values: np.ndarray, variance: float, zero_means_from: int
-    ) -> None:
+        self, groups: np.ndarray, roles: np.ndarray, values: np.ndarray, variance: float,
+        zero_means_from: int,
+    ) -> None:  # fmt: skip
         """For `values` of (layers, features, lanes). Later groups' means are held at zero."""
-        self.groups, self._first_variance = groups, variance
+        self.groups, self._roles, self._first_variance = groups, roles, variance
         self._sizes = np.bincount(groups)[:, None]
         self._has_mean = np.arange(len(self._sizes))[:, None] < zero_means_from
         self._means = np.zeros((len(values), len(self._sizes), values.shape[2]), np.float32)
         self._precisions = np.full_like(self._means, 1 / variance)
-        self._sharing = (0, 2) if values.shape[2] > 1 else (0, 1, 2)
-        self._rates: np.ndarray | float = variance
+        self._rates = np.full(len(roles), variance)
         self.layers: list[Layer] = list(map(new_layer, values, self._means, self._precisions))
 
     def draw(self, rng: np.random.Generator, hold_precisions: bool) -> None:
@@ -40,11 +42,17 @@ class Prior:
         if not hold_precisions:
             scatter = np.maximum(squares - 2 * self._means * sums + count * self._means**2, 0)
             gammas = rng.standard_gamma(_SHAPE + count / 2, scatter.shape)
-            self._precisions[:] = (gammas / (self._rates + scatter / 2)).clip(*_PRECISIONS)
-            summed = self._precisions.sum(self._sharing, keepdims=True)
-            gammas = rng.standard_gamma(1 + _SHAPE * scatter.size / summed.size, summed.shape)
-            self._rates = gammas / (1 / self._first_variance + summed)
+            precisions = gammas / (self._rates[:, None] + scatter / 2)
+            self._precisions[:] = precisions.clip(*_PRECISIONS)
+            self._draw_rates(rng)
         spread = rng.standard_normal(sums.shape) / np.sqrt(self._precisions)
         self._means[:] = self._has_mean * (
             sums / (self._sizes + 1) + spread / np.sqrt(self._sizes + 1)
         )
+
+    def _draw_rates(self, rng: np.random.Generator) -> None:
+        layers, groups, lanes = self._precisions.shape
+        summed_rates = _LEAST_SCALE * self._first_variance + np.bincount(self._roles, self._rates)
+        inverse_scales = rng.standard_gamma(1 + np.bincount(self._roles)) / summed_rates
+        gammas = rng.standard_gamma(1 + _SHAPE * layers * lanes, groups)
+        self._rates = gammas / (inverse_scales[self._roles] + self._precisions.sum((0, 2)))

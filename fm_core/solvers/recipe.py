@@ -23,6 +23,7 @@ class Problem:
     fields: int
     field_of: np.ndarray  # uint16 (features)
     group_of: np.ndarray  # int32 (features): features of a group share a prior
+    role_of: np.ndarray  # (groups): what kind of feature each group holds, numbered from 0
     mean_target: float
     mean_weight: float
     row_length: float  # mean entries in a row, at least 1

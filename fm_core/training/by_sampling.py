@@ -31,11 +31,11 @@ class _Start(NamedTuple):
     boldness: float
 
 
-_CAUTIOUS, _BOLD = _Start(16, 1.0), _Start(32, 3.5)
+_CAUTIOUS, _BOLD = _Start(16, 1.25), _Start(32, 3.5)
 _RACE_SWEEPS, _RACE_ROWS = 30, 100
-_BOLD_MARGIN = 0.99  # the bold start must win by more than chance
-_FEWEST_SWEEPS, _MOST_SWEEPS = 120, 900
-_SWEEP_SCALE = 137_000  # over the cube root of a sweep's work: larger data gets fewer sweeps
+_MARGIN = 0.99  # the bold start, or a linear model, must win by more than chance
+_FEWEST_SWEEPS, _MOST_SWEEPS = 120, 1200
+_SWEEP_SCALE = 180_000  # over the cube root of a sweep's work: larger data gets fewer sweeps
 _MOST_ENTRIES = 12e6
 _MOST_ITEMS = 20_000  # ranking a catalogue costs a pass for each draw
 _MOST_CHAINS = 4
@@ -49,7 +49,7 @@ _MEASUREMENTS = 48
 def _recipe(job: Job, model: Kind, start: _Start) -> Recipe:
     rank = job.options.rank or start.rank if model == "fm" else 0
     affordable = _SWEEP_SCALE / (_entries(job, model) * (rank + 8)) ** (1 / 3)
-    sweeps = np.clip(min(affordable, job.data.rows / 4), _FEWEST_SWEEPS, _MOST_SWEEPS)
+    sweeps = np.clip(min(affordable, 1.5 * job.data.rows), _FEWEST_SWEEPS, _MOST_SWEEPS)
     return Recipe(model, "gibbs", rank, job.options.epochs or int(sweeps))
 
 
@@ -121,7 +121,7 @@ def _race(job: Job, problem: Problem, design: Design, held: Design) -> _Start:
         return _CAUTIOUS
     job.progress(Progress("choosing"))
     cautious, bold = job.side_by_side(loss, [_CAUTIOUS, _BOLD])
-    return _BOLD if bold < _BOLD_MARGIN * cautious else _CAUTIOUS
+    return _BOLD if bold < _MARGIN * cautious else _CAUTIOUS
 
 
 def _linear_predictions(problem: Problem, data: Dataset, held: Dataset, seed: int) -> np.ndarray:
@@ -186,6 +186,9 @@ def fit(job: Job, problem: Problem, model: Kind) -> Fitted:
         predictions, curve = _measure(job, problem, runs, held_design, measured)
         if model != "linear":
             linear = _linear_predictions(problem, data, held, seed)
+            needless = problem.loss(linear, held) < _MARGIN * problem.loss(predictions, held)
+            if needless and job.options.model == "auto" and not job.options.rank:
+                return fit(job, problem, "linear")
         design = Design.for_sweeps(problem, stack(data, held))
         for run in runs:
             run.chain.fit = run.chain.fit.on(design)

@@ -154,8 +154,9 @@ def deal(
             rows += height
 
     entries, mean_target = totals / surveyed.rows
+    roles = np.unique([role for _, role in encoder.groups], return_inverse=True)[1]
     problem = Problem(
-        encoder.target.binary, encoder.field_count, encoder.field_of, encoder.group_of,
+        encoder.target.binary, encoder.field_count, encoder.field_of, encoder.group_of, roles,
         float(mean_target), surveyed.mean_weight, max(float(entries), 1.0),
     )  # fmt: skip
     held_out = stack(*held)
