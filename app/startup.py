@@ -1,8 +1,21 @@
-"""What makes a process of ours start and end quickly."""
+"""How a process of ours starts."""
 
 import gc
+import os
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+
+def child_command(module: str, *arguments: str, **variables: str) -> dict[str, Any]:
+    """The `args` and `env` that run one of our modules, whether or not we are installed."""
+    search_path = filter(None, [str(Path(__file__).parents[1]), os.environ.get("PYTHONPATH")])
+    return {
+        "args": [sys.executable, "-P", "-m", module, *arguments],
+        "env": os.environ | {"PYTHONPATH": os.pathsep.join(search_path)} | variables,
+    }
 
 
 @contextmanager

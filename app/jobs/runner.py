@@ -11,10 +11,8 @@ import shutil
 import signal
 import sqlite3
 import subprocess
-import sys
 import threading
 from contextlib import suppress
-from pathlib import Path
 from typing import IO, Any
 
 from app.errors import Refusal
@@ -25,12 +23,12 @@ from app.monitoring.metrics import Metrics
 from app.publishing import result_of
 from app.serving.models import Models
 from app.settings import Settings
+from app.startup import child_command
 from fm_core.errors import FMError
 from fm_core.storage.registry import Registry
 
 _IDLE_POLL = 1.0  # seconds between looks for jobs that another worker accepted
 _BUSY_POLL = 0.2  # seconds between progress reports, and looks for a cancellation
-_PACKAGES = Path(__file__).parents[2]
 
 
 class Runner:
@@ -127,14 +125,12 @@ class Runner:
     def _train(self, job: Job, lock: IO[str]) -> str:
         """Run the child to its end. Returns the reason to give if it stored no version."""
         order, said = self._order(job), dict[str, Any]()
-        search_path = filter(None, [str(_PACKAGES), os.environ.get("PYTHONPATH")])
+        niceness, scratch = str(self._settings.job_niceness), str(order["scratch"])
         with subprocess.Popen(
-            [sys.executable, "-P", "-m", "app.jobs.child", str(self._settings.job_niceness)],
+            **child_command("app.jobs.child", niceness, TMPDIR=scratch),
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.DEVNULL,  # libraries' warnings may quote the data
-            env=os.environ
-            | {"PYTHONPATH": os.pathsep.join(search_path), "TMPDIR": str(order["scratch"])},
             pass_fds=[lock.fileno()],
             process_group=0,  # not a session, which Linux would give a full share of the CPU
         ) as child:

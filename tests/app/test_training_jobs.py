@@ -108,6 +108,11 @@ def test_base_continues_a_model_and_learns_new_values(client, registry, shop_mod
     predict(client)
 
 
+def test_preview_refuses_a_damaged_file(client):
+    damaged = upload(b"PAR1" + bytes(64) + b"PAR1", "rows.parquet")
+    assert "rows.parquet" in refused(client.post("/preview", **damaged), 422)["error"]
+
+
 def test_preview_shows_columns_and_inferred_types(client, fm_home):
     seen = client.post("/preview", **upload(as_csv(ROWS), target="bought")).json()
     assert seen["columns"] == [*ROW, "bought"]
