@@ -2,15 +2,20 @@
 
 import numpy as np
 
+from fm_core.compiled.jit import f32
 from fm_core.solvers.priors import Prior
 from fm_core.solvers.recipe import Problem
 from fm_core.solvers.residuals import Design, Fit, first_factors
-from fm_core.solvers.sweep import BLOCK, PRECISION, RESIDUAL
+from fm_core.solvers.sweep import BLOCK, PRECISION, RESIDUAL, sweep_steadiness
 
 _OVERSHOOT = 0.9
 _CALM_SWEEPS = 3  # far from the posterior, overshooting only delays the approach
 _HELD_SWEEPS = 5  # factors need these to find the signal, or their precisions would crush them
 _REFRESH_EVERY = 50
+_NOISE_RATE = 0.1  # of the Gamma(1, rate) prior on the precision of a standardised target
+_STEADINESS_EVERY, _BELIEF = 5, f32(20)
+# Where the target is skewed, steady rows are the low ones, and favouring them would bias the mean.
+_MOST_SKEW = 1.0
 _LINEAR_VARIANCE = 2.0  # of a row's linear term, at the start
 
 
@@ -50,6 +55,14 @@ class Chain:
         layers = self._weights.layers[0], self._factors.layers
         self.fit = Fit(design, problem.binary, problem.constant_score, *layers, rank)
         self.sweeps, self.noise_variance = 0, 0.0
+        self._precision, self._steadiness = 1.0, np.ones(problem.features, np.float32)
+        targets = design.data.targets - design.data.targets.mean()
+        self._is_symmetric = abs(np.mean(targets**3)) < _MOST_SKEW * np.mean(targets**2) ** 1.5
+
+    def move_to(self, design: Design) -> None:
+        """Go on with other rows. Their precisions start afresh."""
+        self.fit = self.fit.on(design)
+        self._precision = self._steadiness[:] = 1.0
 
     def sweep(self) -> None:
         overshoot = _OVERSHOOT if self.sweeps >= _CALM_SWEEPS else 0
@@ -65,9 +78,15 @@ class Chain:
         if self._problem.binary:
             fit.relinearise(self._noise.like(weights), jitter=1)
             return
-        squares = float((weights * fit.errors[:, RESIDUAL] ** 2).sum())
-        self.noise_variance = (0.1 + squares / 2) / self._rng.standard_gamma(1 + len(weights) / 2)
-        fit.errors[:, PRECISION] = weights / self.noise_variance
+        precisions, squares = fit.errors[:, PRECISION], fit.errors[:, RESIDUAL] ** 2
+        self.noise_variance = (2 * _NOISE_RATE + float((weights * squares).sum())) / len(weights)
+        rate = _NOISE_RATE + float((precisions * squares).sum()) / (2 * self._precision)
+        drawn = self._rng.standard_gamma(1 + len(weights) / 2) / rate
+        precisions *= drawn / self._precision
+        self._precision = drawn
+        if self._is_symmetric and not self.sweeps % _STEADINESS_EVERY:
+            noise = self._noise.like(self._steadiness)
+            sweep_steadiness(fit.design.columns, self._steadiness, fit.errors, noise, _BELIEF)
 
     def draw_weights(self, overshoot: float) -> None:
         fit, prior = self.fit, self._weights

@@ -194,3 +194,28 @@ def relinearise(
         working[row] = (targets[row] - f32(0.5)) / precision
         store(errors, 2 * row, working[row] - score)
         store(errors, 2 * row + PRECISION, precision * weights[row])
+
+
+@kernel
+def sweep_steadiness(
+    columns: Rows, steadiness: np.ndarray, errors: np.ndarray, noise: np.ndarray, belief: float
+) -> None:
+    """Draw the factor by which each category scales the precision of its rows.
+
+    Some users, or shops, are noisier than others, and their rows should count for less. A factor's
+    prior is Gamma(belief, belief). The draw is a Wilson-Hilferty variate.
+    """
+    for feature in range(len(steadiness)):
+        shape, rate = belief, f32(0)
+        for entry in entries(columns, feature):
+            if value_at(columns.values, entry) == 1:
+                at = 2 * columns.ids[entry]
+                shape += f32(0.5)
+                rate += item(errors, at + PRECISION) * item(errors, at) ** 2
+        root = f32(1) - f32(1 / 9) / shape + noise[feature] / (f32(3) * math.sqrt(shape))
+        drawn = shape * root**3 / (belief + f32(0.5) * rate / steadiness[feature])
+        change, steadiness[feature] = drawn / steadiness[feature], drawn
+        for entry in entries(columns, feature):
+            if value_at(columns.values, entry) == 1:
+                at = 2 * columns.ids[entry] + PRECISION
+                store(errors, at, item(errors, at) * change)

@@ -191,7 +191,7 @@ def fit(job: Job, problem: Problem, model: Kind) -> Fitted:
                 return fit(job, problem, "linear")
         design = Design.for_sweeps(problem, stack(data, held))
         for run in runs:
-            run.chain.fit = run.chain.fit.on(design)
+            run.chain.move_to(design)
         settled = measured + recipe.epochs // 40
     parameters = _sample(job, problem, recipe, runs, settled)
     chosen = recipe.describe() | {"chains": chains, "draws": parameters.draws}

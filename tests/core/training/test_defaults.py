@@ -202,3 +202,27 @@ def test_any_small_table_gives_a_model_or_a_clear_error(rows, validation, solver
         assert isinstance(error, FMError) and str(error).endswith((".", "?"))
     else:
         assert np.isfinite(model.predict(rows)).all()
+
+
+def test_mostly_zero_spending_is_predicted_without_bias():
+    random = np.random.default_rng(0)
+    user = random.integers(200, size=6000)
+    spent = (random.random(6000) < 0.15) * random.lognormal(random.normal(0, 0.7, 200)[user], 0.7)
+    rows = pl.DataFrame({"user": user, "y": spent})
+    assert train(rows).predict(rows).mean() == pytest.approx(spent.mean(), rel=0.1)
+
+
+def test_rows_of_noisy_users_count_for_less():
+    random = np.random.default_rng(0)
+    user, item = random.integers(20, size=4000), random.integers(200, size=4000)
+    quality = random.normal(size=200)[item]
+    noise = random.normal(0, np.where(user < 10, 0.2, 2))
+    rows = pl.DataFrame({"user": user, "item": item, "y": quality + noise})
+    error = train(rows).predict(rows) - quality
+    assert error.std() < 0.2  # equal weights would leave 0.3
+
+
+def test_pure_noise_in_many_numeric_fields_is_not_learned():
+    random = np.random.default_rng(0)
+    rows = pl.DataFrame(random.normal(size=(900, 30))).with_columns(y=random.integers(2, size=900))
+    assert loss_of(fm_core.train(rows[:400], target="y"), rows[400:]) < 0.72
