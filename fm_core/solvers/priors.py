@@ -16,7 +16,6 @@ from fm_core.solvers.residuals import new_layer
 from fm_core.solvers.sweep import Layer, group_moments
 
 _SHAPE = 2.0
-_LEAST_SCALE = 0.01  # of the first variance; it keeps a role that is not needed from vanishing
 _PRECISIONS = 1e-3, 1e7  # float32 sums stay accurate inside these
 
 
@@ -52,7 +51,9 @@ class Prior:
 
     def _draw_rates(self, rng: np.random.Generator) -> None:
         layers, groups, lanes = self._precisions.shape
-        summed_rates = _LEAST_SCALE * self._first_variance + np.bincount(self._roles, self._rates)
-        inverse_scales = rng.standard_gamma(1 + np.bincount(self._roles)) / summed_rates
+        # The more fields a role has, the less any one of them is expected to matter.
+        members = np.bincount(self._roles)
+        summed_rates = self._first_variance / members + np.bincount(self._roles, self._rates)
+        inverse_scales = rng.standard_gamma(1 + members) / summed_rates
         gammas = rng.standard_gamma(1 + _SHAPE * layers * lanes, groups)
         self._rates = gammas / (inverse_scales[self._roles] + self._precisions.sum((0, 2)))
