@@ -37,9 +37,10 @@ def entries(rows: Rows, row: int) -> range:
 
 
 @inline
-def feature_ahead(rows: Rows, entry: int) -> int:
+def feature_ahead(rows: Rows, row: int, entry: int) -> int:
     """The feature whose parameters should start loading now, to arrive in time."""
-    return rows.ids[min(entry + u64(_LOOKAHEAD), u64(len(rows.ids) - 1))]
+    has_room = rows.starts[u64(row + 1)] + _LOOKAHEAD <= len(rows.ids)  # once for a row's loop
+    return rows.ids[entry + u64(_LOOKAHEAD * has_room)]
 
 
 def value_at(values: np.ndarray | None, entry: int) -> float:

@@ -5,6 +5,7 @@ A `Lanes` value is one LLVM vector, which LLVM lowers to whatever the processor 
 whatever its shape.
 """
 
+import math
 import operator
 from collections.abc import Callable
 from typing import Any
@@ -41,9 +42,9 @@ def padded(count: int, width: int = LINE) -> int:
 
 
 def aligned_zeros(*shape: int) -> np.ndarray:
-    """float32 zeros that start on a cache line, so that no vector straddles two."""
-    size = int(np.prod(shape))
-    memory = np.zeros(size + LINE, np.float32)
+    """float32 zeros on cache lines of their own: no vector straddles two, no thread shares one."""
+    size = math.prod(shape)
+    memory = np.zeros(padded(size) + LINE, np.float32)
     skip = -memory.ctypes.data % (4 * LINE) // 4
     return memory[skip : skip + size].reshape(shape)
 

@@ -33,7 +33,7 @@ class FM(NamedTuple):
             squares = summed * summed
             for entry in entries(rows, row):
                 feature, x = rows.ids[entry], value_at(rows.values, entry)
-                ahead = feature_ahead(rows, entry)
+                ahead = feature_ahead(rows, row, entry)
                 prefetch(self.factors, ahead * stride + column)
                 if not lane:
                     prefetch(weights, ahead * columns + draw)

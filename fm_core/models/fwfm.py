@@ -36,7 +36,7 @@ class FwFM(NamedTuple):
         for entry in entries(rows, row):
             field, squares = rows.fields[entry], zeros(LINE)
             for lane in range(0, width, LINE):
-                prefetch(self.factors, feature_ahead(rows, entry) * width + lane)
+                prefetch(self.factors, feature_ahead(rows, row, entry) * width + lane)
                 term = load(self.factors, rows.ids[entry] * width + lane, LINE)
                 term = term * value_at(rows.values, entry)
                 at = field * width + lane

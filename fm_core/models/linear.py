@@ -14,7 +14,7 @@ def linear_term(weights: np.ndarray, stride: int, column: int, rows: Rows, row: 
     """sum_i weights[i, column] x_i, for a table with `stride` columns."""
     term = f32(0)
     for entry in entries(rows, row):
-        prefetch(weights, feature_ahead(rows, entry) * stride + column)
+        prefetch(weights, feature_ahead(rows, row, entry) * stride + column)
         term += item(weights, rows.ids[entry] * stride + column) * value_at(rows.values, entry)
     return term
 

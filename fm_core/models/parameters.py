@@ -46,17 +46,17 @@ class Shape(NamedTuple):
 
     def bind(self, factors: np.ndarray, couplings: np.ndarray, learning: Rows | None = None) -> Any:
         """The model over these tables, with scratch space for one thread that learns those rows."""
-        width, fields, dtype = self.width, self.fields, np.float32
+        width, fields = self.width, self.fields
         if self.kind == "fm":
-            context, sums = np.zeros(factors.shape[1], dtype), np.empty(width + 1, dtype)
+            context, sums = aligned_zeros(factors.shape[1]), aligned_zeros(width + 1)
             return FM(factors, None if width == LINE else width, context, sums)
         if self.kind == "ffm":
             longest = 0 if learning is None else np.diff(learning.starts).max(initial=0)
             block = padded(self.rank, QUAD)
-            return FFM(factors, None if block == QUAD else block, np.empty(2 * longest + 2, dtype))
+            return FFM(factors, None if block == QUAD else block, aligned_zeros(2 * longest + 2))
         if self.kind == "fwfm":
             sums, mixed = aligned_zeros(2, fields, width)
-            return FwFM(factors, width, couplings, sums, mixed, np.empty(fields, dtype))
+            return FwFM(factors, width, couplings, sums, mixed, aligned_zeros(fields))
         return Linear()
 
 

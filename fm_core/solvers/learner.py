@@ -80,6 +80,12 @@ class Learner:
         factors[:] = self.factors[:count]
         return Learner(self.shape, self.cells[:count].copy(), factors, self.shared.copy())
 
+    def with_own_shared(self) -> "Learner":
+        """The same tables, with a copy of the cells that every row writes."""
+        shared = aligned_zeros(*self.shared.shape)
+        shared[:] = self.shared
+        return Learner(self.shape, self.cells, self.factors, shared)
+
     def take(self, features: np.ndarray) -> "Learner":
         cells, factors = self.cells.take(features, 0), self.factors.take(features, 0)
         return Learner(self.shape, cells, factors, self.shared.copy())

@@ -140,8 +140,7 @@ class Rounds:
         places = list(zip(plan.copied, plan.firsts, work, strict=False))
         if self._workers is self._here:
             calls = [
-                (replace(learner, shared=learner.shared.copy()), copied, first, *call)
-                for copied, first, call in places
+                (learner.with_own_shared(), copied, first, *call) for copied, first, call in places
             ]
             return list(self._here.fetch(_learn_in_place, calls))
         sent = ((learner.take(copied), *call) for copied, _, call in places)
