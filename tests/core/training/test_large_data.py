@@ -23,6 +23,7 @@ FIT = {
     "learning_rate": 0.1,
     "l2": 0.001,
     "epochs": 4,
+    "validation": 0,  # so that every run streams its shards; a small local fit would start again
 }
 SMALLEST = "512MB"  # leaves no room for rows, so all of them wait on disk
 
