@@ -62,7 +62,7 @@ def starts_of(lengths: np.ndarray) -> np.ndarray:
 
 
 def distinct(numbers: np.ndarray) -> np.ndarray:
-    """np.unique, which hashes integers and so takes twenty times as long on millions."""
+    """np.unique by sorting. NumPy hashes integers, which is slow on millions of them."""
     ordered = np.sort(numbers)
     return ordered[np.r_[True, ordered[1:] != ordered[:-1]][: len(ordered)]]
 

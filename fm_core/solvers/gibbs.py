@@ -20,7 +20,7 @@ _LINEAR_VARIANCE = 2.0  # of a row's linear term, at the start
 
 
 class Noise:
-    """Standard normals, cut from one pool at random places: fresh ones would cost a third more."""
+    """Standard normals, cut from one pool at random places, which is cheaper than fresh ones."""
 
     def __init__(self, rng: np.random.Generator, longest: int) -> None:
         self._rng, self._pool = rng, rng.standard_normal(2 * longest + 2**14, np.float32)
