@@ -31,6 +31,7 @@ class Chunk:
     columns: dict[str, Column]
     sparse: Rows | None = None  # the indices, values and fields of libsvm or libffm rows
     decimal_hint: str | None = None  # the decimal mark that the file's delimiter suggests
+    notes: tuple[str, ...] = ()  # what the reader skipped or assumed, for the report
 
     def with_codes_as(self, dtype: type | None) -> "Chunk":
         """With None, each column's codes take the least room, for a chunk that only waits."""
