@@ -10,7 +10,7 @@ from pydantic_core import to_json
 
 from app.access import Access, admin_key
 from app.bodies import SMALL_BODY, parse_request
-from app.jobs.files import JobFolders
+from app.jobs.folders import JobFolders
 from app.jobs.queue import JobQueue
 from app.jobs.runner import Runner
 from app.jobs.store import JobStore

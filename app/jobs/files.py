@@ -1,18 +1,13 @@
 """The files that jobs read: uploads in the job's own folder, and paths inside FM_DATA_DIR."""
 
-import fcntl
-import os
 import re
 import shutil
-import uuid
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
 from pathlib import Path, PurePath
 from typing import BinaryIO
 
 from app.errors import Refusal
-from fm_core.errors import DataError, FMError, quoted
-from fm_core.storage.atomic import replacing, sync_folder
+from fm_core.errors import DataError, quoted
+from fm_core.storage.atomic import replacing
 
 
 def inside(data_dir: Path, pattern: str) -> list[Path]:
@@ -46,56 +41,3 @@ def store_upload(folder: Path, filename: str | None, content: BinaryIO) -> Path:
     with replacing(path) as file:
         shutil.copyfileobj(content, file, 1 << 20)
     return path
-
-
-class JobFolders:
-    """One folder for each unfinished job, or for an upload that a request is still using."""
-
-    def __init__(self, home: Path) -> None:
-        self.root = home / "jobs"
-        self.root.mkdir(parents=True, exist_ok=True)
-
-    @contextmanager
-    def _locked(self, how: int) -> Iterator[None]:
-        descriptor = os.open(self.root, os.O_RDONLY)
-        try:
-            fcntl.flock(descriptor, how)
-            yield
-        finally:
-            os.close(descriptor)
-
-    @contextmanager
-    def new(self, name: str) -> Iterator[Path]:
-        """An empty folder, which no sweep touches during the block, and which a failure removes."""
-        with self._locked(fcntl.LOCK_SH):
-            (self.root / name).mkdir()
-            try:
-                sync_folder(self.root)
-                yield self.root / name
-            except BaseException:
-                self.remove(name)
-                raise
-
-    @contextmanager
-    def holding(self, filename: str, content: BinaryIO) -> Iterator[Path]:
-        """An upload as a file that lasts for the block."""
-        with self.new(uuid.uuid4().hex) as folder:
-            try:
-                yield store_upload(folder, filename, content)
-            except FMError as error:
-                error.args = (str(error).replace(f"{folder}{os.sep}", ""),)
-                raise
-            self.remove(folder.name)
-
-    def remove(self, name: str) -> None:
-        shutil.rmtree(self.root / name, ignore_errors=True)
-
-    def sweep(self, in_use: Callable[[], set[str]]) -> None:
-        """Remove what cancelled jobs and killed workers left."""
-        if names := {path.name for path in self.root.iterdir()}:
-            try:
-                with self._locked(fcntl.LOCK_EX | fcntl.LOCK_NB):
-                    for name in names - in_use():
-                        self.remove(name)
-            except BlockingIOError:
-                return  # an upload is arriving, so the next sweep does it

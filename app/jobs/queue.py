@@ -10,7 +10,8 @@ from pydantic_core import core_schema as core
 
 from app.bodies import parse_request
 from app.errors import Refusal
-from app.jobs.files import JobFolders, inside, store_upload
+from app.jobs.files import inside, store_upload
+from app.jobs.folders import JobFolders
 from app.jobs.runner import Runner
 from app.jobs.store import Job, JobStore, Work
 from app.publishing import parse_base

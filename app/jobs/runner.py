@@ -16,7 +16,8 @@ from contextlib import suppress
 from typing import IO, Any
 
 from app.errors import Refusal
-from app.jobs.files import JobFolders, inside
+from app.jobs.files import inside
+from app.jobs.folders import JobFolders
 from app.jobs.store import Job, JobStore, Status
 from app.monitoring.logs import Chore, log
 from app.monitoring.metrics import Metrics
