@@ -2,14 +2,16 @@
 
 from pathlib import Path
 
-from pydantic import ByteSize, Field, PositiveInt, SecretStr, field_validator
+from pydantic import ByteSize, Field, PositiveInt, SecretStr, ValidationInfo, field_validator
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
-from fm_core.storage.registry import default_home
+from fm_core.storage.paths import home_folder, local_path
 
 
 class Settings(BaseSettings):
-    model_config = SettingsConfigDict(env_prefix="FM_", env_ignore_empty=True, frozen=True)
+    model_config = SettingsConfigDict(
+        env_prefix="FM_", env_ignore_empty=True, frozen=True, hide_input_in_errors=True
+    )
 
     host: str = "127.0.0.1"
     port: int = Field(default=8000, ge=0, le=65535)
@@ -17,7 +19,7 @@ class Settings(BaseSettings):
     drain_seconds: PositiveInt = 30
     access_log: bool = True
 
-    home: Path = Field(default_factory=default_home)
+    home: Path = Field(default_factory=home_folder)
     data_dir: Path = Field(default_factory=lambda given: given["home"] / "data")
     cluster: str | None = None
     job_niceness: int = Field(default=19, ge=0, le=19)
@@ -41,5 +43,5 @@ class Settings(BaseSettings):
 
     @field_validator("home", "data_dir")
     @classmethod
-    def _absolute(cls, path: Path) -> Path:
-        return path.expanduser().absolute()
+    def _local(cls, path: Path, setting: ValidationInfo) -> Path:
+        return local_path(path, f"FM_{setting.field_name}".upper()).absolute()

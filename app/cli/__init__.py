@@ -48,5 +48,7 @@ def main() -> None:
     except ValidationError as error:
         first = error.errors()[0]
         reason = f"FM_{str(first['loc'][0]).upper()}: {first['msg']}."
+        if isinstance(cause := first.get("ctx", {}).get("error"), FMError):
+            reason = str(cause)
     tell(f"Error: {reason}")
     sys.exit(1)

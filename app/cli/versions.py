@@ -1,5 +1,6 @@
 """fm models, promote, rollback, pin, unpin, delete, export and import."""
 
+import filecmp
 import shutil
 from pathlib import Path
 from typing import Annotated, Literal
@@ -9,6 +10,7 @@ import typer
 from app.cli.common import AsJson
 from app.cli.display import show_json, show_result, show_table, tell
 from app.publishing import import_version
+from fm_core.errors import ConflictError
 from fm_core.options import DEFAULT_NAME
 from fm_core.storage.atomic import replacing
 from fm_core.storage.registry import Entry, Registry
@@ -108,8 +110,12 @@ def export(
     entry = registry.entry(model or name)
     version = entry.resolve(number or version)
     registry.open(entry.name, version)  # a damaged file must not pass for a backup
-    out = out or Path(f"{entry.name}-{version}.fm")
-    with registry.path(entry.name, version).open("rb") as stored, replacing(out) as copy:
+    source = registry.path(entry.name, version)
+    if out is None:
+        out = Path(f"{entry.name}-{version}.fm")
+        if out.exists() and not filecmp.cmp(source, out, shallow=False):
+            raise ConflictError(f"Another {out} exists. To replace it, name it with --out.")
+    with source.open("rb") as stored, replacing(out) as copy:
         shutil.copyfileobj(stored, copy)
     print(out)
 

@@ -1,17 +1,25 @@
-"""The folders in which jobs keep their uploads and scratch files."""
+"""The folders in which jobs keep their uploads and scratch files.
+
+FM_HOME/jobs may also hold the user's own files. A folder is ours only if it holds our marker, or if
+a job record names it.
+"""
 
 import fcntl
 import os
+import re
 import shutil
 import uuid
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
 
 from app.jobs.files import store_upload
+from app.jobs.store import JobStore
 from fm_core.errors import FMError
 from fm_core.storage.atomic import sync_folder
+
+_JOB_ID = re.compile("[0-9a-f]{32}")
 
 
 class JobFolders:
@@ -36,6 +44,7 @@ class JobFolders:
         with self._locked(fcntl.LOCK_SH):
             (self.root / name).mkdir()
             try:
+                self._marker(name).touch()
                 sync_folder(self.root)
                 yield self.root / name
             except BaseException:
@@ -56,12 +65,19 @@ class JobFolders:
     def remove(self, name: str) -> None:
         shutil.rmtree(self.root / name, ignore_errors=True)
 
-    def sweep(self, in_use: Callable[[], set[str]]) -> None:
+    def sweep(self, jobs: JobStore) -> None:
         """Remove what cancelled jobs and killed workers left."""
-        if names := {path.name for path in self.root.iterdir()}:
+        if names := [path.name for path in self.root.iterdir() if _JOB_ID.fullmatch(path.name)]:
             try:
                 with self._locked(fcntl.LOCK_EX | fcntl.LOCK_NB):
-                    for name in names - in_use():
-                        self.remove(name)
+                    statuses = jobs.statuses(names)
+                    for name in names:
+                        is_ours = name in statuses or os.path.lexists(self._marker(name))
+                        if is_ours and statuses.get(name) not in ("queued", "running"):
+                            self.remove(name)
             except BlockingIOError:
                 return  # an upload is arriving, so the next sweep does it
+
+    def _marker(self, name: str) -> Path:
+        # It repeats the folder's name, so that a user's renamed copy is not marked.
+        return self.root / name / f".fm-job-{name}"

@@ -66,7 +66,7 @@ class Runner:
                 return
             while not self._stopping.is_set() and (jobs := self._store.active()):
                 self._advance(jobs[0], lock)
-            self._folders.sweep(lambda: {job.job_id for job in self._store.active()})
+            self._folders.sweep(self._store)
 
     def _advance(self, job: Job, lock: IO[str]) -> None:
         if job.status == "running":

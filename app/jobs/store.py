@@ -18,6 +18,10 @@ Status = Literal["queued", "running", "succeeded", "failed", "cancelled"]
 
 _JSON_COLUMNS = ("work", "progress", "result")
 _ACTIVE = "status IN ('queued', 'running')"
+_NOT_OURS = (
+    "jobs.sqlite is damaged, or another program wrote it. "
+    "Move it away, or set FM_HOME to another folder."
+)
 _TABLE = """
 CREATE TABLE jobs (
     number INTEGER PRIMARY KEY AUTOINCREMENT,
@@ -83,20 +87,33 @@ def _job(row: sqlite3.Row) -> Job:
     return Job(**record | (record["result"] or {}))
 
 
+def _prepare(database: sqlite3.Connection) -> None:
+    """Make the table in an empty database, and refuse any other that is not ours."""
+    found = database.execute("PRAGMA user_version").fetchone()[0]
+    if found > FORMAT:
+        raise ArtifactError(
+            f"jobs.sqlite has format {found}, and this release reads up to {FORMAT}. "
+            "Upgrade fm-service."
+        )
+    if not found and not database.execute("SELECT 1 FROM sqlite_master").fetchone():
+        database.execute(_TABLE)
+        database.execute("CREATE INDEX by_status ON jobs (status, number)")
+        database.execute(f"PRAGMA user_version = {FORMAT}")
+    columns = {column["name"] for column in database.execute("PRAGMA table_info(jobs)").fetchall()}
+    if not columns >= {"job_id", "cancelling", *_JSON_COLUMNS}:
+        raise ArtifactError(_NOT_OURS)
+
+
 class JobStore:
     def __init__(self, settings: Settings) -> None:
         self._settings, self._path = settings, settings.home / "jobs.sqlite"
-        with self._transaction() as database:
-            found = database.execute("PRAGMA user_version").fetchone()[0]
-            if found > FORMAT:
-                raise ArtifactError(
-                    f"jobs.sqlite has format {found}, and this release reads up to {FORMAT}. "
-                    "Upgrade fm-service."
-                )
-            if not found:
-                database.execute(_TABLE)
-                database.execute("CREATE INDEX by_status ON jobs (status, number)")
-                database.execute(f"PRAGMA user_version = {FORMAT}")
+        try:
+            with self._transaction() as database:
+                _prepare(database)
+        except sqlite3.DatabaseError as error:
+            if error.sqlite_errorcode == sqlite3.SQLITE_NOTADB:
+                raise ArtifactError(_NOT_OURS) from None
+            raise
 
     def _transaction(self) -> AbstractContextManager[sqlite3.Connection]:
         return transaction(self._path)
@@ -123,6 +140,11 @@ class JobStore:
     def active(self) -> list[Job]:
         """Queued and running jobs, oldest first."""
         return self._select(f"WHERE {_ACTIVE} ORDER BY number")
+
+    def statuses(self, job_ids: list[str]) -> dict[str, Status]:
+        """The status of each of these that is a stored job."""
+        jobs = self._select("WHERE job_id IN (SELECT value FROM json_each(?))", json.dumps(job_ids))
+        return {job.job_id: job.status for job in jobs}
 
     def counts(self) -> dict[str, int]:
         with self._transaction() as database:

@@ -42,7 +42,7 @@ _HISTOGRAMS: dict[str, tuple[str, str, Sequence[float]]] = {
     "fm_request_seconds": ("Time to answer a request.", "route", _SECONDS),
     "fm_predictions": ("The predictions returned.", "model", _PREDICTIONS),
 }
-_TABLE = "CREATE TABLE IF NOT EXISTS totals (key TEXT PRIMARY KEY, value REAL)"
+_TABLE = "totals (key TEXT PRIMARY KEY, value REAL)"
 _SUM = "sum"  # in place of a bucket's number
 _MOST_QUEUED = 200_000  # bounds memory, should the background thread be stuck
 
@@ -51,10 +51,25 @@ def _drain(queue: deque[Item]) -> list[Item]:
     return [queue.popleft() for _ in range(len(queue))]
 
 
+def _database_path(home: Path) -> Path:
+    """HOST.sqlite, unless another program's file has that name. We reset our file if it breaks."""
+    # Replicas may share FM_HOME, and each must report only its own requests.
+    path = home / "metrics" / f"{socket.gethostname()}.sqlite"
+    spare = path.with_suffix(".fm-service.sqlite")
+    try:
+        with path.open("rb") as file:
+            first_page = file.read(4096)  # where SQLite keeps the text that defined each table
+    except FileNotFoundError:
+        first_page = b""
+    except OSError:
+        return spare
+    is_ours = not first_page or _TABLE.encode() in first_page
+    return path if is_ours and not spare.exists() else spare
+
+
 class Metrics:
     def __init__(self, home: Path) -> None:
-        # Replicas may share FM_HOME, and each must report only its own requests.
-        self._path = home / "metrics" / f"{socket.gethostname()}.sqlite"
+        self._path = _database_path(home)
         self._requests = deque[Finished](maxlen=_MOST_QUEUED)
         self._predictions = deque[tuple[str, list[float]]](maxlen=_MOST_QUEUED)
         self._cells = deque[tuple[str, str, Counter[str]]](maxlen=_MOST_QUEUED)
@@ -123,7 +138,7 @@ class Metrics:
         self._path.parent.mkdir(parents=True, exist_ok=True)
         try:
             with transaction(self._path, durable=False) as database:
-                database.execute(_TABLE)
+                database.execute(f"CREATE TABLE IF NOT EXISTS {_TABLE}")
                 yield database
         except sqlite3.DatabaseError as error:
             if error.sqlite_errorcode in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB):

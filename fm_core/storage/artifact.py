@@ -16,6 +16,7 @@ import numpy as np
 
 from fm_core.errors import ArtifactError
 from fm_core.storage.atomic import replacing
+from fm_core.storage.paths import local_path
 
 FORMAT = 1
 MAGIC = b"FMMODEL\n"
@@ -44,15 +45,15 @@ def write(path: Path, manifest: Manifest, arrays: Arrays) -> None:
         offset = _aligned(offset + array.nbytes)
     text = json.dumps({"format": FORMAT, **manifest, "arrays": places}, allow_nan=False).encode()
     with replacing(path) as file:
-        file.write(_HEADER.pack(MAGIC, FORMAT, len(text), zlib.crc32(text)) + text)
+        written = file.write(_HEADER.pack(MAGIC, FORMAT, len(text), zlib.crc32(text)) + text)
         for array in arrays.values():
-            file.write(bytes(-file.tell() % _ALIGNMENT))
-            file.write(array.data)
+            written += file.write(bytes(-written % _ALIGNMENT))
+            written += file.write(array.data)
 
 
 def read(path: Path) -> tuple[Manifest, Arrays]:
     """The manifest and read-only arrays, all checked against their checksums."""
-    with path.open("rb") as file:
+    with local_path(path, "A model file").open("rb") as file:
         header = file.read(_HEADER.size)
         if len(header) < _HEADER.size or not header.startswith(MAGIC):
             raise ArtifactError(f"{path.name} is not a model file.")

@@ -1,16 +1,19 @@
 """Named models with immutable, numbered versions.
 
-    models/state.json    which versions exist and which serve; replacing it commits a change
-    models/NAME/N.fm     one artifact for each version
+    models/state.json           which versions exist and which serve; replacing it commits a change
+    models/NAME/N.fm            one artifact for each version
+    models/.NAME.N.fm-pending   marks a version that is being added or deleted
 
 Writers take turns under a file lock. Readers take no lock: they see the old state or the new one.
+
+The folder may also hold the user's own files. So a model file is removed only if it was marked as
+pending and the state does not list it, and a new version takes a number that no file has.
 """
 
 import fcntl
 import json
 import os
-import shutil
-import time
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass, field
@@ -28,7 +31,8 @@ from fm_core.errors import (
     quoted,
 )
 from fm_core.options import DEFAULT_NAME, parse_options
-from fm_core.storage.atomic import PARTIAL, replacing, sync_folder
+from fm_core.storage.atomic import remove_partials, replacing
+from fm_core.storage.paths import home_folder
 
 if TYPE_CHECKING:
     from fm_core.predictor import Predictor
@@ -38,10 +42,7 @@ _SUMMARY_KEYS = ("task", "chosen", "rows", "fingerprint", "metrics")
 _HOW_TO_TRAIN = (
     'Train one with `fm train FILE --target COLUMN`, or POST /train {"target": ..., "rows": [...]}.'
 )
-
-
-def default_home() -> Path:
-    return Path(os.environ.get("FM_HOME") or ".fm").expanduser().absolute()
+_PENDING = re.compile(r"\.([\w-]+)\.([0-9]+)\.fm-pending")
 
 
 @dataclass
@@ -94,7 +95,7 @@ def choose(entries: dict[str, Entry], name: str | None) -> Entry:
 
 class Registry:
     def __init__(self, home: Path | str | None = None) -> None:
-        self.folder = Path(home or default_home()) / "models"
+        self.folder = home_folder(home) / "models"
         self.state_path = self.folder / "state.json"
 
     def entries(self) -> dict[str, Entry]:
@@ -139,13 +140,9 @@ class Registry:
             if twin != name:  # some file systems would give both one folder
                 raise ConflictError(f"{name!r} differs from the model {twin!r} only in case.")
             entry = entries.setdefault(name, Entry(name))
-            version = entry.last_number = entry.last_number + 1
-            path = self.path(name, version)
-            path.parent.mkdir(exist_ok=True)
-            model.save(draft := path.with_suffix(PARTIAL))
-            fm_core.load(draft).warm()
-            draft.replace(path)
-            sync_folder(path.parent)
+            version = self._claim_version(entry)
+            model.save(self.path(name, version))
+            fm_core.load(self.path(name, version)).warm()
             created = datetime.now(UTC).isoformat(timespec="seconds")
             summary = {key: model.report.get(key) for key in _SUMMARY_KEYS}
             entry.versions.append(
@@ -197,10 +194,30 @@ class Registry:
                 raise ConflictError(
                     f"Version {version} serves. Promote another first, or delete the whole model."
                 )
+            for number in entry.numbers if version is None else [version]:
+                self._mark_pending(entry.name, number)
             entry.versions = [v for v in entry.versions if version not in (None, v["version"])]
             entry.promotions = [n for n in entry.promotions if version not in (None, n)]
             entry.pinned &= version is not None
         return entry
+
+    def _claim_version(self, entry: Entry) -> int:
+        """The next number whose file name is free, marked as pending."""
+        folder = self.folder / entry.name
+        try:
+            folder.mkdir(exist_ok=True)
+        except FileExistsError:
+            raise ConflictError(
+                f"models/{entry.name} in FM_HOME is not a folder. Choose another name."
+            ) from None
+        entry.last_number += 1
+        while os.path.lexists(self.path(entry.name, entry.last_number)):
+            entry.last_number += 1
+        self._mark_pending(entry.name, entry.last_number)
+        return entry.last_number
+
+    def _mark_pending(self, name: str, version: int) -> None:
+        (self.folder / f".{name}.{version}.fm-pending").touch()
 
     def _serve(self, entry: Entry, version: int | None) -> None:
         number = entry.resolve(version)
@@ -216,21 +233,22 @@ class Registry:
     @contextmanager
     def _changing(self) -> Iterator[dict[str, Entry]]:
         self.folder.mkdir(parents=True, exist_ok=True)
-        with (self.folder / ".lock").open("a") as lock:
+        lock_path = self.folder / ".lock"
+        used_before = lock_path.exists()
+        with lock_path.open("a") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)
             if not self.state_path.exists():
-                self._start()
+                self._start(used_before)
             entries = self._read()
-            self._set_aside_unknown_files(entries)
+            self._clean_up()
             try:
                 yield entries
                 self._write(entries)
             finally:
-                with suppress(OSError):  # the next change tries again
-                    self._remove_unlisted_files()
+                self._clean_up()
 
-    def _start(self) -> None:
-        if any(self.folder.glob("*/*.fm")):
+    def _start(self, used_before: bool) -> None:
+        if used_before and any(path.stem.isdecimal() for path in self.folder.glob("*/*.fm")):
             raise ArtifactError(
                 "models/state.json is missing. Restore it, or move the models folder away "
                 "and `fm import` its files."
@@ -245,29 +263,31 @@ class Registry:
                     f"The models are stored in format {state['format']}, and this release reads "
                     f"up to format {FORMAT}. Upgrade fm-service."
                 )
+            if state != {"format": FORMAT, "models": list(state["models"])}:
+                raise ValueError("another program's state")
             return {entry["name"]: Entry(**entry) for entry in state["models"]}
         except FileNotFoundError:
             return {}
-        except (ValueError, KeyError, TypeError):
-            raise ArtifactError("models/state.json is damaged. Restore it from a backup.") from None
+        except (ValueError, KeyError, TypeError, IsADirectoryError):
+            raise ArtifactError(
+                "models/state.json is damaged, or another program wrote it. "
+                "Restore it from a backup, or set FM_HOME to another folder."
+            ) from None
 
     def _write(self, entries: dict[str, Entry]) -> None:
         state = {"format": FORMAT, "models": list(map(asdict, entries.values()))}
         with replacing(self.state_path) as file:
             file.write(json.dumps(state).encode())
 
-    def _set_aside_unknown_files(self, entries: dict[str, Entry]) -> None:
-        """A killed writer may leave one. So does restoring an older state, so they are kept."""
-        for path in list(self.folder.glob("*/*.fm")):
-            name = path.parent.name
-            known = entries[name].last_number if name in entries else 0
-            if not (path.stem.isdecimal() and int(path.stem) <= known):
-                (aside := self.folder.with_name("unlisted")).mkdir(exist_ok=True)
-                shutil.move(path, aside / f"{name}-{path.stem}-{time.time_ns()}.fm")
-
-    def _remove_unlisted_files(self) -> None:
-        """Deleted versions, and whatever a failed or killed writer left."""
-        entries = self._read().values()
-        listed = {self.path(entry.name, number) for entry in entries for number in entry.numbers}
-        for path in {*self.folder.glob("*/*"), *self.folder.glob(f"*{PARTIAL}")} - listed:
-            path.unlink()
+    def _clean_up(self) -> None:
+        """Remove deleted versions, and whatever a failed or killed writer left."""
+        with suppress(OSError):  # the next change tries again
+            entries = self._read()
+            remove_partials(self.state_path)
+            for marker in list(self.folder.iterdir()):
+                if pending := _PENDING.fullmatch(marker.name):
+                    name, version = pending[1], int(pending[2])
+                    if name not in entries or version not in entries[name].numbers:
+                        remove_partials(self.path(name, version))
+                        self.path(name, version).unlink(missing_ok=True)
+                    marker.unlink()

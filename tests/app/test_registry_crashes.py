@@ -134,13 +134,14 @@ def test_names_that_could_share_or_leave_a_folder_are_refused(registry, shop_mod
         registry.publish(shop_model, "../shop")
 
 
-def test_restoring_an_older_state_destroys_no_model(registry, shop_model, other_model, fm_home):
+def test_restoring_an_older_state_destroys_no_model(registry, shop_model, other_model):
     registry.publish(shop_model)
     backup = registry.state_path.read_bytes()
     newer = registry.path("default", registry.publish(other_model)).read_bytes()
     registry.state_path.write_bytes(backup)
-    registry.publish(shop_model)
-    assert [path.read_bytes() for path in (fm_home / "unlisted").iterdir()] == [newer]
+    assert registry.publish(shop_model) == 3
+    registry.delete("default")
+    assert registry.path("default", 2).read_bytes() == newer
 
 
 def test_newer_or_lost_state_is_refused_and_no_model_is_removed(registry, shop_model):

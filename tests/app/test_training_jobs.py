@@ -1,5 +1,6 @@
 import shutil
 import sqlite3
+import uuid
 from contextlib import closing
 from pathlib import Path
 
@@ -21,6 +22,7 @@ from service_kit import (
     upload,
 )
 
+from app.jobs.folders import JobFolders
 from app.jobs.store import JobStore, Work
 from app.settings import Settings
 from fm_core.errors import ArtifactError
@@ -139,7 +141,8 @@ def test_job_that_published_before_a_crash_is_not_run_twice(connect, fm_home, re
 
 def test_attempts_are_bounded_and_strays_are_swept(connect, fm_home):
     interrupted(fm_home, "cursed", 3)
-    (fm_home / "jobs/never-accepted").mkdir(parents=True)
+    with JobFolders(fm_home).new(uuid.uuid4().hex) as never_accepted:
+        (never_accepted / "rows.csv").write_bytes(as_csv(ROWS))
     job = ended(connect(), "cursed")
     assert job["status"] == "failed" and "3 attempts" in job["error"]
     eventually(lambda: not leftovers(fm_home))
