@@ -21,11 +21,13 @@ from sklearn.utils.validation import (
 )
 
 import fm_core
+from fm_core.encoding.cells import text_of
 from fm_core.encoding.target import label_text
 from fm_core.errors import DataError
+from fm_core.names import clean_name, pair_up
 from fm_core.options import DEFAULT_NAME
 from fm_core.reading import parts
-from fm_core.reading.columns import column_of_cells, column_of_series
+from fm_core.reading.columns import column_of_array
 from fm_core.storage.registry import Registry
 from fm_core.table import SPARSE_LABEL, Chunk, Column
 
@@ -95,7 +97,7 @@ class _FMEstimator(BaseEstimator):
         if sample_weight is not None:
             weights = _check_sample_weight(sample_weight, targets.codes, ensure_non_negative=True)
             options["weight"] = _unused("sample_weight", columns)
-            columns[options["weight"]] = _column(weights)
+            columns[options["weight"]] = column_of_array(weights)
         options = {name: value for name, value in options.items() if value is not None}
         self.model_ = fm_core.train(replace(chunk, columns=columns), target=target, **options)
         return self
@@ -113,18 +115,21 @@ class _FMEstimator(BaseEstimator):
             X = validate_data(self, X, reset=reset, accept_sparse="csr")
             X = X if issparse(X) else csr_array(X)
         else:
+            if isinstance(X, list | tuple):  # NumPy would cast every column to one type
+                X = np.array(X, dtype=object)
             X = validate_data(
                 self, X, reset=reset, accept_sparse="csr", dtype=None, ensure_all_finite="allow-nan"
             )
             cells = (X.toarray() if issparse(X) else X).T
-            return Chunk(X.shape[0], dict(zip(self._names(), map(_column, cells), strict=True)))
+            named = zip(self._names(), map(column_of_array, cells), strict=True)
+            return Chunk(X.shape[0], dict(named))
         chunk = next(parts(X, block_bytes=sys.maxsize))()
         columns = dict(zip(self._names(), chunk.columns.values(), strict=True)) if is_frame else {}
         return replace(chunk, columns=columns)
 
     def _names(self) -> list[str]:
         if hasattr(self, "feature_names_in_"):
-            return [name.strip() for name in self.feature_names_in_]
+            return [clean_name(name) for name in self.feature_names_in_]
         return [f"x{position}" for position in range(self.n_features_in_)]
 
     def _named(self, columns: Any) -> Any:
@@ -154,7 +159,7 @@ class FMClassifier(ClassifierMixin, _FMEstimator):
         self.classes_ = np.unique(labels)
         if len(self.classes_) < 2:
             raise DataError("y holds one class, and a classifier needs two.")
-        texts = [str(label) for label in self.classes_]
+        texts = [text_of(label) for label in self.classes_]
         # In a file, an empty or NA label is missing and "a" is "A". Here they are classes.
         if len({label_text(text).casefold() for text in texts} - {""}) < 2:
             texts = ["0", "1"]
@@ -179,9 +184,8 @@ class FMRegressor(RegressorMixin, _FMEstimator):
     """
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        return self._fit(
-            X, y, _column(_targets(y, dtype=np.float64)), sample_weight, task="regression"
-        )
+        targets = column_of_array(_targets(y, dtype=np.float64))
+        return self._fit(X, y, targets, sample_weight, task="regression")
 
     def predict(self, X: Any) -> np.ndarray:
         return self._predict(X)
@@ -193,19 +197,13 @@ def _targets(y: Any, dtype: Any) -> np.ndarray:
     return column_or_1d(check_array(y, ensure_2d=False, dtype=dtype, input_name="y"), warn=True)
 
 
-def _column(cells: np.ndarray) -> Column:
-    if cells.dtype.kind in "biuf":
-        return column_of_series(pl.Series(np.ascontiguousarray(cells)))
-    return column_of_cells(cells.tolist())
-
-
 def _plain(value: Any) -> Any:
     """Grids hand over NumPy scalars."""
     return value.item() if isinstance(value, np.generic) else value
 
 
 def _unused(name: str, columns: dict[str, Column]) -> str:
-    taken, name = {other.casefold() for other in columns}, name.strip()
-    while name.casefold() in taken:
+    name = clean_name(name)
+    while any(pair_up([name], [other]) for other in columns):
         name += "_"
     return name

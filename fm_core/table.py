@@ -21,6 +21,7 @@ class Column:
     values: "pl.Series"  # String or Float64, as written; may hold null
     codes: np.ndarray  # uint32
     starts: np.ndarray | None = None  # int64, only where cells are lists
+    categorical: bool = False  # its source's type says so, even if it holds numbers
 
 
 @dataclass(frozen=True)

@@ -20,7 +20,7 @@ def cell_schemas(settings: Settings) -> dict[str, CoreSchema]:
     """The JSON that each kind of field takes. The encoder decides what it means."""
     text = core.str_schema(strict=True, max_length=settings.max_value_length)
     number = core.float_schema(strict=True, allow_inf_nan=False)
-    whole = core.int_schema(strict=True, ge=-(10**40), le=10**40)  # apart, to keep long ids exact
+    whole = core.int_schema(strict=True, ge=-(10**80), le=10**80)  # apart, to keep long ids exact
     truth = core.bool_schema(strict=True)
     short = f"text of at most {settings.max_value_length} characters"
 

@@ -12,6 +12,7 @@ from app.bodies import parse_request
 from app.errors import Refusal
 from app.serving.models import Served
 from fm_core.errors import quoted
+from fm_core.scalars import NARROW_FLOATS, scalar, widen
 
 JSON_LENGTH = "Inference-Header-Content-Length"  # the bytes of JSON before the binary tensors
 OUTPUT = "prediction"
@@ -86,7 +87,7 @@ def read(body: bytes, json_length: int | None, max_rows: int) -> tuple[InferRequ
             raise _invalid(f"Input {name} has the unknown datatype {quoted(tensor.datatype)}.")
         size = tensor.parameters.binary_data_size if tensor.parameters else None
         try:
-            cells = _flat(tensor.data or []) if size is None else _unpack(tensor, binary[:size])
+            cells = _cells(tensor) if size is None else _unpack(tensor, binary[:size])
         except (ValueError, struct.error):
             raise _invalid(f"Input {name} does not hold {tensor.datatype} data.") from None
         binary, width = binary[size or 0 :], math.prod(tensor.shape[1:])
@@ -100,20 +101,37 @@ def read(body: bytes, json_length: int | None, max_rows: int) -> tuple[InferRequ
     ]
 
 
-def _flat(data: list[Any]) -> list[Any]:
-    return [cell for row in data for cell in (row if isinstance(row, list) else [row])]
+def _cells(tensor: Input) -> list[Any]:
+    cells = [c for row in tensor.data or () for c in (row if isinstance(row, list) else [row])]
+    return _as_meant(cells, tensor.datatype)
+
+
+def _as_meant(cells: list[Any], datatype: str) -> list[Any]:
+    """NaN as a missing value, and FP32 or FP16 numbers as the decimals that they were made from.
+
+    Clients write an FP32 19.99 as 19.989999771118164. A number that the type cannot hold, such
+    as 19.99 itself, was typed so, and stays.
+    """
+    cells = [cell if cell == cell else None for cell in cells]
+    kind = np.dtype(_NUMERIC_TYPES.get(datatype, object)).type
+    if kind not in NARROW_FLOATS:
+        return cells
+    floats = list({cell for cell in cells if type(cell) is float})
+    with np.errstate(over="ignore"):
+        pairs = zip(floats, np.array(floats, kind), strict=True)
+    meant = {wide: widen(narrow) for wide, narrow in pairs if float(narrow) == wide}
+    return [meant.get(cell, cell) if type(cell) is float else cell for cell in cells]
 
 
 def _unpack(tensor: Input, raw: memoryview) -> list[Any]:
     if tensor.datatype != "BYTES":
         numbers = np.frombuffer(raw, _NUMERIC_TYPES[tensor.datatype])
-        # NaN is the only way for a tensor to say that a number is missing.
-        return [number if number == number else None for number in numbers.tolist()]
+        return _as_meant(numbers.tolist(), tensor.datatype)
     texts, at = [], 0
     while at < len(raw):
         start = at + _LENGTH.size
         at = start + _LENGTH.unpack_from(raw, at)[0]
-        texts.append(str(raw[start:at], "utf-8"))
+        texts.append(scalar(raw[start:at]))
     if at > len(raw):
         raise ValueError("the last text is cut short")
     return texts
@@ -121,7 +139,8 @@ def _unpack(tensor: Input, raw: memoryview) -> list[Any]:
 
 def as_entries(row: dict[str, Any]) -> dict[str, str]:
     """For a model of libsvm or libffm rows, whose tensors hold text such as "3:1 17:0.5"."""
-    entries = (entry.rpartition(":") for text in row.values() for entry in str(text).split())
+    texts = [str(cell) for cell in row.values() if cell is not None]
+    entries = (entry.rpartition(":") for text in texts for entry in text.split())
     return {index: value for index, _, value in entries}
 
 

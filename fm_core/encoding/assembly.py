@@ -12,6 +12,7 @@ from fm_core.encoding.texts import read_only
 
 LARGEST_X = 1e9  # products of two stay far inside float32
 _ENTRIES_PER_NUMBER = 4  # two hats, an exact value and the trend
+_FLOAT32_SLACK = 1e-3  # of a field's scale; a larger gap is a real one, even if float32 hides it
 _START, _KNOTS_END, _END, _TREND, _MISSING = range(5)
 
 NO_IDS = np.empty(0, np.uint32)
@@ -25,6 +26,22 @@ def _first_above(points: np.ndarray, low: int, high: int, number: float) -> int:
         above = points[middle] > number
         low, high = low if above else middle + 1, middle if above else high
     return low
+
+
+@inline
+def _exact_place(points: np.ndarray, low: int, high: int, number: float, scale: float) -> int:
+    """Where a frequent value equals the number, or else rounds to the same float32; or -1.
+
+    Either of the two may have been through a float32 and come back with other last digits.
+    """
+    above = _first_above(points, low, high, number)
+    if above > low and points[above - 1] == number:
+        return above - 1
+    slack = min(_FLOAT32_SLACK * scale, 0.5)  # whole numbers may be ids, and never merge
+    for at in range(max(above - 1, low), min(above + 1, high)):
+        if np.float32(points[at]) == np.float32(number) and abs(points[at] - number) < slack:
+            return at
+    return -1
 
 
 @inline
@@ -95,6 +112,9 @@ def _assemble(
                 spans[curve, _KNOTS_END],
                 spans[curve, _END],
             )
+            exact = _exact_place(points, knots_end, end, number, trends[curve, 1])
+            if exact >= 0:
+                number = points[exact]
             above = _first_above(points, start, knots_end, number)
             if start < above < knots_end:
                 share = (number - points[above - 1]) / (points[above] - points[above - 1])
@@ -102,9 +122,8 @@ def _assemble(
                 at = _put(ids, values, at, features[above], share)
             elif start < knots_end:
                 at = _put(ids, values, at, features[max(above - 1, start)], 1.0)
-            above = _first_above(points, knots_end, end, number)
-            if above > knots_end and points[above - 1] == number:
-                at = _put(ids, values, at, features[above - 1], 1.0)
+            if exact >= 0:
+                at = _put(ids, values, at, features[exact], 1.0)
             held = min(max(number, trends[curve, 2]), trends[curve, 3])
             x = (held - trends[curve, 0]) / trends[curve, 1]
             if not abs(x) <= LARGEST_X:

@@ -9,7 +9,7 @@ from fm_core.encoding.encoder import Encoder
 from fm_core.encoding.fields import Field, FieldKind
 from fm_core.encoding.inference import Numbers, dialect_of_survey, numbers_in
 from fm_core.encoding.ledger import Ledger
-from fm_core.encoding.names import columns_named, listed, pair_up
+from fm_core.encoding.names import columns_named, listed
 from fm_core.encoding.numbers import Dialect, Notation
 from fm_core.encoding.sparse_building import extend_indices, sparse_encoder
 from fm_core.encoding.survey import Survey, Tallies, cells_in, entries_in
@@ -17,6 +17,7 @@ from fm_core.encoding.tally import Tally, fair_limit
 from fm_core.encoding.task import infer_target
 from fm_core.encoding.vocabularies import Values, extend_vocabulary, gather_values
 from fm_core.errors import DataError, OptionError, quoted
+from fm_core.names import pair_up
 from fm_core.options import Options
 
 __all__ = ["build_encoder", "grow_encoder", "sparse_encoder"]
@@ -43,10 +44,13 @@ def build_encoder(survey: Survey, options: Options, max_features: int) -> Encode
     known = Notation(options.decimal, survey.decimal_hint, options.day_first)
     columns = []
     for name, kind in declared.items():
-        kind, seen = _read_column(ledger, name, survey.columns[name], kind, known, dialect)
+        forms = inference.with_booleans_as_bits(survey.columns[name], kind == "numeric")
+        if kind is None and name in survey.categorical and inference.are_numbers(forms):
+            kind = "categorical"
+        kind, seen = _read_column(ledger, name, forms, kind, known, dialect)
         undeclared_id = name in open_names and declared[name] is None and kind == "numeric"
         if undeclared_id and isinstance(seen, Numbers) and not (seen.values % 1).any():
-            kind, seen = "categorical", cells_in(survey.columns[name])
+            kind, seen = "categorical", cells_in(forms)
         keeps_na = isinstance(seen, Tally) and inference.are_country_codes(seen)
         field = Field(name, kind, name in open_names, True, keeps_na=keeps_na, notation=known)
         columns.append((field, seen))
@@ -88,6 +92,8 @@ def grow_encoder(
     columns = []
     for field in encoder.fields:
         forms = survey.columns[present[field.name]] if field.name in present else {}
+        if field.number_for("true") == 1:
+            forms = inference.with_booleans_as_bits(forms, numeric=True)
         known = field.notation
         if options.decimal:
             known = known._replace(decimal=options.decimal, hint=survey.decimal_hint)
@@ -105,6 +111,7 @@ def _start(survey: Survey, base: Encoder | None) -> Ledger:
             raise DataError(f"There are no rows to train on: none has {cause}.")
         raise DataError("There are no rows to train on.")
     ledger = Ledger(survey.weight, base)
+    ledger.notes += survey.notes
     for count, cause in ((survey.skipped, "an empty target"), (survey.weightless, "weight zero")):
         if count:
             ledger.notes.append(

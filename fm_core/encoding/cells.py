@@ -2,15 +2,12 @@
 
 import re
 import unicodedata
-from datetime import date, time
-from decimal import Decimal
-from numbers import Integral, Real
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from fm_core.errors import DataError, quoted
+from fm_core.scalars import LIST_TYPES, ScalarError, as_list, number_text, scalar
 
+BOOLEANS = {"false": 0.0, "true": 1.0}  # in canonical spelling
 LIST_MARK = "|"
 NUL_STAND_IN = "\ufffd"  # texts are stored NUL-ended, so they cannot hold one
 LONGEST_NORMALISED = 256  # characters: a long run of accents takes quadratic time
@@ -72,37 +69,26 @@ def is_blank(text: str) -> bool:
     return text.strip().casefold() in _BLANK_WORDS
 
 
-def number_text(number: float) -> str:
-    if number != number:
-        return ""
-    return repr(number + 0.0).removesuffix(".0")  # adding zero clears the sign of -0
-
-
 def text_of(cell: Any) -> str:
-    """A Python value as a file would hold it."""
-    if isinstance(cell, str):
-        try:
-            cell.encode()
-        except UnicodeError:
-            raise UnreadableError("the text is not valid Unicode.") from None
-        return cell.replace("\0", NUL_STAND_IN)
-    if cell is None:
-        return ""
-    if isinstance(cell, bool | np.bool_):
-        return "true" if cell else "false"
-    if isinstance(cell, int | Integral):
-        if int(cell).bit_length() > 4096:
-            raise UnreadableError("the number is too large.")
-        return str(cell)
-    if isinstance(cell, float | Real | Decimal):
-        return number_text(float(cell))
-    if isinstance(cell, date | time):
-        return cell.isoformat()
-    raise UnreadableError(f"one value is expected, not a {type(cell).__name__}.")
+    """A single Python value as a file would hold it."""
+    if isinstance(cell, LIST_TYPES):
+        raise UnreadableError(f"one value is expected, not a {type(cell).__name__}.")
+    return _text(cell)
 
 
 def entries_of(cell: Any) -> list[str]:
     """The values in a cell of a multi field."""
-    if isinstance(cell, list | tuple | set | frozenset | np.ndarray):
-        return LIST_MARK.join(map(text_of, cell)).split(LIST_MARK)
-    return text_of(cell).split(LIST_MARK)
+    return LIST_MARK.join(map(_text, as_list(cell))).split(LIST_MARK)
+
+
+def _text(cell: Any) -> str:
+    try:
+        value = scalar(cell)
+        if not isinstance(value, str):
+            return "" if value is None else number_text(value)
+        value.encode()
+    except UnicodeError:
+        raise UnreadableError("the text is not valid Unicode.") from None
+    except ScalarError as problem:
+        raise UnreadableError(str(problem)) from None
+    return value.replace("\0", NUL_STAND_IN)

@@ -4,10 +4,11 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from fm_core.encoding.cells import UnreadableError, canonical, is_blank, number_text, text_of
+from fm_core.encoding.cells import UnreadableError, canonical, is_blank, text_of
 from fm_core.encoding.dates import read_date, shows_day_first
 from fm_core.encoding.numbers import Dialect, Notation, decimal_mark, read_numbers
 from fm_core.errors import DataError, quoted
+from fm_core.scalars import number_text
 from fm_core.table import Chunk, Column
 
 if TYPE_CHECKING:

@@ -13,7 +13,8 @@ from fm_core.encoding.assembly import Layout
 from fm_core.encoding.cells import CellError, Unknown
 from fm_core.encoding.fields import Field
 from fm_core.encoding.from_chunks import encode_chunk
-from fm_core.encoding.from_rows import Row, RowEncoder
+from fm_core.encoding.from_rows import RowEncoder
+from fm_core.encoding.names import KeyMatcher, Row
 from fm_core.encoding.sparse import Indices
 from fm_core.encoding.target import Target
 from fm_core.errors import DataError, OptionError, did_you_mean, quoted
@@ -95,18 +96,22 @@ class Encoder:
         return {name: 1 for name, _ in named}
 
     @cached_property
+    def keys(self) -> KeyMatcher:
+        return KeyMatcher([field.name for field in self.fields])
+
+    @cached_property
     def _whole(self) -> RowEncoder:
-        return RowEncoder(Layout(dict(enumerate(self.fields))), self.slots)
+        return RowEncoder(Layout(dict(enumerate(self.fields))), self.slots, self.keys)
 
     @cached_property
     def _part(self) -> Callable[[frozenset[str]], RowEncoder]:
         # The closure leaves out self: a cycle would keep a retired model mapped.
-        fields, slots = self.fields, self.slots
+        fields, slots, keys = self.fields, self.slots, self.keys
 
         @lru_cache(32)
         def part(only: frozenset[str]) -> RowEncoder:
             chosen = {at: field for at, field in enumerate(fields) if field.name in only}
-            return RowEncoder(Layout(chosen), slots)
+            return RowEncoder(Layout(chosen), slots, keys)
 
         return part
 

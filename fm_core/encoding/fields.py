@@ -1,15 +1,19 @@
 """A model's fields, and the features that each one owns."""
 
+import math
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
+from fm_core.encoding.aliases import Aliases
 from fm_core.encoding.basis import Trend
-from fm_core.encoding.cells import number_text
+from fm_core.encoding.cells import BOOLEANS
 from fm_core.encoding.dates import CALENDAR, date_text
 from fm_core.encoding.numbers import Notation
 from fm_core.encoding.texts import Texts
+from fm_core.scalars import EXACT_IN_FLOAT, number_text
 
 FieldKind = Literal["categorical", "numeric", "multi", "datetime", "sparse"]
 
@@ -74,6 +78,25 @@ class Field:
         """A unit of the number adds 1 / trend.scale to the x of the feature named "trend"."""
         return self.curves[0].trend if self.curves else None
 
+    @cached_property
+    def aliases(self) -> Aliases:
+        return Aliases(self.vocabulary.texts)
+
+    @property
+    def holds_objects(self) -> bool:
+        """Whether it was trained on dicts, each of which is a category as JSON text."""
+        return self.vocabulary.text[0] == ord("{")
+
+    def number_for(self, word: str) -> float | None:
+        """What a canonical word means where a number belongs: NaN if missing, None if unknown.
+
+        Booleans are 1 and 0 in a field that runs from 0 to 1. In a price they are a mistake.
+        """
+        if word in self.strays:
+            return math.nan
+        is_flag = self.kind == "numeric" and self.span and {self.span[0], self.span[2]} <= {0, 1}
+        return BOOLEANS.get(word) if is_flag else None
+
     def describe(self) -> dict[str, Any]:
         facts = {"name": self.name, "kind": self.kind, "open": self.open}
         facts |= {"required": self.required, "size": self.size}
@@ -108,4 +131,4 @@ class Field:
     def _shown(self, number: float) -> str | float:
         if self.kind == "datetime":
             return date_text(number)
-        return int(number) if number.is_integer() and abs(number) < 2**53 else number
+        return int(number) if number.is_integer() and abs(number) < EXACT_IN_FLOAT else number

@@ -9,10 +9,10 @@ from fm_core.encoding.assembly import NO_LISTS, Layout
 from fm_core.encoding.columns import READERS, dialect_of, single_valued
 from fm_core.encoding.dates import with_calendar
 from fm_core.encoding.fields import Field
-from fm_core.encoding.names import listed, pair_up
+from fm_core.encoding.names import listed, no_fields
 from fm_core.encoding.numbers import Dialect
 from fm_core.encoding.texts import Texts, read_only
-from fm_core.errors import DataError
+from fm_core.names import pair_up
 from fm_core.table import Chunk, Column
 
 
@@ -38,7 +38,8 @@ def _features(
     found = find_all(slots, texts.keys(space))
     if not len(missed := np.flatnonzero(found == ABSENT)):
         return found, None
-    found[missed] = find_all(slots, texts.take(missed).canonical(field.keeps_na).keys(space))
+    respelled = field.aliases.resolve_all(texts.take(missed).canonical(field.keeps_na))
+    found[missed] = find_all(slots, respelled.keys(space))
     unseen = found == ABSENT
     found[unseen] = field.fallback
     return found, unseen
@@ -63,7 +64,12 @@ def _lists(slots: np.ndarray, space: int, field: Field, column: Column) -> tuple
 def _numbers(field: Field, column: Column, dialect: Dialect) -> tuple[np.ndarray, int]:
     cells = single_valued(field.name, column).values
     numbers, strays, _ = READERS[field.kind](field.name, cells, field.notation, dialect)
-    new_strays = [at for at, text in strays.items() if text not in field.strays]
+    new_strays = []
+    for at, word in strays.items():
+        if (number := field.number_for(word)) is None:
+            new_strays.append(at)
+        else:
+            numbers[at] = number
     unknown = int(np.isin(column.codes, new_strays).sum()) if new_strays else 0
     parts = with_calendar(numbers) if field.kind == "datetime" else numbers[None]
     return parts.take(column.codes, axis=1).ravel(), unknown
@@ -79,9 +85,7 @@ def encode_chunk(layout: Layout, slots: np.ndarray, chunk: Chunk) -> tuple[Rows,
         found = (
             "libsvm or libffm entries" if chunk.sparse else listed(chunk.columns) or "no columns"
         )
-        raise DataError(
-            f"The rows have none of the model's fields ({listed(layout.names)}). They have {found}."
-        )
+        raise no_fields(layout.names, found)
     unknown = {name: 0 if name in columns else height for name in layout.names}
 
     by_field = np.empty((len(layout.singles), height), np.uint32)

@@ -5,7 +5,7 @@ longer one, through the same rules that read files.
 """
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from itertools import accumulate
 from operator import itemgetter
 from typing import Any
@@ -25,14 +25,13 @@ from fm_core.encoding.cells import (
 )
 from fm_core.encoding.dates import read_date, with_calendar
 from fm_core.encoding.fields import Field
+from fm_core.encoding.names import KeyMatcher, Row
 from fm_core.encoding.numbers import read_number
 from fm_core.encoding.texts import ENDING, look_up
 from fm_core.errors import quoted
-
-Row = Mapping[str, Any]
+from fm_core.scalars import EXACT_IN_FLOAT
 
 _NO_NUMBERS = np.empty(0)
-_EXACT_IN_FLOAT = 2**53
 _join = "\0".join
 
 
@@ -40,39 +39,64 @@ def _getter(names: list[str]) -> Callable[[Row], tuple[Any, ...]]:
     return itemgetter(*names) if len(names) > 1 else lambda row: (row[names[0]],)
 
 
+def _text_in(field: Field, cell: Any) -> str:
+    if isinstance(cell, dict) and not field.holds_objects:
+        raise UnreadableError("one value is expected, not a dict.")
+    return text_of(cell)
+
+
 def number_in(field: Field, cell: Any) -> float:
     """A cell of a numeric or datetime field. A missing one is NaN."""
-    if type(cell) in (int, float) and field.kind == "numeric" and abs(cell) <= _EXACT_IN_FLOAT:
+    if type(cell) in (int, float) and field.kind == "numeric" and abs(cell) <= EXACT_IN_FLOAT:
         return cell
-    text = text_of(cell)
+    text = _text_in(field, cell)
     if field.kind == "datetime":
         number = read_date(text, field.notation.day_first)
     else:
-        number = read_number(text, field.notation.decimal if isinstance(cell, str) else ".")
-    if number != number and not is_blank(text) and canonical(text) not in field.strays:
+        number = read_number(text, field.notation.decimal if isinstance(cell, str | bytes) else ".")
+    if number == number or is_blank(text):
+        return number
+    if (meant := field.number_for(canonical(text))) is None:
         expected = "a date or time" if field.kind == "datetime" else "a finite number"
         raise UnreadableError(f"{quoted(cell)} is not {expected}.")
-    return number
+    return meant
 
 
 class RowEncoder:
-    def __init__(self, layout: Layout, slots: np.ndarray) -> None:
-        self.layout, self._slots = layout, slots
+    def __init__(self, layout: Layout, slots: np.ndarray, keys: KeyMatcher) -> None:
+        self.layout, self._slots, self._keys = layout, slots, keys
         self._singles = list(layout.singles.values())
         self._single_names = [field.name for field in self._singles]
         self._spaces = np.array(list(layout.singles), np.uint32)
+        self._all_cells = _getter(layout.names)
         self._single_cells = _getter(self._single_names)
         self._lists = [(np.array([at], np.uint32), field) for at, field in layout.lists.items()]
 
     def encode(self, rows: Sequence[Row]) -> tuple[Rows, list[Unknown]]:
         layout = self.layout
         unknown: list[Unknown] = []
-        singles = self._encode_singles(rows, unknown) if self._singles and rows else NO_IDS
+        try:
+            text = _join(map(_join, map(self._single_cells, rows))) if self._singles else None
+        except (LookupError, TypeError):
+            text = None
+        if layout.names and (text is None or not layout.only_singles):
+            rows = self._matched(rows)
+        singles = self._encode_singles(rows, text, unknown) if self._singles and rows else NO_IDS
         numbers = self._read_numbers(rows, unknown) if layout.measures else _NO_NUMBERS
         lists = self._encode_lists(rows, unknown) if self._lists else NO_LISTS
         if unknown:
             unknown.sort(key=itemgetter(0))
         return layout.assemble(len(rows), singles, numbers, lists), unknown
+
+    def _matched(self, rows: Sequence[Row]) -> Sequence[Row]:
+        """The rows under the fields' own names. Keys are looked at only if a field is absent."""
+        try:
+            for cells in rows:
+                self._all_cells(cells)
+        except (LookupError, TypeError):
+            rows = self._keys.renamed(rows)
+            self._keys.require_a_field(rows)
+        return rows
 
     def _find(self, text: str, count: int, spaces: np.ndarray) -> tuple[np.ndarray, int]:
         """The features of `count` NUL-joined texts, whose fields take turns."""
@@ -86,22 +110,27 @@ class RowEncoder:
         missed = np.flatnonzero(found == ABSENT)
         turns = missed % len(fields)
         pairs = zip(missed.tolist(), turns.tolist(), strict=True)
-        respelled = [canonical(texts[at], fields[turn].keeps_na) for at, turn in pairs]
+        respelled = [
+            fields[turn].aliases.resolve(canonical(texts[at], fields[turn].keeps_na))
+            for at, turn in pairs
+        ]
         again, _ = self._find(_join(respelled), len(missed), spaces[turns])
         found[missed] = again
         return missed[again == ABSENT].tolist()
 
-    def _encode_singles(self, rows: Sequence[Row], unknown: list[Unknown]) -> np.ndarray:
+    def _encode_singles(
+        self, rows: Sequence[Row], text: str | None, unknown: list[Unknown]
+    ) -> np.ndarray:
+        """`text` is all the cells joined by NUL, if each one is a string."""
         fields, count = self._singles, len(rows) * len(self._singles)
         try:
-            text = _join(map(_join, map(self._single_cells, rows)))
-            found, absent = self._find(text, count, self._spaces)
-        except (KeyError, TypeError, UnicodeError):
+            found, absent = (NO_IDS, -1) if text is None else self._find(text, count, self._spaces)
+        except UnicodeError:
             absent = -1
         if not absent:
             return found
         lacking: list[tuple[int, int]] = []
-        if absent > 0:
+        if text is not None and absent > 0:
             texts = text.split("\0")
         else:
             texts, lacking = self._single_texts(rows)
@@ -122,7 +151,7 @@ class RowEncoder:
             for turn, cell in enumerate(map(cells.get, self._single_names)):
                 if type(cell) is str and cell.isascii() and "\0" not in cell:
                     texts.append(cell)
-                elif type(cell) is int and abs(cell) < _EXACT_IN_FLOAT:
+                elif type(cell) is int and abs(cell) < EXACT_IN_FLOAT:
                     texts.append(str(cell))
                 elif cell is None:
                     texts.append("")
@@ -131,7 +160,7 @@ class RowEncoder:
                         lacking.append((row, turn))
                 else:
                     try:
-                        texts.append(text_of(cell))
+                        texts.append(_text_in(self._singles[turn], cell))
                     except UnreadableError as problem:
                         raise problem.at(row, self._single_names[turn]) from None
         return texts, lacking

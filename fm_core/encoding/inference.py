@@ -4,22 +4,25 @@ import math
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
+from decimal import Decimal
 
 import numpy as np
 
-from fm_core.encoding.cells import LIST_MARK, is_blank
+from fm_core.encoding.cells import BOOLEANS, LIST_MARK, is_blank
 from fm_core.encoding.columns import READERS, holds_lists, read_floats
 from fm_core.encoding.dates import read_date
 from fm_core.encoding.fields import LARGEST_NUMBER, FieldKind
 from fm_core.encoding.numbers import Dialect, Notation, read_number
-from fm_core.encoding.survey import Survey, Tallies
+from fm_core.encoding.survey import Survey, Tallies, cells_in
 from fm_core.encoding.tally import Tally
+from fm_core.encoding.texts import Texts
+from fm_core.scalars import EXACT_IN_FLOAT, number_text
 
 _SAMPLE = 100
 _STRAY_SHARE = 0.05  # of the rows, up to which any words in a column of numbers are strays
 _STRAY_WORDS = 5  # this few are strays however often they occur, among many more numbers
 _LIST_SHARE = 0.2  # of the distinct cells
-_LONGEST_EXACT = 2**53
+_MOST_SPELLINGS = 64  # of true, false, 0, 1 and missing
 _ID_WORDS = {"id", "uid", "uuid", "guid", "key", "code", "sku", "zip", "zipcode", "postcode"}
 _ENTITY = re.compile(r"(user|item|customer|product|movie|session|order|store|ad|row)(id)?")
 
@@ -88,6 +91,10 @@ def measure_kind(forms: Tallies) -> FieldKind | None:
     return None
 
 
+def are_numbers(forms: Tallies) -> bool:
+    return measure_kind(forms) == "numeric" and not are_lists(forms)
+
+
 def strays_are_few(numbers: Numbers) -> bool:
     rows, stray_rows = numbers.counts.sum(), sum(numbers.strays.values())
     if stray_rows <= _STRAY_SHARE * rows:
@@ -110,9 +117,29 @@ def are_identifiers(name: str, forms: Tallies, numbers: Numbers) -> bool:
         return True
     if "texts" not in forms:
         return False
-    too_long = np.abs(numbers.values[[0, -1]]).max() > _LONGEST_EXACT
-    digits = r"^\s*(0[0-9]+|[0-9]{16,40})\s*$" if too_long else r"^\s*0[0-9]+\s*$"
-    return bool(forms["texts"].words.to_series().str.contains(digits).any())
+    cells = forms["texts"].words.to_series().str.strip_chars()
+    if cells.str.contains("^0[0-9]+$").any():
+        return True
+    if np.abs(numbers.values[[0, -1]]).max() < EXACT_IN_FLOAT:
+        return False
+    if cells.str.contains("^[-+]?[0-9]{16,}$").any():
+        return True
+    # Both floats and decimals are written with a point. Only a decimal has digits to lose.
+    digits = cells.str.extract(r"^[-+]?([0-9]{16,300})[.,]0+$").drop_nulls()
+    return any(Decimal(text) != Decimal(repr(float(text))) for text in digits)
+
+
+def with_booleans_as_bits(forms: Tallies, numeric: bool) -> Tallies:
+    """A column with 1 and 0 for true and false, if it is `numeric` or already has some of both."""
+    if "entries" in forms or sum(map(len, forms.values())) > _MOST_SPELLINGS:
+        return forms
+    cells = cells_in(forms)
+    words = cells.words.canonical().to_list()
+    others = set(words) - {"", *BOOLEANS}
+    if BOOLEANS.keys().isdisjoint(words) or not others <= {"0", "1"} or not (others or numeric):
+        return forms
+    bits = [number_text(BOOLEANS[word]) if word in BOOLEANS else word for word in words]
+    return {"texts": cells.respelled(Texts.of(bits))}
 
 
 def are_lists(forms: Tallies) -> bool:

@@ -25,6 +25,7 @@ from fm_core.encoding.fields import Field
 from fm_core.encoding.from_rows import number_in
 from fm_core.encoding.texts import read_only
 from fm_core.errors import DataError
+from fm_core.names import clean_name
 
 LIBSVM_FIELD = "features"
 
@@ -32,7 +33,7 @@ _KEYS_AT_ONCE = 2048
 _NOWHERE = np.empty(0, np.int64)
 _LARGEST_FLOAT32 = float(np.finfo(np.float32).max)
 _KEY = re.compile(r"(?:([0-9]{1,5}):)?([0-9]{1,10})")
-_VALUE = Field("value", "numeric")
+_VALUE = Field("value", "numeric", span=(0, 1, 1))  # so that it takes booleans
 
 
 @inline
@@ -158,7 +159,7 @@ class Indices:
         for row, cells in enumerate(rows):
             for name, cell in cells.items():
                 try:
-                    field, index = self._parse(str(name))
+                    field, index = self._parse(clean_name(name))
                     x = number_in(_VALUE, cell)
                     if abs(x) > _LARGEST_FLOAT32:
                         raise UnreadableError(f"{x:g} is too large.")

@@ -9,12 +9,12 @@ import numpy as np
 
 from fm_core.compiled.hashing import number_distinct, pair_keys
 from fm_core.dataset import Rows, row_of_entries, take_rows
-from fm_core.encoding.names import pair_up
 from fm_core.encoding.sparse import entry_keys
 from fm_core.encoding.tally import Tally, add_up, combine, fair_limit, peaks_of
 from fm_core.encoding.target import select_rows, target_column
 from fm_core.encoding.texts import Texts
 from fm_core.errors import DataError
+from fm_core.names import pair_up
 from fm_core.options import Options
 from fm_core.table import Chunk, Column
 
@@ -35,6 +35,8 @@ class Survey:
     columns: dict[str, Tallies] = field(default_factory=dict)  # empty for those not tallied
     sparse: Tallies = field(default_factory=dict)
     decimal_hint: str | None = None
+    categorical: frozenset[str] = frozenset()  # the columns whose source's type says so
+    notes: tuple[str, ...] = ()  # from the readers
 
     def tallies(self) -> Iterator[Tally]:
         for forms in (*self.columns.values(), self.sparse):
@@ -47,7 +49,7 @@ class Survey:
     @staticmethod
     def of(chunk: Chunk, options: Options) -> "Survey":
         if not chunk.height:
-            return Survey()
+            return Survey(notes=chunk.notes)
         target = target_column(options, chunk.columns, chunk.sparse is not None)
         selection = select_rows(chunk, target, options.weight, options.decimal)
         kept = None if selection.keep.all() else np.flatnonzero(selection.keep)
@@ -69,6 +71,8 @@ class Survey:
             columns,
             {} if chunk.sparse is None else _tally_sparse(chunk.sparse, kept, weights),
             chunk.decimal_hint,
+            frozenset(name for name, column in chunk.columns.items() if column.categorical),
+            chunk.notes,
         )
 
 
@@ -157,8 +161,10 @@ def merge(surveys: Sequence[Survey], max_values: int) -> Survey:
     if len({bool(survey.sparse) for survey in surveys if survey.rows}) > 1:
         raise DataError("The files mix tables with libsvm or libffm rows.")
     by_name: dict[str, list[Tallies]] = {}
+    categorical: set[str] = set()
     for survey in surveys:
         earlier = pair_up(survey.columns, by_name)
+        categorical.update(earlier.get(name, name) for name in survey.categorical)
         for name, forms in survey.columns.items():
             by_name.setdefault(earlier.get(name, name), []).append(forms)
     hints = {survey.decimal_hint for survey in surveys if survey.rows}
@@ -170,6 +176,8 @@ def merge(surveys: Sequence[Survey], max_values: int) -> Survey:
         {name: _merge_forms(parts) for name, parts in by_name.items()},
         _merge_forms([survey.sparse for survey in surveys]),
         hints.pop() if len(hints) == 1 else None,
+        frozenset(categorical),
+        tuple(dict.fromkeys(note for survey in surveys for note in survey.notes)),
     )
     limit = max(fair_limit([len(tally) for tally in merged.tallies()], max_values), _FEWEST_VALUES)
 

@@ -7,13 +7,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fm_core.encoding.cells import canonical, number_text
+from fm_core.encoding.cells import canonical
 from fm_core.encoding.columns import dialect_of, read_number_cells, single_valued
-from fm_core.encoding.names import columns_named, listed, pair_up
+from fm_core.encoding.names import columns_named, listed
 from fm_core.encoding.numbers import Notation, read_number
 from fm_core.encoding.texts import Texts
 from fm_core.errors import DataError, OptionError, quoted
+from fm_core.names import pair_up
 from fm_core.options import Options, Task
+from fm_core.scalars import EXACT_IN_FLOAT, number_text
 from fm_core.table import SPARSE_LABEL, Chunk, Column
 
 LARGEST = 1e30  # of a target or a weight, so that sums of them stay finite in float32
@@ -33,7 +35,7 @@ class Selection(NamedTuple):
 def label_text(text: str) -> str:
     """A label's one spelling, in which +1 and 1.0 are 1. Labels are compared case-folded."""
     number = read_number(text, ".")
-    is_whole = math.isfinite(number) and number.is_integer() and abs(number) < 2**53
+    is_whole = math.isfinite(number) and number.is_integer() and abs(number) < EXACT_IN_FLOAT
     return number_text(number) if is_whole else canonical(text)
 
 

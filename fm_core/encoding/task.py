@@ -12,6 +12,7 @@ from fm_core.encoding.inference import (
     measure_kind,
     numbers_in,
     strays_are_few,
+    with_booleans_as_bits,
 )
 from fm_core.encoding.names import listed
 from fm_core.encoding.numbers import Notation
@@ -32,6 +33,8 @@ def infer_target(survey: Survey, options: Options) -> Target:
     if name is None:
         return target
     forms = survey.columns[name]
+    if options.task != "regression":  # one file may have true where another has 1
+        forms = with_booleans_as_bits(forms, numeric=False)
     if options.task == "regression" and options.positive is not None:
         raise OptionError("Task regression has no positive label. Omit positive.")
     labels = _labels(forms)

@@ -11,7 +11,8 @@ from fm_core.compiled import hashing
 from fm_core.compiled.hashing import ABSENT, fill_found, fill_text_keys
 from fm_core.compiled.jit import kernel
 from fm_core.dataset import Rows, starts_of, take_rows
-from fm_core.encoding.cells import LIST_MARK, NUL_STAND_IN, RESPELLED, canonical, number_text
+from fm_core.encoding.cells import LIST_MARK, NUL_STAND_IN, RESPELLED, canonical
+from fm_core.scalars import number_text
 
 if TYPE_CHECKING:
     import polars as pl

@@ -28,7 +28,7 @@ class Values:
 
 
 def gather_values(field: Field, seen: Tally, min_count: int | None) -> Values:
-    seen = seen.respelled(seen.words.canonical(field.keeps_na))
+    seen = seen.respelled(field.aliases.resolve_all(seen.words.canonical(field.keeps_na)))
     if (empty := seen.words.are_empty()).any():
         seen = seen.take(np.flatnonzero(~empty))
     old = field.vocabulary

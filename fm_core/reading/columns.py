@@ -1,9 +1,12 @@
-"""Turn a Polars series or a list of Python cells into a Column."""
+"""Turn a Polars series or a list of Python cells into a Column.
 
-import json
+`scalars.scalar` says what each value stands for. For Polars' common types, this module gives the
+same answers a whole column at a time.
+"""
+
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from datetime import date, datetime, time
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -12,11 +15,12 @@ import polars as pl
 from fm_core.compiled.hashing import number_distinct
 from fm_core.dataset import starts_of
 from fm_core.errors import DataError, quoted
+from fm_core.names import clean_name
+from fm_core.scalars import EXACT_IN_FLOAT, LIST_TYPES, as_list, scalar
 from fm_core.table import Chunk, Column
 
 MAX_COLUMNS = 10_000
-_EXACT_IN_FLOAT = 2**53
-_LISTS = (list, tuple, set, frozenset, np.ndarray)
+_TICKS_A_SECOND = {"ms": 1e3, "us": 1e6, "ns": 1e9}
 
 
 def check_width(count: int) -> None:
@@ -28,7 +32,7 @@ def check_width(count: int) -> None:
 
 
 def clean_names(names: Iterable[object]) -> list[str]:
-    cleaned = [str(name).strip() for name in names]
+    cleaned = [clean_name(name) for name in names]
     check_width(len(cleaned))
     for name, count in Counter(cleaned).items():
         if count > 1:
@@ -53,65 +57,74 @@ def column_of_series(series: pl.Series) -> Column:
     if series.dtype.is_float():
         series = series.fill_nan(None)
     codes, firsts = number_distinct(series.hash().to_numpy())
-    return Column(_text_or_floats(series.gather(firsts)), codes)
+    is_category = isinstance(series.dtype, pl.Categorical | pl.Enum)
+    return Column(_text_or_floats(series.gather(firsts)), codes, categorical=is_category)
 
 
 def _text_or_floats(values: pl.Series) -> pl.Series:
-    if values.dtype in (pl.String, pl.Float64):
+    dtype = values.dtype
+    if dtype in (pl.String, pl.Float64):
         return values
-    if values.dtype.is_float() or (isinstance(values.dtype, pl.Decimal) and values.dtype.scale):
-        return values.cast(pl.String).cast(pl.Float64)  # by way of text, 0.1 stays 0.1
-    if isinstance(values.dtype, pl.Datetime):
-        return values.dt.to_string("%Y-%m-%dT%H:%M:%S%.f" + "%:z" * bool(values.dtype.time_zone))
-    if isinstance(values.dtype, pl.Duration):
-        return values.dt.total_seconds(fractional=True)
+    if dtype == pl.Float16:
+        return _series_of_scalars(list(values.to_numpy()))
+    if dtype == pl.Float32 or (isinstance(dtype, pl.Decimal) and dtype.scale):
+        floats = values.cast(pl.String).cast(pl.Float64)  # by way of text, 0.1 stays 0.1
+        has_long_ids = dtype.is_decimal() and (floats.abs() >= EXACT_IN_FLOAT).any()
+        return _series_of_scalars(values.to_list()) if has_long_ids else floats
+    if isinstance(dtype, pl.Datetime):
+        return values.dt.to_string("%Y-%m-%dT%H:%M:%S%.f" + "%:z" * bool(dtype.time_zone))
+    if dtype == pl.Time:
+        return values.dt.to_string("%H:%M:%S%.f")
+    if isinstance(dtype, pl.Duration):
+        # Polars multiplies by 0.001 where NumPy divides, and so misses 1.1.
+        seconds = values.to_physical().to_numpy() / _TICKS_A_SECOND[dtype.time_unit]
+        return pl.Series(seconds, nan_to_null=True)
     return values.cast(pl.String)
+
+
+def column_of_array(cells: np.ndarray) -> Column:
+    """A NumPy vector of any type."""
+    if cells.dtype.kind in "biuf" and cells.dtype.itemsize <= 8:
+        return column_of_series(pl.Series(np.ascontiguousarray(cells, cells.dtype.type)))
+    if cells.dtype.kind in "mM":  # tolist() would turn nanoseconds into integers
+        distinct, codes = np.unique(cells, return_inverse=True)
+        return gathered(column_of_cells(list(distinct)), codes)
+    return column_of_cells(cells.tolist())
+
+
+def gathered(column: Column, rows: np.ndarray) -> Column:
+    """These rows of a column of single values."""
+    return replace(column, codes=column.codes[rows])
 
 
 def column_of_cells(cells: Sequence[Any]) -> Column:
     """Cells of any mix of types. Beside lists, a single value is a list of one."""
     kinds = set(map(type, cells))
-    if not any(issubclass(kind, _LISTS) for kind in kinds):
+    if not any(issubclass(kind, LIST_TYPES) for kind in kinds):
         return column_of_series(_series_of_scalars(cells, kinds))
-    lists = [_as_list(cell) for cell in cells]
-    flat = [item for items in lists for item in items]
-    column = column_of_series(_series_of_scalars(flat, set(map(type, flat))))
+    lists = [as_list(cell) for cell in cells]
+    column = column_of_series(_series_of_scalars([item for items in lists for item in items]))
     return Column(column.values, column.codes, starts_of(np.array([*map(len, lists)])))
 
 
-def _as_list(cell: Any) -> Any:
-    if isinstance(cell, np.ndarray):
-        return cell.ravel()
-    if isinstance(cell, set | frozenset):
-        return sorted(cell, key=str)  # a set's own order changes from run to run
-    return cell if isinstance(cell, _LISTS) else [] if cell is None else [cell]
+def _is_short_integer(cell: Any) -> bool:
+    return (type(cell) is int or isinstance(cell, np.integer)) and abs(int(cell)) < EXACT_IN_FLOAT
 
 
-def _series_of_scalars(cells: Sequence[Any], kinds: set[type]) -> pl.Series:
-    kinds = kinds - {type(None)}
+def _series_of_scalars(cells: Sequence[Any], kinds: set[type] | None = None) -> pl.Series:
+    kinds = (kinds or set(map(type, cells))) - {type(None)}
     try:
         if kinds <= {str}:
             return pl.Series(cells, dtype=pl.String)
         if kinds <= {float, np.float64}:
             return pl.Series(cells, dtype=pl.Float64)
-        if kinds <= {int, float} and all(abs(n) < _EXACT_IN_FLOAT for n in cells if type(n) is int):
+        if kinds <= {int, float} and all(abs(n) < EXACT_IN_FLOAT for n in cells if type(n) is int):
             return pl.Series(cells, dtype=pl.Float64 if float in kinds else pl.Int64, strict=False)
-        return pl.Series([_as_text(cell) for cell in cells], dtype=pl.String)
-    except (ValueError, TypeError, RecursionError) as error:
+        values = list(map(scalar, cells))
+        others = [cell for cell, value in zip(cells, values, strict=True) if isinstance(value, str)]
+        if float in set(map(type, values)) and all(map(_is_short_integer, others)):
+            return pl.Series([None if v is None else float(v) for v in values], dtype=pl.Float64)
+        texts = [repr(value) if isinstance(value, float) else value for value in values]
+        return pl.Series(texts, dtype=pl.String)
+    except (ValueError, TypeError) as error:
         raise DataError(f"A cell cannot be read as text: {str(error)[:200]}") from None
-
-
-def _as_text(cell: Any) -> str | None:
-    if cell is None or isinstance(cell, str):
-        return cell
-    if isinstance(cell, bool | np.bool_):
-        return "true" if cell else "false"
-    if isinstance(cell, float | np.floating | datetime | np.datetime64) and cell != cell:
-        return None  # NaN and NaT
-    if isinstance(cell, date | time):
-        return cell.isoformat()
-    if isinstance(cell, bytes):
-        return cell.decode(errors="backslashreplace")
-    if isinstance(cell, dict | list):
-        return json.dumps(cell, default=str, ensure_ascii=False)
-    return str(cell)

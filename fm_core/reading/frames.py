@@ -1,7 +1,9 @@
 """Tables that already have types: Polars and pandas frames, and Parquet files."""
 
+import json
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -10,7 +12,15 @@ import numpy as np
 import polars as pl
 
 from fm_core.errors import DataError
-from fm_core.reading.columns import chunk_of_frame, clean_names, column_of_cells, column_of_series
+from fm_core.names import clean_name
+from fm_core.reading.columns import (
+    chunk_of_frame,
+    clean_names,
+    column_of_array,
+    column_of_cells,
+    gathered,
+)
+from fm_core.scalars import NARROW_FLOATS
 from fm_core.table import Chunk, Column, Part
 
 CELL_BYTES = 8  # what a cell usually takes as CSV text
@@ -25,7 +35,8 @@ def row_ranges(height: int, width: int, block_bytes: int) -> Iterator[slice]:
 
 def polars_parts(frame: pl.DataFrame, block_bytes: int) -> Iterator[Part]:
     for rows in row_ranges(*frame.shape, block_bytes):
-        yield partial(chunk_of_frame, frame[rows])
+        # A slice of a frame with no columns would have no rows.
+        yield partial(chunk_of_frame, frame.slice(rows.start, rows.stop - rows.start))
 
 
 def pandas_parts(frame: Any, block_bytes: int) -> Iterator[Part]:
@@ -40,15 +51,25 @@ def _chunk_of_pandas(frame: Any) -> Chunk:
 
 
 def _column_of_pandas(series: Any) -> Column:
-    if isinstance(series.dtype, np.dtype) and series.dtype.kind in "biuf":
-        return column_of_series(pl.Series(series.to_numpy()))
-    if series.dtype.kind == "m":
-        return _column_of_pandas(series.dt.total_seconds())
-    if series.dtype.name == "category" or series.dtype.kind == "M":
+    dtype = series.dtype
+    if dtype.kind == "m":
+        return column_of_array(series.dt.total_seconds().to_numpy(float, na_value=np.nan))
+    if isinstance(dtype, np.dtype) and dtype.kind in "biuf":
+        return column_of_array(series.to_numpy())
+    if dtype.kind == "f":  # nullable, Arrow or sparse; Python floats would hide their width
+        width = dtype.subtype if hasattr(dtype, "subtype") else dtype.numpy_dtype
+        return column_of_array(series.to_numpy(width, na_value=np.nan))
+    if dtype.name.startswith("dictionary<"):  # Arrow's categories
+        values = series.astype(type(dtype)(dtype.pyarrow_dtype.value_type))
+        return replace(_column_of_pandas(values), categorical=True)
+    if dtype.name == "category" or dtype.kind == "M":
         codes, distinct = series.factorize(use_na_sentinel=False)
-        column = column_of_cells(_cells(distinct))
+        cells = _cells(distinct)
+        if dtype.name == "category" and dtype.categories.dtype in NARROW_FLOATS:
+            cells = list(np.asarray(distinct, dtype.categories.dtype))
+        column = column_of_cells(cells)
         if column.starts is None:
-            return Column(column.values, column.codes[codes])
+            return replace(gathered(column, codes), categorical=dtype.name == "category")
     return column_of_cells(_cells(series))
 
 
@@ -80,10 +101,28 @@ def parquet_shape(path: Path) -> tuple[int, list[str]]:
 
 def parquet_parts(path: Path, block_bytes: int) -> Iterator[Part]:
     height, names = parquet_shape(path)
+    categorical = _pandas_categories(path)
     for rows in row_ranges(height, len(names), block_bytes):
-        yield partial(_read_parquet, path, rows)
+        yield partial(_read_parquet, path, rows, categorical)
 
 
-def _read_parquet(path: Path, rows: slice) -> Chunk:
+def _pandas_categories(path: Path) -> set[str]:
+    """Parquet stores a pandas category of numbers as numbers. Only pandas' own note tells."""
     with refusing_damage(path, "Parquet file"):
-        return chunk_of_frame(_scan(path)[rows].collect())
+        note = pl.read_parquet_metadata(path).get("pandas", "{}")
+    try:
+        columns = json.loads(note).get("columns", ())
+        return {clean_name(c["name"]) for c in columns if c["pandas_type"] == "categorical"}
+    except (ValueError, TypeError, LookupError, AttributeError):
+        return set()  # the rows are whole without it
+
+
+def _read_parquet(path: Path, rows: slice, categorical: set[str]) -> Chunk:
+    with refusing_damage(path, "Parquet file"):
+        chunk = chunk_of_frame(_scan(path)[rows].collect())
+    marked = {
+        name: replace(column, categorical=True)
+        for name, column in chunk.columns.items()
+        if name in categorical
+    }
+    return replace(chunk, columns=chunk.columns | marked)

@@ -73,7 +73,7 @@ def test_unseen_values_and_absent_required_keys_are_reported():
     assert {encoder.field("colour").fallback, encoder.field("cut").missing} < set(as_dicts(rows)[1])
 
 
-@pytest.mark.parametrize("cell", [["red"], {"a": 1}, "\ud800", b"red"])
+@pytest.mark.parametrize("cell", [["red"], {"a": 1}, "\ud800", np.timedelta64(1, "M")])
 def test_an_unreadable_category_names_its_row_and_field(cell):
     with pytest.raises(CellError) as caught:
         build(table(colour=["red", "blue"])).encode_rows([{"colour": "red"}, {"colour": cell}])

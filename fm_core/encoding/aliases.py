@@ -1,0 +1,51 @@
+"""Categories that each format spells in its own way: booleans, dates and times.
+
+A CSV file has 2024-01-31 where a pandas frame has 2024-01-31T00:00:00, and an INT8 tensor has 1
+where JSON has true. A vocabulary keeps the spelling that it was trained on, and takes the others.
+"""
+
+import math
+import re
+
+from fm_core.encoding.cells import BOOLEANS
+from fm_core.encoding.dates import read_date
+from fm_core.encoding.texts import Texts
+
+_BITS = {"0": 0.0, "1": 1.0, **BOOLEANS}
+_ISO_8601 = re.compile(r"(\d{4}-\d\d-\d\d([T ]|$))?(\d\d:\d\d[\d:.]*(Z| ?[-+][\d:]+)?)?")
+_LONGEST = 64  # bytes; any date fits
+_MOST_VALUES = 100_000  # each is parsed once, when the first unseen value comes
+
+Meaning = tuple[str, float]
+
+
+class Aliases:
+    """Empty unless a vocabulary holds only booleans, only 0 and 1, or only ISO dates and times."""
+
+    def __init__(self, vocabulary: Texts) -> None:
+        self._spellings: dict[Meaning | None, str] = {}
+        first = vocabulary.data[:_LONGEST].tobytes().partition(b"\0")[0].decode(errors="replace")
+        if len(vocabulary) <= _MOST_VALUES and _meaning(first):
+            # In reverse, so that the most frequent spelling wins.
+            spellings = {_meaning(value): value for value in reversed(vocabulary.to_list())}
+            self._spellings = {} if None in spellings else spellings
+        self._own = set(vocabulary.to_list()) if self._spellings else set()
+
+    def __bool__(self) -> bool:
+        return bool(self._spellings)
+
+    def resolve(self, text: str) -> str:
+        """The vocabulary's spelling of a canonical text, or else the text itself."""
+        if not self._spellings or text in self._own:
+            return text
+        return self._spellings.get(_meaning(text), text)
+
+    def resolve_all(self, texts: Texts) -> Texts:
+        return Texts.of([self.resolve(text) for text in texts.to_list()]) if self else texts
+
+
+def _meaning(text: str) -> Meaning | None:
+    if text in _BITS:
+        return "boolean", _BITS[text]
+    seconds = read_date(text, None) if text and _ISO_8601.fullmatch(text) else math.nan
+    return None if math.isnan(seconds) else ("time", seconds)
