@@ -34,7 +34,7 @@ def home(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def service(home):
-    with TestClient(Application(Settings(home=home))) as client:
+    with TestClient(Application(Settings(home=home, access_log=False))) as client:
         yield client
 
 

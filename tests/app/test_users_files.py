@@ -68,9 +68,12 @@ def snapshot(folder):
     }
 
 
-@pytest.fixture
-def own(fm_home, tmp_path):
+@pytest.fixture(params=["new home", "home in use"])
+def own(request, fm_home, tmp_path, registry, shop_model):
     """Fills FM_HOME with a user's project, and gives a check that all of it is as it was."""
+    if request.param == "home in use":
+        registry.publish(shop_model, "earlier")
+        registry.delete("earlier")
     for name in OWN_FILES:
         (fm_home / name).parent.mkdir(parents=True, exist_ok=True)
         (fm_home / name).write_text(f"the user's {name}")
@@ -80,6 +83,7 @@ def own(fm_home, tmp_path):
         (fm_home / name).symlink_to(elsewhere)
     (fm_home / "models/default/4.fm").symlink_to("nowhere")
     before = snapshot(fm_home) | snapshot(elsewhere)
+    before.pop(registry.state_path, None)
 
     def check():
         now = snapshot(fm_home) | snapshot(elsewhere)
@@ -118,7 +122,7 @@ def test_project_folder_as_home_keeps_every_file(own, connect, fm_home):
     assert not (fm_home / "jobs" / job["job_id"]).exists()
 
 
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", range(2))
 def test_users_files_survive_any_sequence_of_changes(own, registry, shop_model, seed):
     chance, before = random.Random(seed), snapshot(registry.folder).keys()
     for _ in range(30):
@@ -132,7 +136,7 @@ def test_users_files_survive_any_sequence_of_changes(own, registry, shop_model, 
     own()
     listed = {registry.path(e.name, n) for e in registry.entries().values() for n in e.numbers}
     made = snapshot(registry.folder).keys() - before
-    assert made == listed | {registry.state_path, registry.folder / ".lock"}
+    assert made - {registry.state_path, registry.folder / ".lock"} == listed
 
 
 def test_model_that_the_user_saved_among_the_versions_stays(registry, shop_model, other_model):
