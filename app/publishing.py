@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import fm_core
+from fm_core.baselines import baseline_warning
 from fm_core.errors import OptionError
 from fm_core.options import parse_options
 from fm_core.progress import Listener, Progress
@@ -85,4 +86,5 @@ def import_version(
 def result_of(registry: Registry, name: str, version: int, model: "Predictor") -> dict[str, Any]:
     promoted = version in registry.entry(name).promotions
     found = {key: model.report.get(key) for key in _RESULT_KEYS}
-    return {"model": name, "version": version, "promoted": promoted} | found
+    warning = baseline_warning(model.report)
+    return {"warning": warning, "model": name, "version": version, "promoted": promoted} | found

@@ -10,6 +10,10 @@ from fm_core.options import ModelName, Options
 ROW_TITLE = "Row"  # app.openapi fills in the fields wherever a schema has this title
 Row = Annotated[Any, WithJsonSchema({"title": ROW_TITLE, "type": "object"})]
 Version = Annotated[StrictInt, Field(ge=1, lt=2**31)]
+BaselineWarning = Annotated[
+    str | None,
+    Field(description="Set if the model lost to a constant, or to the most popular items."),
+]
 
 
 class Request(BaseModel):
@@ -149,6 +153,7 @@ class VersionChoice(Request):
 
 
 class VersionSummary(Answer):
+    warning: BaselineWarning = None
     version: int
     created: str
     job_id: str | None
@@ -167,6 +172,7 @@ class ModelSummary(Answer):
 
 
 class ModelDetails(ModelSummary):
+    warning: BaselineWarning = None
     version: int = Field(description="The version that the report describes.")
     report: dict[str, Any]
 

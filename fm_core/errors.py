@@ -40,6 +40,10 @@ class DataWarning(UserWarning):
     """Rows were used, but not all of them as they were written."""
 
 
+class BaselineWarning(UserWarning):
+    """A model did worse on its validation rows than a constant, or than the most popular items."""
+
+
 def quoted(value: object) -> str:
     """A value as a message shows it: short, and free of control characters."""
     text = repr(value)

@@ -42,6 +42,8 @@ def show_table(header: Sequence[str], rows: Sequence[Sequence[Any]]) -> None:
 
 def show_result(result: dict[str, Any]) -> None:
     """A new version: its fields, what was chosen, and its metrics beside the baselines."""
+    if result["warning"]:
+        print(f"Warning: {result['warning']}\n")
     if fields := result["fields"]:
         rows = [
             [f["name"], f["kind"] + ", open" * bool(f.get("open")), f.get("size") or None]
@@ -60,7 +62,8 @@ def show_result(result: dict[str, Any]) -> None:
     if result["challenge"]:
         print(f"\nAgainst the serving version: {cell(result['challenge'])}")
     for note in result["notes"] or ():
-        tell(f"Note: {note}")
+        if note != result["warning"]:
+            tell(f"Note: {note}")
     name, version = result["model"], result["version"]
     state = "It serves." if result["promoted"] else f"To serve it: fm promote {name} {version}"
     print(f"\nStored version {version} of {name}. {state}")

@@ -46,6 +46,10 @@ def models(
     elif not entries:
         tell("There is no model yet. Train one with `fm train FILE --target COLUMN`.")
     else:
+        for entry in entries:
+            for summary in entry.versions:
+                if warning := summary.get("warning"):
+                    tell(f"Warning: Version {summary['version']} of {entry.name}: {warning}")
         rows = [
             [
                 entry.name,

@@ -12,6 +12,7 @@ from app.console.rendering import render
 from app.errors import as_refusal
 from app.routes.common import Running
 from app.service import Service
+from fm_core.baselines import baseline_warning
 from fm_core.options import Kind, Solver
 
 router = APIRouter(include_in_schema=False)
@@ -79,6 +80,7 @@ def _version(service: Service, name: str, number: int) -> Page:
         "entry": service.registry.entry(name),
         "version": number,
         "report": model.report,
+        "warning": baseline_warning(model.report),
         "target": encoder.target,
         "charts": charts.of_report(model.report, encoder.target.task),
         "fields": [field.describe() for field in encoder.fields],

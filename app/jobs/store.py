@@ -10,6 +10,7 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from app.database import transaction
 from app.errors import Refusal
+from app.schemas import BaselineWarning
 from app.settings import Settings
 from fm_core.errors import ArtifactError, ConflictError, NotFoundError, quoted
 
@@ -54,6 +55,7 @@ class Work(BaseModel):
 class Job(BaseModel):
     model_config = ConfigDict(defer_build=True)
 
+    warning: BaselineWarning = None
     job_id: str
     status: Status
     model: str

@@ -10,6 +10,7 @@ from app.bodies import parse_request
 from app.publishing import import_version
 from app.routes.common import ADMIN, LISTER, Running, body, uploaded
 from app.schemas import ImportOptions, ModelDetails, ModelSummary, VersionChoice
+from fm_core.baselines import baseline_warning
 from fm_core.errors import OptionError
 from fm_core.options import ModelName
 
@@ -45,7 +46,9 @@ def get_model(name: Name, service: Running, version: Version = None) -> Any:
     """One version's report: options, fields, metrics, field importance and interactions."""
     entry = service.registry.entry(name)
     served = service.served(name, version or (None if entry.serving else entry.numbers[-1]))
-    return entry.describe() | {"version": served.version, "report": served.predictor.report}
+    report = served.predictor.report
+    details = {"warning": baseline_warning(report), "version": served.version, "report": report}
+    return entry.describe() | details
 
 
 @router.get("/{name}/schema", dependencies=ADMIN)

@@ -22,6 +22,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import fm_core
+from fm_core.baselines import baseline_warning
 from fm_core.errors import (
     ArtifactError,
     ConflictError,
@@ -145,8 +146,9 @@ class Registry:
             fm_core.load(self.path(name, version)).warm()
             created = datetime.now(UTC).isoformat(timespec="seconds")
             summary = {key: model.report.get(key) for key in _SUMMARY_KEYS}
+            warning = {"warning": baseline_warning(model.report)}
             entry.versions.append(
-                {"version": version, "created": created, "job_id": job_id} | summary
+                warning | {"version": version, "created": created, "job_id": job_id} | summary
             )
             if promote and not entry.pinned and instead_of in (None, entry.serving):
                 entry.promote(version)

@@ -8,6 +8,7 @@ from fm_core.errors import OptionError
 from fm_core.options import ONLINE_SOLVERS, SOLVERS_OF, Kind, Solver
 from fm_core.training import by_anchoring, by_rows, by_sampling, in_full
 from fm_core.training.job import Fitted, Job
+from fm_core.training.new_fields import with_new_fields
 from fm_core.training.pairing import observed_pairs
 
 
@@ -37,6 +38,8 @@ def fit(job: Job) -> Fitted:
     if model == "poly2":
         every = np.ones((problem.fields, problem.fields), bool)
         problem = replace(problem, pairs=observed_pairs(job, every))
+    if job.base:
+        job = replace(job, base=with_new_fields(job.base, problem))
     if solver in ONLINE_SOLVERS:
         return by_rows.fit(job, problem, model, solver)
     if job.base:

@@ -9,6 +9,7 @@ from typing import Any
 
 from threadpoolctl import threadpool_limits
 
+from fm_core.baselines import baseline_warning
 from fm_core.compiled.lanes import padded
 from fm_core.dataset import stack
 from fm_core.encoding.encoder import Encoder
@@ -103,6 +104,8 @@ def _train(
     seen = row_keys.remember(earlier.state[row_keys.SEEN], data.seen) if earlier else data.seen
     parameters = replace(parameters, state=parameters.state | {row_keys.SEEN: seen})
     notes = list(encoder.notes)
+    if warning := baseline_warning(findings):
+        notes.insert(0, warning)
     if here.spilled:
         notes.append("The rows did not fit the memory budget, so they were streamed from disk.")
     report = {

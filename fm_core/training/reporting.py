@@ -16,6 +16,7 @@ from fm_core.training.dealing import Dealt
 from fm_core.training.job import Fitted
 
 _MOST_EXPLAINED_FIELDS = 300  # the table of interactions grows with the square
+_ROUNDING = 1e-7  # the relative error of float32 weights
 
 
 @dataclass(frozen=True)
@@ -43,6 +44,20 @@ class _Judge:
         return measure(self.target.binary, served[rows], self.outcomes[rows], self.weights[rows])
 
 
+def _training_mean(data: Dealt, held: Dataset) -> float:
+    """The constant to compare with. Like the model, it has not seen the held-out rows."""
+    rows, weights = (
+        data.rows + len(held),
+        held.weights.astype(np.float64),
+    )  # all weights sum to rows
+    target_sum = data.problem.mean_target * rows - weights @ held.targets
+    mean = target_sum / max(rows - weights.sum(), _ROUNDING * rows)
+    if not data.problem.binary:
+        return mean
+    # If the training rows hold one class only, a probability of 0 or 1 would be too easy to beat.
+    return mean if _ROUNDING < mean < 1 - _ROUNDING else data.problem.mean_target
+
+
 def held_out_findings(
     fitted: Fitted, data: Dealt, target: Target, negative_rate: float
 ) -> dict[str, Any]:
@@ -57,7 +72,7 @@ def held_out_findings(
     judge = _Judge(target, data.held, negative_rate)
     served = judge.served(fitted.predictions)
     others = {
-        "constant": np.full(len(served), data.problem.mean_target),
+        "constant": np.full(len(served), _training_mean(data, data.held)),
         "linear": fitted.linear_predictions,
     }
     return {

@@ -1,0 +1,27 @@
+"""Whether a model does worse than the simplest prediction that needs no model."""
+
+from typing import Any
+
+# By metric: its name in prose, the baseline's key in a report, and that baseline in prose.
+_COMPARISONS = {
+    "log_loss": ("log loss", "constant", "predicting a constant"),
+    "rmse": ("RMSE", "constant", "predicting a constant"),
+    "ndcg_at_10": ("NDCG at 10", "popularity", "recommending the most popular items"),
+}
+
+
+def baseline_warning(report: dict[str, Any]) -> str | None:
+    """What to tell the user first, if the report's model loses on its validation rows."""
+    metrics, baselines = report.get("metrics") or {}, report.get("baselines") or {}
+    for metric, (metric_name, baseline, baseline_name) in _COMPARISONS.items():
+        ours, theirs = metrics.get(metric), baselines.get(baseline, {}).get(metric)
+        if ours is None or theirs is None:
+            continue
+        if ours < theirs if baseline == "popularity" else ours > theirs:
+            digits = next(n for n in range(4, 18) if f"{ours:.{n}g}" != f"{theirs:.{n}g}")
+            return (
+                f"This model is worse than {baseline_name} on its validation rows: "
+                f"{metric_name} {ours:.{digits}g} against {theirs:.{digits}g}. "
+                "It may need more rows, more informative columns or other options."
+            )
+    return None
