@@ -6,6 +6,7 @@ where JSON has true. A vocabulary keeps the spelling that it was trained on, and
 
 import math
 import re
+from itertools import takewhile
 
 from fm_core.encoding.cells import BOOLEANS
 from fm_core.encoding.dates import read_date
@@ -23,13 +24,14 @@ class Aliases:
     """Empty unless a vocabulary holds only booleans, only 0 and 1, or only ISO dates and times."""
 
     def __init__(self, vocabulary: Texts) -> None:
-        self._spellings: dict[Meaning | None, str] = {}
         first = vocabulary.data[:_LONGEST].tobytes().partition(b"\0")[0].decode(errors="replace")
-        if len(vocabulary) <= _MOST_VALUES and _meaning(first):
-            # In reverse, so that the most frequent spelling wins.
-            spellings = {_meaning(value): value for value in reversed(vocabulary.to_list())}
-            self._spellings = {} if None in spellings else spellings
-        self._own = set(vocabulary.to_list()) if self._spellings else set()
+        values = vocabulary.to_list() if len(vocabulary) <= _MOST_VALUES and _meaning(first) else []
+        meanings = list(takewhile(bool, map(_meaning, values)))
+        if len(meanings) < len(values):
+            meanings, values = [], []
+        self._own = set(values)
+        # In reverse, so that the most frequent spelling wins.
+        self._spellings = dict(zip(meanings[::-1], values[::-1], strict=True))
 
     def __bool__(self) -> bool:
         return bool(self._spellings)

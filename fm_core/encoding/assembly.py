@@ -29,19 +29,20 @@ def _first_above(points: np.ndarray, low: int, high: int, number: float) -> int:
 
 
 @inline
-def _exact_place(points: np.ndarray, low: int, high: int, number: float, scale: float) -> int:
-    """Where a frequent value equals the number, or else rounds to the same float32; or -1.
+def _snap(
+    points: np.ndarray, low: int, above: int, high: int, number: float, scale: float
+) -> float:
+    """The nearest frequent value if it is the same float32 as the number, or else the number.
 
     Either of the two may have been through a float32 and come back with other last digits.
     """
-    above = _first_above(points, low, high, number)
-    if above > low and points[above - 1] == number:
-        return above - 1
+    if low == high:
+        return number
+    lower, upper = points[max(above - 1, low)], points[min(above, high - 1)]
+    nearest = lower if number - lower <= upper - number else upper
     slack = min(_FLOAT32_SLACK * scale, 0.5)  # whole numbers may be ids, and never merge
-    for at in range(max(above - 1, low), min(above + 1, high)):
-        if np.float32(points[at]) == np.float32(number) and abs(points[at] - number) < slack:
-            return at
-    return -1
+    is_same = (np.float32(nearest) == np.float32(number)) & (abs(nearest - number) <= slack)
+    return nearest if is_same else number
 
 
 @inline
@@ -112,18 +113,21 @@ def _assemble(
                 spans[curve, _KNOTS_END],
                 spans[curve, _END],
             )
-            exact = _exact_place(points, knots_end, end, number, trends[curve, 1])
-            if exact >= 0:
-                number = points[exact]
             above = _first_above(points, start, knots_end, number)
+            past = _first_above(points, knots_end, end, number)
+            snapped = _snap(points, knots_end, past, end, number, trends[curve, 1])
+            if snapped != number:
+                number = snapped
+                above = _first_above(points, start, knots_end, number)
+                past = _first_above(points, knots_end, end, number)
             if start < above < knots_end:
                 share = (number - points[above - 1]) / (points[above] - points[above - 1])
                 at = _put(ids, values, at, features[above - 1], 1 - share)
                 at = _put(ids, values, at, features[above], share)
             elif start < knots_end:
                 at = _put(ids, values, at, features[max(above - 1, start)], 1.0)
-            if exact >= 0:
-                at = _put(ids, values, at, features[exact], 1.0)
+            if past > knots_end and points[past - 1] == number:
+                at = _put(ids, values, at, features[past - 1], 1.0)
             held = min(max(number, trends[curve, 2]), trends[curve, 3])
             x = (held - trends[curve, 0]) / trends[curve, 1]
             if not abs(x) <= LARGEST_X:

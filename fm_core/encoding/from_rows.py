@@ -69,6 +69,7 @@ class RowEncoder:
         self._single_names = [field.name for field in self._singles]
         self._spaces = np.array(list(layout.singles), np.uint32)
         self._all_cells = _getter(layout.names)
+        self._other_cells = _getter([f.name for f in (*layout.measures, *layout.lists.values())])
         self._single_cells = _getter(self._single_names)
         self._lists = [(np.array([at], np.uint32), field) for at, field in layout.lists.items()]
 
@@ -80,7 +81,7 @@ class RowEncoder:
         except (LookupError, TypeError):
             text = None
         if layout.names and (text is None or not layout.only_singles):
-            rows = self._matched(rows)
+            rows = self._matched(rows, self._all_cells if text is None else self._other_cells)
         singles = self._encode_singles(rows, text, unknown) if self._singles and rows else NO_IDS
         numbers = self._read_numbers(rows, unknown) if layout.measures else _NO_NUMBERS
         lists = self._encode_lists(rows, unknown) if self._lists else NO_LISTS
@@ -88,11 +89,11 @@ class RowEncoder:
             unknown.sort(key=itemgetter(0))
         return layout.assemble(len(rows), singles, numbers, lists), unknown
 
-    def _matched(self, rows: Sequence[Row]) -> Sequence[Row]:
+    def _matched(self, rows: Sequence[Row], wanted: Callable[[Row], Any]) -> Sequence[Row]:
         """The rows under the fields' own names. Keys are looked at only if a field is absent."""
         try:
             for cells in rows:
-                self._all_cells(cells)
+                wanted(cells)
         except (LookupError, TypeError):
             rows = self._keys.renamed(rows)
             self._keys.require_a_field(rows)
@@ -175,7 +176,7 @@ class RowEncoder:
                     cell = math.nan
                     if field.required and name not in cells:
                         unknown.append(Unknown(row, name, None, absent=True))
-                else:
+                elif is_date or type(cell) is not float or not abs(cell) < math.inf:
                     try:
                         cell = number_in(field, cell)
                     except UnreadableError as problem:

@@ -46,6 +46,8 @@ def chunk_of_frame(frame: pl.DataFrame) -> Chunk:
 
 
 def column_of_series(series: pl.Series) -> Column:
+    if isinstance(series.dtype, pl.BaseExtension):
+        series = series.ext.storage()
     if isinstance(series.dtype, pl.Array):
         series = series.arr.to_list()
     if isinstance(series.dtype, pl.List) and not series.dtype.inner.is_nested():

@@ -18,12 +18,13 @@ from fm_core.reading.columns import (
     clean_names,
     column_of_array,
     column_of_cells,
+    column_of_series,
     gathered,
 )
-from fm_core.scalars import NARROW_FLOATS
 from fm_core.table import Chunk, Column, Part
 
 CELL_BYTES = 8  # what a cell usually takes as CSV text
+_ARROW_CONTAINERS = ("dictionary<", "list<", "large_list<", "fixed_size_list<")
 _PANDAS_INDEX = "^__index_level_\\d+__$"
 
 
@@ -59,18 +60,27 @@ def _column_of_pandas(series: Any) -> Column:
     if dtype.kind == "f":  # nullable, Arrow or sparse; Python floats would hide their width
         width = dtype.subtype if hasattr(dtype, "subtype") else dtype.numpy_dtype
         return column_of_array(series.to_numpy(width, na_value=np.nan))
-    if dtype.name.startswith("dictionary<"):  # Arrow's categories
-        values = series.astype(type(dtype)(dtype.pyarrow_dtype.value_type))
-        return replace(_column_of_pandas(values), categorical=True)
-    if dtype.name == "category" or dtype.kind == "M":
+    if dtype.name.startswith(_ARROW_CONTAINERS):  # to_numpy would round their long integers
+        column = column_of_series(pl.Series(series.array.__arrow_array__()))
+        return replace(column, categorical=dtype.name.startswith("dictionary"))
+    if dtype.name == "category":
+        return _column_of_categories(series)
+    if dtype.kind == "M":
         codes, distinct = series.factorize(use_na_sentinel=False)
-        cells = _cells(distinct)
-        if dtype.name == "category" and dtype.categories.dtype in NARROW_FLOATS:
-            cells = list(np.asarray(distinct, dtype.categories.dtype))
-        column = column_of_cells(cells)
-        if column.starts is None:
-            return replace(gathered(column, codes), categorical=dtype.name == "category")
+        return gathered(column_of_cells(_cells(distinct)), codes)
     return column_of_cells(_cells(series))
+
+
+def _column_of_categories(series: Any) -> Column:
+    """Read the categories apart from the gaps, which would turn integers into floats."""
+    codes, used = series.factorize()
+    column = _column_of_pandas(used.astype(series.dtype.categories.dtype).to_series())
+    if column.starts is not None:
+        return column_of_cells(_cells(series))
+    values, last = column.values, np.uint32(len(column.values))
+    if (codes < 0).any():  # a gap's code is -1, which picks the null added here
+        values = values.extend_constant(None, 1)
+    return Column(values, np.append(column.codes, last)[codes], categorical=True)
 
 
 def _cells(series: Any) -> list[Any]:

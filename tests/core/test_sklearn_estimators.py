@@ -99,3 +99,29 @@ def test_a_published_estimator_serves_the_same_predictions(shop):
     assert served.predict(frame.to_dict("records")) == pytest.approx(
         fitted.predict_proba(frame)[:, 1]
     )
+
+
+@pytest.mark.parametrize(
+    ("X", "kinds"),
+    [
+        (pd.DataFrame({"a": pd.Categorical([1, 2]), "b": [1, 2]}), ["categorical", "numeric"]),
+        (pd.DataFrame([[1], [2]], dtype="category"), ["categorical"]),
+        (pl.DataFrame({"a": ["1", "2"]}, {"a": pl.Categorical}), ["categorical"]),
+        (np.array([["2024-01-01"], ["2024-03-01"]], "M8[ns]"), ["datetime"]),
+        ([[2**62 + 1, 0.5], [2**62 + 2, 1.5]], ["categorical", "numeric"]),
+    ],
+    ids=["pandas", "unnamed", "polars", "dates", "long ids"],
+)
+def test_each_column_keeps_its_type(X, kinds):
+    fitted = FMRegressor(model="linear", solver="closed_form", validation=0).fit(X, [0, 1])
+    assert [field["kind"] for field in fitted.model_.report["fields"]] == kinds
+    assert np.diff(fitted.predict(X)) > 0
+
+
+def test_float32_features_predict_as_the_float64_ones_that_were_fitted():
+    rng = np.random.default_rng(0)
+    levels = rng.integers(30, size=900)
+    X, y = (levels / 7).reshape(-1, 1), rng.normal(size=30)[levels]
+    fitted = FMRegressor(model="linear", solver="closed_form").fit(X, y)
+    for narrow in (X.astype("f4"), X.astype("f4").tolist(), [[np.float32(x)] for [x] in X]):
+        assert np.array_equal(fitted.predict(narrow), fitted.predict(X))

@@ -1,5 +1,5 @@
 import json
-from datetime import UTC, date, datetime
+from datetime import UTC, date, datetime, time, timedelta
 from decimal import Decimal
 
 import numpy as np
@@ -11,6 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fm_core.errors import DataError
+from fm_core.reading import parts
 
 ROWS = [
     {"id": 2**60 + 1, "price": 0.1, "ok": True, "day": date(2024, 1, 31), "tags": ["a", "b"]},
@@ -48,6 +49,51 @@ def test_times_keep_their_offset(read):
     rows = [{"at": datetime(2024, 1, 31, 9, 30, tzinfo=UTC)}, {"at": None}]
     for source in (rows, pl.DataFrame(rows), pd.DataFrame(rows)):
         assert read(source) == {"at": ["2024-01-31T09:30:00+00:00", None]}
+
+
+LONG = 2**62 + 1
+
+
+@pytest.mark.parametrize(
+    ("series", "cell"),
+    [
+        (pd.Series([19.99, None], dtype="Float32"), 19.99),
+        (pd.Series([19.99, None], dtype="Sparse[float32]"), 19.99),
+        (pd.Series([19.99, None], dtype="float32").astype("category"), 19.99),
+        (pd.Series([19.99, None], dtype="Float32").astype("category"), 19.99),
+        (pd.Series([0.1, None], dtype="float16"), 0.1),
+        (pd.Series(np.array([19.99, np.nan], ">f4")), 19.99),
+        (pd.Series(np.array(["19.99", "nan"], np.longdouble)), 19.99),
+        (pd.Series(pd.Categorical([LONG, None], categories=[5, LONG])), str(LONG)),
+        (pd.Series([timedelta(seconds=1.1), None]).astype("category"), 1.1),
+        (pl.Series([0.1, None], dtype=pl.Float16), 0.1),
+        (pl.Series([Decimal(LONG), None], dtype=pl.Decimal(38, 9)), str(LONG)),
+        (pl.Series([timedelta(seconds=1.1), None]), 1.1),
+        (pl.Series([time(9, 30, 1, 500), None]), "09:30:01.000500"),
+        (pl.Series([7, None]).ext.to(pl.Extension("unit", pl.Int64)), "7"),
+    ],
+    ids=lambda value: str(getattr(value, "dtype", "")),
+)
+def test_a_typed_column_gives_the_value_that_was_put_in(read, series, cell):
+    assert read(series.rename("a").to_frame()) == {"a": [cell, None]}
+
+
+@given(st.lists(st.floats(width=32, allow_nan=False), min_size=1))
+def test_a_float32_is_the_same_number_alone_and_in_a_column(read, numbers):
+    narrow = np.array(numbers, np.float32)
+    table = read(pl.DataFrame({"a": narrow}))
+    assert read([{"a": number} for number in narrow]) == table
+    assert np.array_equal(np.array(table["a"], np.float32), narrow)
+
+
+@pytest.mark.parametrize("block_bytes", [1, 1 << 20])
+def test_a_frame_keeps_rows_that_hold_nothing(block_bytes, tmp_path):
+    empty = {"a": [None] * 3, "b": [[]] * 3}
+    pl.DataFrame(empty).write_parquet(tmp_path / "empty.parquet")
+    frames = [pl.DataFrame(empty), pd.DataFrame(empty), tmp_path / "empty.parquet"]
+    frames += [pl.DataFrame(empty).drop("a", "b"), pd.DataFrame(index=range(3)), [{}] * 3]
+    for frame in frames:
+        assert sum(part().height for part in parts(frame, block_bytes)) == 3
 
 
 def test_a_column_may_mix_types(read):
