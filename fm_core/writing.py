@@ -12,6 +12,7 @@ from polars.io.plugins import register_io_source
 
 from fm_core.errors import DataError, OptionError, did_you_mean, quoted
 from fm_core.reading import Source, files_of, map_ahead, parts
+from fm_core.reading.notes import warn_of
 from fm_core.storage.atomic import replacing
 from fm_core.table import Chunk, Column, Part
 
@@ -36,14 +37,15 @@ def write_predictions(
 
     The columns named in `keep` come first, as text. A path is replaced whole or not at all.
     """
-    keep, unknown = list(dict.fromkeys(keep)), Counter[str]()
+    keep, unknown, notes = list(dict.fromkeys(keep)), Counter[str](), list[str]()
     if taken := {*keep} & {PREDICTION, *([] if interval is None else [LOW, HIGH])}:
         raise OptionError(f"Column {min(taken)!r} cannot be kept: the output has its own.")
 
     def frames() -> Iterator[pl.DataFrame]:
         work = partial(_predicted, model, keep, interval)
-        for number, (frame, counts, names) in enumerate(map_ahead(work, parts(source))):
+        for number, (frame, counts, names, skipped) in enumerate(map_ahead(work, parts(source))):
             unknown.update(counts)
+            notes.extend(skipped)
             if not number:  # a JSON key may first appear in a later part, but a typo is likelier
                 _check_kept(keep, names)
             yield frame
@@ -52,6 +54,7 @@ def write_predictions(
         _write_csv(frames(), out)
     else:
         _write_file(frames(), out, files_of(source))
+    warn_of(notes)
     return dict(+unknown)
 
 
@@ -64,14 +67,14 @@ def _check_kept(keep: list[str], names: list[str]) -> None:
 
 def _predicted(
     model: "Predictor", keep: list[str], interval: float | None, part: Part
-) -> tuple[pl.DataFrame, dict[str, int], list[str]]:
+) -> tuple[pl.DataFrame, dict[str, int], list[str], tuple[str, ...]]:
     chunk = part()
     rows, unknown = model.encoder.encode(chunk)
     columns: dict[str, Any] = {name: _kept(chunk, name) for name in keep}
     columns[PREDICTION] = model.predict_encoded(rows)
     if interval is not None:
         columns[LOW], columns[HIGH] = model.interval_encoded(rows, interval).T
-    return pl.DataFrame(columns), unknown, list(chunk.columns)
+    return pl.DataFrame(columns), unknown, list(chunk.columns), chunk.notes
 
 
 def _kept(chunk: Chunk, name: str) -> pl.Series:

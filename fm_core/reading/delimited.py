@@ -12,7 +12,9 @@ from fm_core.errors import DataError
 from fm_core.reading import blocks, heading
 from fm_core.reading.blocks import Block
 from fm_core.reading.columns import check_width
+from fm_core.reading.notes import with_notes
 from fm_core.reading.splitting import BadRowError, end_of_rows, split_columns
+from fm_core.reading.totals import without_totals
 from fm_core.table import Chunk, Part
 
 _DELIMITERS = "\t;,|"  # where two fit equally well, the first is the likelier
@@ -26,6 +28,7 @@ class Layout:
     delimiter: str
     names: dict[int, str]
     body_offset: int
+    notes: tuple[str, ...]
 
 
 def _sample(text: bytes, delimiter: str) -> tuple[list[list[str]], list[int]]:
@@ -62,13 +65,22 @@ def find_layout(path: Path, head: bytes) -> Layout:
         raise DataError(f"{path.name} has no column names in its first {len(rows)} lines.")
     check_width(heading.usual_width(rows))
     found = heading.find_heading(rows, path.name)
-    return Layout(delimiter, found.names, blocks.end_of_line(head, ends[found.body - 1]))
+    body_offset = blocks.end_of_line(head, [0, *ends][found.body])
+    return Layout(delimiter, found.names, body_offset, found.notes)
 
 
 def csv_parts(path: Path, layout: Layout, block_bytes: int) -> Iterator[Part]:
+    for block in _blocks(path, layout, block_bytes):
+        yield (
+            partial(_read_last, block, layout, block_bytes)
+            if block.last
+            else partial(_read_block, block, layout)
+        )
+
+
+def _blocks(path: Path, layout: Layout, block_bytes: int) -> Iterator[Block]:
     cut = partial(end_of_rows, delimiter=layout.delimiter)
-    for block in blocks.blocks(path, block_bytes, layout.body_offset, cut):
-        yield partial(_read_block, block, layout)
+    return blocks.blocks(path, block_bytes, layout.body_offset, cut)
 
 
 def _read_block(block: Block, layout: Layout) -> Chunk:
@@ -78,4 +90,14 @@ def _read_block(block: Block, layout: Layout) -> Chunk:
         raise block.error(bad.lines_before, bad.cause) from None
     columns = dict(zip(layout.names.values(), found, strict=True))
     chunk = Chunk(len(found[0].codes), columns, decimal_hint=_DECIMAL_HINTS.get(layout.delimiter))
-    return heading.without_totals(chunk, block.path.name) if block.last else chunk
+    return with_notes(chunk, *layout.notes) if block.offset == layout.body_offset else chunk
+
+
+def _read_last(last: Block, layout: Layout, block_bytes: int) -> Chunk:
+    def earlier() -> Iterator[Chunk]:
+        if last.offset > layout.body_offset:
+            for block in _blocks(last.path, layout, block_bytes):
+                if not block.last:
+                    yield _read_block(block, layout)
+
+    return without_totals(_read_block(last, layout), earlier, last.path.name)

@@ -4,8 +4,6 @@ import gzip
 import re
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import replace
-from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -39,10 +37,9 @@ def open_table(path: Path, block_bytes: int) -> Table:
     if head.startswith(_PARQUET):
         return Table(frames.parquet_shape(path)[1], frames.parquet_parts(path, block_bytes))
     if head.startswith(_ZIP):
-        from fm_core.reading.workbook import read_workbook  # seldom needed
+        from fm_core.reading.workbook import workbook_parts  # seldom needed
 
-        sheet = read_workbook(path)
-        return Table([*sheet.columns], iter([partial(replace, sheet)]))
+        return Table(*workbook_parts(path, block_bytes))
     _check_is_text(path, head)
     if _JSON_ARRAY.match(head):
         return Table(None, records.json_array_parts(path, block_bytes))

@@ -1,28 +1,38 @@
-"""Find the table in a sheet that people have dressed with titles, units and totals."""
+"""Find where a table starts and what its columns are called, below any titles."""
 
 import re
-import warnings
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import replace
+from enum import Enum, auto
 from typing import NamedTuple
 
-from fm_core.errors import DataWarning
-from fm_core.reading.columns import clean_names, column_of_series
-from fm_core.table import Chunk
+from fm_core.reading.columns import clean_names
+from fm_core.reading.notes import counted
 
 SAMPLE_ROWS = 200
-_NUMBER = re.compile(r"[-+]?[.,]?\d[\d.,\s]*([eE][-+]?\d+)?")
-_TOTAL = re.compile(r"((grand|sub)[ -]?)?(totals?|sum):?", re.IGNORECASE)
+NUMBER = re.compile(r"[-+]?[.,]?\d[\d.,\s]*([eE][-+]?\d+)?")
+_DIGITS = re.compile(r"[-+]?\d+")
+_YEAR = re.compile(r"(19|20)\d\d")
 _UNIT = re.compile(r"\(.+\)|\[.+\]")
+_NO_VALUE = re.compile(r"|#?n/?a|nan|null|none|\\N|[-?.]+", re.IGNORECASE)
+_MOST = 0.8  # of a column's cells
 
 Cells = Sequence[str]  # one row, stripped
 
 
 class Heading(NamedTuple):
-    row: int  # of the column names
-    body: int  # the first row below the names and their units
+    body: int  # the first row of data
     names: dict[int, str]  # by position; the other positions hold no data
+    notes: tuple[str, ...]
+
+
+class Vote(Enum):
+    """What a cell seems to be, judged by the cells below it."""
+
+    NAME = auto()  # a word above numbers
+    MAYBE_NAME = auto()  # a word that is not among its column's few values
+    MAYBE_VALUE = auto()  # text that recurs below, or has the same pattern
+    VALUE = auto()  # a number like those below
 
 
 def usual_width(rows: Sequence[Cells]) -> int:
@@ -30,13 +40,30 @@ def usual_width(rows: Sequence[Cells]) -> int:
     return max(widths, key=lambda width: (widths[width] * (width - 0.9), width), default=0)
 
 
-def looks_like_names(row: Cells) -> bool:
-    filled = [cell for cell in row if cell]
-    return len(set(filled)) == len(filled) and not any(map(_NUMBER.fullmatch, filled))
+def find_heading(rows: Sequence[Cells], file_name: str) -> Heading:
+    """The heading of a table that starts with these rows, of which some are not empty."""
+    at, notes = header_row(rows), []
+    votes = _votes(rows, at)
+    if _is_data(rows[at], votes):
+        width = usual_width(rows)
+        while at and len(rows[at - 1]) == width and 2 * _filled(rows[at - 1]) > width:
+            at -= 1  # rows with empty cells are data too
+        body, names = at, {position: _unnamed(position) for position in range(width)}
+        notes.append("there is no header, so the columns are named column_1, column_2 and so on.")
+    else:
+        body, names = at + 1, _names(rows[at], rows[at + 1 :])
+        if votes[Vote.VALUE]:
+            notes.append("took the first row as the header, although it holds numbers.")
+        if _is_units(rows[body:]):
+            body += 1
+            notes.append("skipped a row of units below the header.")
+    if titles := sum(map(any, rows[:at])):
+        notes.insert(0, f"skipped {counted(titles, 'row')} of titles above the table.")
+    return Heading(body, names, tuple(f"{file_name}: {note}" for note in notes))
 
 
 def header_row(rows: Sequence[Cells]) -> int:
-    """The first row that spans the table, unless that is data or a row of group names."""
+    """The row of column names. A table without one gives its first full row."""
     width = usual_width(rows)
     used = sorted({at for row in rows if len(row) == width for at in range(width) if row[at]})
     needed = used[1:] or used  # an index column has no name
@@ -44,62 +71,109 @@ def header_row(rows: Sequence[Cells]) -> int:
     def spans(row: Cells) -> bool:
         return len(row) > needed[-1] and all(row[at] for at in needed)
 
-    mostly_filled = [n for n, row in enumerate(rows) if 2 * sum(map(bool, row)) > len(used)]
+    mostly_filled = [n for n, row in enumerate(rows) if 2 * _filled(row) > len(used)]
     first = next((n for n, row in enumerate(rows) if spans(row)), None)
     if first is None:
         return (mostly_filled or [n for n, row in enumerate(rows) if any(row)])[0]
-    if looks_like_names(rows[first]):
-        return first
-    above = [n for n in mostly_filled if n < first and looks_like_names(rows[n])]
-    if above:
-        return max(above, key=lambda n: sum(map(bool, rows[n])))
+
+    # A row with gaps may be the header, with unnamed columns, or only a title or group names.
+    gapped = [n for n in range(first) if _filled(rows[n]) > 1 and _looks_like_names(rows[n])]
+    fullest = max(gapped, key=lambda n: _filled(rows[n]), default=None)
+    if fullest is not None and 2 * _filled(rows[fullest]) >= len(used):
+        votes = _votes(rows, first)
+        if _looks_like_names(rows[first]):
+            lead = votes[Vote.MAYBE_VALUE] - votes[Vote.MAYBE_NAME]
+            fits = fullest == first - 1 and any(rows[fullest][needed[-1] :])
+            if not votes[Vote.NAME] and (lead > 0 or (lead == 0 and fits)):
+                return fullest
+        elif fullest in mostly_filled or not votes[Vote.NAME]:
+            return fullest
+
     below = rows[first + 1] if first + 1 < len(rows) else []
-    grouped = 2 * len(set(rows[first])) <= len(rows[first]) + 1
-    return first + 1 if grouped and spans(below) and looks_like_names(below) else first
+    repeats = len(set(rows[first])) < len(rows[first]) and not _looks_like_names(rows[first])
+    grouped = repeats and 2 * len(set(rows[first])) <= len(rows[first]) + 1
+    return first + 1 if grouped and spans(below) and _looks_like_names(below) else first
 
 
-def find_heading(rows: Sequence[Cells], file_name: str) -> Heading:
-    """The heading of a table that starts with these rows, of which some are not empty."""
-    at = header_row(rows)
-    header, body = rows[at], [row for row in rows[at + 1 :] if any(row)]
+def _filled(row: Cells) -> int:
+    return sum(map(bool, row))
+
+
+def _looks_like_names(row: Cells) -> bool:
+    filled = [cell for cell in row if cell]
+    return len(set(filled)) == len(filled) and not any(map(NUMBER.fullmatch, filled))
+
+
+def _votes(rows: Sequence[Cells], at: int) -> Counter[Vote | None]:
+    below = [row for row in rows[at + 1 :] if row != rows[at]]  # a header may be repeated
+    return Counter(
+        _vote(cell, [row[position] for row in below if position < len(row)])
+        for position, cell in enumerate(rows[at])
+        if not _NO_VALUE.fullmatch(cell)
+    )
+
+
+def _vote(cell: str, below: list[str]) -> Vote | None:
+    below = [other for other in below if not _NO_VALUE.fullmatch(other)]
+    if not below:
+        return None
+
+    def mostly(test: re.Pattern[str]) -> bool:
+        return sum(bool(test.search(other)) for other in below) >= _MOST * len(below)
+
+    if not _DIGITS.search(cell):
+        if cell in below:
+            return Vote.MAYBE_VALUE
+        if mostly(_DIGITS):
+            return Vote.NAME
+        return Vote.MAYBE_NAME if 3 * len(set(below)) <= len(below) else None
+    pattern = _DIGITS.sub("0", cell)
+    is_alike = any(_DIGITS.sub("0", other) == pattern for other in below)
+    if NUMBER.fullmatch(cell):
+        names_a_year = _YEAR.fullmatch(cell) and not any(map(_YEAR.fullmatch, below))
+        return Vote.VALUE if is_alike and not names_a_year else None
+    if is_alike:
+        return Vote.MAYBE_VALUE
+    return Vote.NAME if sum(map(bool, map(NUMBER.fullmatch, below))) >= _MOST * len(below) else None
+
+
+def _is_data(row: Cells, votes: Counter[Vote | None]) -> bool:
+    numbers = [cell for cell in row if NUMBER.fullmatch(cell)]
+    if votes[Vote.NAME] or (_are_numbered_columns(numbers) and len(numbers) >= min(2, len(row))):
+        return False
+    if votes[Vote.VALUE] or len(numbers) == _filled(row):
+        return True
+    return votes[Vote.MAYBE_VALUE] > max(1, votes[Vote.MAYBE_NAME], _filled(row) / 3)
+
+
+def _are_numbered_columns(numbers: list[str]) -> bool:
+    """Successive years, or 0, 1, 2 and so on, as pandas names the columns of an array."""
+    if not numbers or not (numbers[0] == "0" or _YEAR.fullmatch(numbers[0])):
+        return False
+    return numbers == [str(int(numbers[0]) + step) for step in range(len(numbers))]
+
+
+def _unnamed(position: int) -> str:
+    return f"column_{position + 1}"
+
+
+def _names(header: Cells, body: Sequence[Cells]) -> dict[int, str]:
     names = {}
     for position, name in enumerate(header):
-        cells = [] if name else [row[position] for row in body if position < len(row)]
+        cells = [] if name else [row[position] for row in body if position < len(row) and any(row)]
         row_numbers = position == 0 and all(map(str.isdigit, cells))
         if name or (any(cells) and not row_numbers):
-            names[position] = name or f"column_{position + 1}"
+            names[position] = name or _unnamed(position)
     clean_names(names.values())
-    has_units = len(body) > 1 and body[0] is rows[at + 1] and _is_units(body[0], body[1])
-    if has_units:
-        warnings.warn(f"{file_name}: skipped a row of units below the header.", DataWarning, 1)
-    return Heading(at, at + 1 + has_units, names)
+    return names
 
 
-def _is_units(row: Cells, below: Cells) -> bool:
-    """Only words above numbers, and either in brackets or too varied to mean "missing"."""
-    pairs = [(cell, under) for cell, under in zip(row, below, strict=False) if cell]
-    if any(_NUMBER.fullmatch(cell) or not _NUMBER.fullmatch(under) for cell, under in pairs):
+def _is_units(body: Sequence[Cells]) -> bool:
+    """Whether the first row has only words above numbers, in brackets or differing by column."""
+    below = next((row for row in body[1:] if any(row)), None)
+    if below is None:
+        return False
+    pairs = [pair for pair in zip(body[0], below, strict=False) if not _NO_VALUE.fullmatch(pair[0])]
+    if any(_DIGITS.match(cell) or not NUMBER.fullmatch(under) for cell, under in pairs):
         return False
     return len({cell for cell, _ in pairs}) > 1 or any(_UNIT.fullmatch(cell) for cell, _ in pairs)
-
-
-def without_totals(chunk: Chunk, file_name: str) -> Chunk:
-    """Drop a last row that holds only numbers and a word like Total, found nowhere above it."""
-    if chunk.height < 3:
-        return chunk
-    last = [
-        (column.values[int(column.codes[-1])], column.codes) for column in chunk.columns.values()
-    ]
-    filled = [(text, codes) for cell, codes in last if (text := str(cell or "").strip())]
-    words = [(text, codes) for text, codes in filled if not _NUMBER.fullmatch(text)]
-    if len(words) != 1 or len(filled) < 2:
-        return chunk
-    [(word, codes)] = words
-    if not _TOTAL.fullmatch(word) or codes[-1] in codes[:-1]:
-        return chunk
-    warnings.warn(f"{file_name}: skipped the last row, which holds totals.", DataWarning, 1)
-    columns = {
-        name: column_of_series(column.values.gather(column.codes[:-1]))
-        for name, column in chunk.columns.items()
-    }
-    return replace(chunk, height=chunk.height - 1, columns=columns)

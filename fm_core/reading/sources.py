@@ -16,6 +16,7 @@ import polars as pl
 
 from fm_core.errors import DataError, quoted
 from fm_core.reading import files, frames, records, sparse
+from fm_core.reading.notes import warn_of
 from fm_core.table import Chunk, Part
 
 # A path, a glob or a list of them; a pandas or Polars frame; dicts; a SciPy matrix; or a Chunk.
@@ -112,7 +113,12 @@ def map_ahead(
 
 
 def chunks(source: Source, threads: int | None = None) -> Iterator[Chunk]:
-    return map_ahead(call, parts(source), threads)
+    """The chunks in order, and then a DataWarning for each thing that the readers skipped."""
+    notes: list[str] = []
+    for chunk in map_ahead(call, parts(source), threads):
+        notes += chunk.notes
+        yield chunk
+    warn_of(notes)
 
 
 def size_of(source: Source) -> int:

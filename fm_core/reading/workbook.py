@@ -1,89 +1,120 @@
-"""Excel workbooks: the table on the sheet that holds the most cells."""
+"""Excel workbooks: the table on a sheet, without the titles and stray cells round it."""
 
-import logging
-import re
-import zipfile
-import zlib
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from datetime import datetime, time
+from functools import partial
+from itertools import chain, islice
 from pathlib import Path
-
-import fastexcel
-import polars as pl
+from typing import Any
 
 from fm_core.errors import DataError
 from fm_core.reading import heading
-from fm_core.reading.columns import chunk_of_frame
-from fm_core.reading.frames import refusing_damage
-from fm_core.table import Chunk
+from fm_core.reading.columns import column_of_cells
+from fm_core.reading.frames import CELL_BYTES
+from fm_core.reading.notes import counted, with_notes
+from fm_core.reading.sheet import ERROR, SheetRow, sheet_rows
+from fm_core.reading.totals import without_totals
+from fm_core.table import Chunk, Part
 
-MAX_XML_BYTES = 1 << 30
-MAX_CELLS = 50_000_000
-_ERRORS = (fastexcel.FastExcelError, zipfile.BadZipFile, zlib.error, EOFError, RuntimeError)
-_ROW_NUMBER = re.compile(rb' r="[A-Z]*(\d{4,})"')
-_COLUMN_LETTERS = re.compile(rb' r="([A-Z]{2,})\d')
-
-logging.getLogger("fastexcel").setLevel(logging.ERROR)  # it warns of every empty column
-
-
-def read_workbook(path: Path) -> Chunk:
-    with refusing_damage(path, "workbook", *_ERRORS):
-        _check_size(path)
-        book = fastexcel.read_excel(path.read_bytes())
-        tops = [
-            book.load_sheet(
-                name, header_row=None, skip_rows=0, n_rows=heading.SAMPLE_ROWS, dtypes="string"
-            )
-            for name in book.sheet_names
-        ]
-        top = max(
-            tops,
-            key=lambda sheet: (sheet.visible == "visible", sheet.total_height * sheet.width),
-            default=None,
-        )
-        rows = (
-            [[(cell or "").strip() for cell in row] for row in top.to_polars().rows()]
-            if top
-            else []
-        )
-        if top is None or not any(map(any, rows)):
-            raise DataError(f"{path.name} has no table.")
-        found = heading.find_heading(rows, path.name)
-        body = book.load_sheet(
-            top.name, header_row=None, skip_rows=found.body, schema_sample_rows=None
-        ).to_polars()
-    frame = pl.DataFrame({name: _as_typed(body.to_series(at)) for at, name in found.names.items()})
-    filled = pl.any_horizontal(pl.all().cast(pl.String).str.strip_chars() != "")
-    return heading.without_totals(chunk_of_frame(frame.filter(filled)), path.name)
+_LONGEST_GAP = 1000  # more empty rows than this end the table, and are not rows of it
+_MOST_CHUNK_CELLS = 1 << 20  # each is a Python object until its chunk is made
+_NOTES = {
+    "stray": ("cell", "skipped {} outside the table."),
+    "gap": ("empty row", "skipped a gap of {}."),
+    "section": ("heading", "skipped {} merged across the table."),
+    "error": ("cell", "read {} with an error such as #REF! as missing."),
+}
 
 
-def _as_typed(series: pl.Series) -> pl.Series:
-    """Excel stores every number as a float, and every date with a time."""
-    if series.dtype == pl.Float64 and ((series % 1 == 0) & (series.abs() < 2**53)).all():
-        return series.cast(pl.Int64)
-    if series.dtype == pl.Datetime and (series == series.dt.truncate("1d")).all():
-        return series.cast(pl.Date)
-    return series
+def workbook_parts(path: Path, block_bytes: int) -> tuple[list[str], Iterator[Part]]:
+    """The column names, and the parts."""
+    rows = sheet_rows(path)
+    top = next((row for row in rows if row.cells), None)
+    if top is None:
+        raise DataError(f"{path.name} has no table.")
+    sample = [top, *islice(rows, heading.SAMPLE_ROWS - 1)]
+    used = {at for row in sample for at in row.cells}
+    columns = range(min(used), max(used) + 1)
+    found = heading.find_heading(
+        [[_text(row.cells.get(at)) for at in columns] for row in sample], path.name
+    )
+    names = {columns[position]: name for position, name in found.names.items()}
+    body = chain(sample[found.body :], rows)
+    size = max(1, min(block_bytes // CELL_BYTES, _MOST_CHUNK_CELLS) // len(names))
+    chunks = _chunks(body, names, columns[0], size, found.notes, path.name)
+    return [*names.values()], (partial(replace, chunk) for chunk in chunks)
 
 
-def _check_size(path: Path) -> None:
-    """The reader allocates a sheet's whole rectangle, however few of its cells are filled."""
-    with zipfile.ZipFile(path) as archive:
-        if sum(member.file_size for member in archive.filelist) > MAX_XML_BYTES:
-            raise DataError(f"{path.name} unpacks to over 1 GB. Save it as CSV or Parquet.")
-        for name in archive.namelist():
-            if "worksheets/" in name and name.endswith(".xml"):
-                height, width = 1000, 26
-                with archive.open(name) as sheet:
-                    while xml := sheet.read(1 << 22):
-                        height = max([height, *map(int, set(_ROW_NUMBER.findall(xml)))])
-                        width = max(
-                            [width, *map(_column_number, set(_COLUMN_LETTERS.findall(xml)))]
-                        )
-                if height * width > MAX_CELLS:
-                    raise DataError(
-                        f"{path.name} has a sheet of {height:,} rows by {width:,} columns. "
-                        "Delete the cells far outside the table, or save it as CSV."
-                    )
+def _text(cell: Any) -> str:
+    return "" if cell is None else "#N/A" if cell is ERROR else str(_dates([cell])[0]).strip()
 
 
-def _column_number(letters: bytes) -> int:
-    return sum((letter - 64) * 26**place for place, letter in enumerate(letters[:7][::-1]))
+def _chunks(
+    body: Iterable[SheetRow],
+    names: dict[int, str],
+    first_column: int,
+    size: int,
+    notes: tuple[str, ...],
+    file_name: str,
+) -> Iterator[Chunk]:
+    counts = Counter[str]()
+    rows = _table_rows(body, [*names], first_column, counts)
+    earlier: list[Chunk] = []
+    chunk = with_notes(_chunk(list(islice(rows, size)), names), *notes)
+    while more := list(islice(rows, size)):
+        yield chunk
+        earlier.append(chunk.with_codes_as(None))
+        chunk = _chunk(more, names)
+    if counts["stray"] and not chunk.height:
+        raise DataError(f"{file_name} has no rows, only a header and cells far outside the table.")
+    for kind, (noun, note) in _NOTES.items():
+        if counts[kind]:
+            chunk = with_notes(chunk, f"{file_name}: {note.format(counted(counts[kind], noun))}")
+    yield without_totals(chunk, lambda: earlier, file_name)
+
+
+def _table_rows(
+    body: Iterable[SheetRow], positions: list[int], first_column: int, counts: Counter[str]
+) -> Iterator[list[Any]]:
+    """The cells under the header. `counts` gains whatever is skipped."""
+    known, gap = {first_column, *positions}, 0  # an unnamed first column holds row numbers
+    for cells, merged in body:
+        if not cells:
+            gap += 1
+            continue
+        outside = len(cells.keys() - known)
+        inside = len(cells) - outside
+        if not inside or (gap > _LONGEST_GAP and inside == 1 and len(positions) > 1):
+            counts["stray"] += len(cells)
+            gap += 1
+            continue
+        counts["stray"] += outside
+        if len(positions) > 1 and any(positions[0] in m and positions[-1] in m for m in merged):
+            counts["section"] += 1
+            continue
+        counts["gap"] += gap
+        gap = 0
+        for columns in merged:
+            cells |= dict.fromkeys(known.intersection(columns), cells.get(columns[0]))
+        row = list(map(cells.get, positions))
+        if errors := row.count(ERROR):
+            counts["error"] += errors
+            row = [None if cell is ERROR else cell for cell in row]
+        yield row
+
+
+def _chunk(rows: list[list[Any]], names: dict[int, str]) -> Chunk:
+    columns = {
+        name: column_of_cells(_dates([row[at] for row in rows]))
+        for at, name in enumerate(names.values())
+    }
+    return Chunk(len(rows), columns)
+
+
+def _dates(cells: list[Any]) -> list[Any]:
+    """Excel stores every date with a time. If all are midnight, they are plain dates."""
+    if {cell.time() for cell in cells if type(cell) is datetime} != {time()}:
+        return cells
+    return [cell.date() if type(cell) is datetime else cell for cell in cells]

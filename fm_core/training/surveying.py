@@ -1,6 +1,6 @@
 """Read the source once, and build the encoder from what it holds."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -9,9 +9,11 @@ from fm_core.encoding import survey as surveys
 from fm_core.encoding.building import build_encoder, grow_encoder
 from fm_core.encoding.encoder import Encoder
 from fm_core.encoding.survey import Survey
+from fm_core.errors import OptionError
 from fm_core.options import Options
 from fm_core.progress import Listener, Progress
 from fm_core.reading import parts, size_of
+from fm_core.reading.notes import summary
 from fm_core.table import Chunk, Part
 from fm_core.training.budget import Budget
 from fm_core.workers import Handle, Workers
@@ -30,9 +32,16 @@ def unpacked(chunk: Chunk) -> Chunk:
     return chunk.with_codes_as(np.uint32)
 
 
-def _read(part: Part, options: Options) -> tuple[tuple[Survey, int], Chunk]:
+def survey_of(chunk: Chunk, options: Options) -> Survey:
+    try:
+        return Survey.of(chunk, options)
+    except OptionError as error:  # a column may be missing because the file has no header
+        raise OptionError(" ".join([str(error), *chunk.notes])) from None
+
+
+def _read(part: Part, options: Options) -> tuple[tuple[Survey, int, tuple[str, ...]], Chunk]:
     chunk = part()
-    return (Survey.of(chunk, options), chunk.nbytes), chunk.with_codes_as(None)
+    return (survey_of(chunk, options), chunk.nbytes, chunk.notes), chunk.with_codes_as(None)
 
 
 def survey_rows(
@@ -44,8 +53,10 @@ def survey_rows(
     calls = ((part, options) for part in parts(source, budget.block_bytes))
     waiting: list[Survey] = []
     chunks, nbytes, unmerged = [], 0, 0
-    for (survey, size), handles in workers.keep(_read, calls, 1):
+    notes: list[str] = []
+    for (survey, size, skipped), handles in workers.keep(_read, calls, 1):
         chunks += handles
+        notes += skipped
         waiting.append(survey)
         nbytes, unmerged = nbytes + size, unmerged + survey.nbytes
         # Merging only once the new tallies outweigh the merged ones keeps the work linear.
@@ -58,4 +69,5 @@ def survey_rows(
         encoder = grow_encoder(base, survey, options, budget.max_features)
     else:
         encoder = build_encoder(survey, options, budget.max_features)
+    encoder = replace(encoder, notes=[*summary(notes), *encoder.notes])
     return Surveyed(encoder, chunks, survey.rows, survey.weight / survey.rows, nbytes)

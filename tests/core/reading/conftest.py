@@ -1,6 +1,10 @@
+import warnings
+from functools import partial
+
 import pytest
 
-from fm_core.reading import parts
+import fm_core
+from fm_core.reading import chunks, parts
 
 
 def _cells(column):
@@ -38,3 +42,22 @@ def saved(tmp_path_factory):
         return folder / name
 
     return saved
+
+
+@pytest.fixture(scope="session")
+def train():
+    """A quick fit with no random part, so that equal rows give equal predictions."""
+    return partial(fm_core.train, model="linear", solver="closed_form", task="regression", l2=0.1)
+
+
+@pytest.fixture(scope="session")
+def told():
+    """The warnings that reading a source gives, as one text."""
+
+    def told(source):
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always")
+            list(chunks(source))
+        return " ".join(str(warning.message) for warning in caught)
+
+    return told

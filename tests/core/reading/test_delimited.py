@@ -115,8 +115,9 @@ def test_unquoted_decimal_commas_are_refused(read, saved):
     ("text", "kind"), [(CLEAN + "Total,,24.5\n", "totals"), (f"{HEADER}\n,,(EUR)\n{BODY}", "units")]
 )
 def test_a_row_of_totals_or_units_is_skipped_and_reported(read, saved, text, kind):
+    assert read(saved(text)) == TABLE
     with pytest.warns(DataWarning, match=kind):
-        assert read(saved(text)) == TABLE
+        list(chunks(saved(text)))
 
 
 def test_a_category_named_total_is_data(read, saved):

@@ -11,6 +11,8 @@ from hypothesis import strategies as st
 from fm_core.errors import DataError
 from fm_core.reading import chunks, map_ahead, parts, size_of
 
+pytestmark = pytest.mark.filterwarnings("ignore::fm_core.errors.DataWarning")
+
 FRAME = pl.DataFrame({"a": ["x", "y", "z"], "b": [1.5, 2.0, None]})
 
 
