@@ -309,3 +309,16 @@ def test_requests_take_booleans_and_bits_for_each_other(reference, expected, reg
     assert client.post("/predict", json={"instances": rows}).json()["predictions"] == expected
     for cells in ({"price": True}, {"member": 2}, {"Member": True}):
         refused(client.post("/predict", json={"features": rows[0] | cells}), 422)
+
+
+def test_rows_read_straight_from_their_bytes_predict_the_same(source, registry, client):
+    """That short cut takes categories and short numbers, with no escapes."""
+    plain = ["colour", "price", "stars", "count", "user_id", "member", "flag", "zip", "launch"]
+    model = fm_core.train(source["parquet"], drop=[n for n in VALUES if n not in plain], **OPTIONS)
+    registry.publish(model)
+    rows = [{name: row[name] for name in plain} for row in json_rows()]
+    rows = [row | {"launch": f"{row['launch']}T00:00:00"} for row in rows]
+    client.app.service.served(None, None)
+    body = json.dumps({"instances": rows}, ensure_ascii=False).encode()
+    [answer] = client.app.service.shortcut.answer([body])
+    assert json.loads(answer)["predictions"] == model.predict(source["csv"]).tolist()
