@@ -81,8 +81,8 @@ def as_csv(path):
 
 def as_workbook(path):
     formats = {"day": "yyyy-mm-dd", "launch": "d mmm yyyy", "seen": "yyyy-mm-dd hh:mm:ss"}
-    formats |= {"opens": "hh:mm:ss"}
-    rows = converted(tags="|".join, opens=str, hash=str, serial=str)  # Excel keeps 15 digits
+    formats |= {"opens": "hh:mm:ss", "zip": "00000"}
+    rows = converted(tags="|".join, zip=int, hash=str, serial=str)  # Excel keeps 15 digits
     with xlsxwriter.Workbook(path) as book:
         sheet = book.add_worksheet()
         for at, name in enumerate(ROWS[0]):
