@@ -111,7 +111,6 @@ def _start(survey: Survey, base: Encoder | None) -> Ledger:
             raise DataError(f"There are no rows to train on: none has {cause}.")
         raise DataError("There are no rows to train on.")
     ledger = Ledger(survey.weight, base)
-    ledger.notes += survey.notes
     for count, cause in ((survey.skipped, "an empty target"), (survey.weightless, "weight zero")):
         if count:
             ledger.notes.append(

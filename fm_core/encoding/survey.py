@@ -36,7 +36,6 @@ class Survey:
     sparse: Tallies = field(default_factory=dict)
     decimal_hint: str | None = None
     categorical: frozenset[str] = frozenset()  # the columns whose source's type says so
-    notes: tuple[str, ...] = ()  # from the readers
 
     def tallies(self) -> Iterator[Tally]:
         for forms in (*self.columns.values(), self.sparse):
@@ -49,7 +48,7 @@ class Survey:
     @staticmethod
     def of(chunk: Chunk, options: Options) -> "Survey":
         if not chunk.height:
-            return Survey(notes=chunk.notes)
+            return Survey()
         target = target_column(options, chunk.columns, chunk.sparse is not None)
         selection = select_rows(chunk, target, options.weight, options.decimal)
         kept = None if selection.keep.all() else np.flatnonzero(selection.keep)
@@ -72,7 +71,6 @@ class Survey:
             {} if chunk.sparse is None else _tally_sparse(chunk.sparse, kept, weights),
             chunk.decimal_hint,
             frozenset(name for name, column in chunk.columns.items() if column.categorical),
-            chunk.notes,
         )
 
 
@@ -177,7 +175,6 @@ def merge(surveys: Sequence[Survey], max_values: int) -> Survey:
         _merge_forms([survey.sparse for survey in surveys]),
         hints.pop() if len(hints) == 1 else None,
         frozenset(categorical),
-        tuple(dict.fromkeys(note for survey in surveys for note in survey.notes)),
     )
     limit = max(fair_limit([len(tally) for tally in merged.tallies()], max_values), _FEWEST_VALUES)
 
