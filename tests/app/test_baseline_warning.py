@@ -100,6 +100,7 @@ def test_job_models_and_console_warn_first(client):
     assert client.get("/").text.count("worse than baseline") == 2
 
 
+@pytest.mark.slow
 def test_command_warns_first(tmp_path):
     def fm(*arguments):
         command = [sys.executable, "-m", "app.cli", *arguments]

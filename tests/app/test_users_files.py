@@ -217,6 +217,7 @@ def test_another_programs_database_gets_no_counters(connect, fm_home):
     assert path.read_bytes() == before
 
 
+@pytest.mark.slow
 def test_export_replaces_only_a_file_that_it_was_told_to(cwd, registry, shop_model):
     registry.publish(shop_model)
     (backup := cwd / "default-1.fm").write_text("from another home")
