@@ -37,9 +37,9 @@ def preview_file(path: Path, options: Options) -> dict[str, Any]:
 
 def _look_at(path: Path, options: Options) -> dict[str, Any]:
     """`problem` says why these options would not train, such as a target still to be chosen."""
-    from fm_core.reading import parts
+    from fm_core.reading import parts, read_with
 
-    first = next(iter(parts(path, _SAMPLE_BYTES)), None)
+    first = next(iter(parts(read_with(path, options.encoding), _SAMPLE_BYTES)), None)
     if first is None:
         raise DataError("The file has no rows.")
     chunk = first()
@@ -55,14 +55,14 @@ def _look_at(path: Path, options: Options) -> dict[str, Any]:
             "fields": [],
             "task": None,
             "positive": None,
-            "notes": [],
+            "notes": list(chunk.notes),
             "problem": str(error),
         }
     return found | {
         "fields": [field.describe() for field in encoder.fields],
         "task": encoder.target.task,
         "positive": encoder.target.positive,
-        "notes": encoder.notes,
+        "notes": [*chunk.notes, *encoder.notes],
         "problem": None,
     }
 

@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, ByteSize, ConfigDict, Field, ValidationError, model_validator
 
-from fm_core.errors import OptionError, did_you_mean
+from fm_core.errors import OptionError, did_you_mean, quoted
 
 Task = Literal["regression", "binary", "ranking"]
 Kind = Literal["linear", "poly2", "fm", "ffm", "fwfm"]
@@ -24,6 +24,15 @@ SOLVERS_OF: dict[Kind, tuple[Solver, ...]] = {
 
 def _option(default: Any, description: str, **limits: Any) -> Any:
     return Field(default, description=description, **limits)
+
+
+def check_encoding(name: str) -> None:
+    try:
+        "a".encode(name)
+    except (LookupError, ValueError):
+        raise OptionError(
+            f"There is no encoding {quoted(name)}. Use a name such as utf-8, cp1252, cp932 or gbk."
+        ) from None
 
 
 class Options(BaseModel):
@@ -46,6 +55,7 @@ class Options(BaseModel):
     min_count: int | None = _option(None, "Rarer values share their field's fallback.", ge=1)
     decimal: Literal[".", ","] | None = _option(None, "The decimal mark, if it is ambiguous.")
     day_first: bool | None = _option(None, "Whether 01/02/2024 is 1 February, if ambiguous.")
+    encoding: str | None = _option(None, "A text file's encoding, where it cannot be told.")
 
     model: Kind | Literal["auto"] = _option("auto", "The form of the score.")
     solver: Solver | Literal["auto"] = _option("auto", "How the weights are found.")
@@ -71,6 +81,8 @@ class Options(BaseModel):
 
     @model_validator(mode="after")
     def _check_combinations(self) -> Self:
+        if self.encoding is not None:
+            check_encoding(self.encoding)
         if self.model != "auto" and self.solver not in ("auto", *SOLVERS_OF[self.model]):
             works = ", ".join(SOLVERS_OF[self.model])
             raise OptionError(f"Solver {self.solver} cannot train {self.model}. Use {works}.")

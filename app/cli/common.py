@@ -5,9 +5,12 @@ from typing import Annotated
 
 import typer
 
-Files = Annotated[list[Path], typer.Argument(help="Files or globs.", metavar="FILE...")]
+from fm_core.options import Options
+
+Files = Annotated[list[Path], typer.Argument(help="Files, folders or globs.", metavar="FILE...")]
 Name = Annotated[str | None, typer.Option(help="The model: `default`, else the only one.")]
 Version = Annotated[int | None, typer.Option(help="The serving version if omitted.")]
+Encoding = Annotated[str | None, typer.Option(help=Options.model_fields["encoding"].description)]
 AsJson = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
 
 

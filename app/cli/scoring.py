@@ -7,7 +7,7 @@ from typing import Annotated, Any
 
 import typer
 
-from app.cli.common import Files, Name, Version, items
+from app.cli.common import Encoding, Files, Name, Version, items
 from app.cli.display import show_json, tell
 from fm_core.errors import OptionError, did_you_mean, quoted
 from fm_core.storage.registry import Registry
@@ -34,6 +34,12 @@ def _check_fields(model: Any, row: dict[str, Any]) -> dict[str, Any]:
     return row
 
 
+def _source(files: list[Path] | str, encoding: str | None) -> Any:
+    from fm_core.reading import read_with
+
+    return read_with(files, encoding)
+
+
 @commands.command()
 def predict(
     files: Files,
@@ -46,20 +52,24 @@ def predict(
         list[str] | None, typer.Option(help="Input columns to carry through.", metavar="A,B")
     ] = None,
     interval: Annotated[float | None, typer.Option(help="Add an interval, such as 0.9.")] = None,
+    encoding: Encoding = None,
 ) -> None:
     """Write CSV with a `prediction` column: one row for each input row, in order."""
     from fm_core.writing import write_predictions
 
     model = Registry().load(name, version)
-    unknown = write_predictions(model, files, out or sys.stdout.buffer, items(keep), interval)
+    source = _source(files, encoding)
+    unknown = write_predictions(model, source, out or sys.stdout.buffer, items(keep), interval)
     if counts := ", ".join(f"{field}: {count}" for field, count in unknown.items() if count):
         tell(f"Warning: Unseen or absent values were scored by their field's fallback ({counts}).")
 
 
 @commands.command()
-def evaluate(files: Files, name: Name = None, version: Version = None) -> None:
+def evaluate(
+    files: Files, name: Name = None, version: Version = None, encoding: Encoding = None
+) -> None:
     """Print the model's metrics, as JSON, on rows that hold the target."""
-    show_json(Registry().load(name, version).evaluate(files))
+    show_json(Registry().load(name, version).evaluate(_source(files, encoding)))
 
 
 @commands.command()
@@ -74,6 +84,7 @@ def rank(
     ] = None,
     name: Name = None,
     version: Version = None,
+    encoding: Encoding = None,
 ) -> None:
     """Print the best candidates for one context, as JSON."""
     model, rows = Registry().load(name, version), None
@@ -83,7 +94,7 @@ def rank(
         from app.previewing import rows_of
         from fm_core.reading import chunks
 
-        rows = [row for chunk in chunks(Path(candidates)) for row in rows_of(chunk)]
+        rows = [row for chunk in chunks(_source(candidates, encoding)) for row in rows_of(chunk)]
     shared = _check_fields(model, _json(context, "The context", dict))
     show_json({"results": model.rank(shared, rows, top, items(exclude))})
 
@@ -94,10 +105,13 @@ def explain(
     pairs: Annotated[int, typer.Option(min=0, help="How many pairs of fields to list.")] = 5,
     name: Name = None,
     version: Version = None,
+    encoding: Encoding = None,
 ) -> None:
     """Print each row's contributions by field, as one line of JSON."""
     model = Registry().load(name, version)
     is_json = rows.lstrip().startswith("{")
-    source = _check_fields(model, _json(rows, "The row", dict)) if is_json else Path(rows)
+    source = (
+        _check_fields(model, _json(rows, "The row", dict)) if is_json else _source(rows, encoding)
+    )
     for explanation in model.explain(source, pairs):
         print(json.dumps(explanation))

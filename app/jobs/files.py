@@ -7,11 +7,12 @@ from typing import BinaryIO
 
 from app.errors import Refusal
 from fm_core.errors import DataError, quoted
+from fm_core.paths import data_files
 from fm_core.storage.atomic import replacing
 
 
 def inside(data_dir: Path, pattern: str) -> list[Path]:
-    """The files that a path or glob names. Links are followed, but never out of the folder."""
+    """The files of a path, a folder or a glob. Links are followed, but never out of `data_dir`."""
     root = data_dir.resolve()
     outside = Refusal(403, "path_refused", f"{quoted(pattern)} is not inside FM_DATA_DIR.")
     given = PurePath(pattern)
@@ -22,15 +23,24 @@ def inside(data_dir: Path, pattern: str) -> list[Path]:
         given = given.relative_to(prefixes[0])
     if ".." in given.parts:
         raise outside
+
+    def check(path: Path) -> None:
+        if not path.resolve().is_relative_to(root):
+            raise outside
+
+    # The paths keep their links, because a folder's name may hold a column.
+    named = root / given
     try:
-        matches = [] if (root / given).exists() else sorted(root.glob(str(given)))
-        found = [path.resolve() for path in matches or [root / given]]
+        check(named)
+        if named.is_file():
+            return [named]
+        matches = [named] if named.exists() else sorted(root.glob(str(given)))
+        if files := data_files(named, matches, check):
+            return files
+    except DataError:
+        raise
     except (ValueError, OSError, RuntimeError, IndexError):  # a NUL, too long, or a loop of links
-        found = []
-    if not all(path.is_relative_to(root) for path in found):
-        raise outside
-    if files := [path for path in found if path.is_file()]:
-        return files
+        pass
     raise DataError(f"No file in FM_DATA_DIR matches {quoted(pattern)}.")
 
 

@@ -1,51 +1,64 @@
 """A text file as blocks of whole lines, whatever its compression and encoding."""
 
 import codecs
-import gzip
 import json
 import re
-import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO, Any
+from typing import IO
 
 import numpy as np
 
 from fm_core.compiled.jit import kernel, u64
 from fm_core.errors import DataError
+from fm_core.reading import decoding
+from fm_core.reading.compression import READ_ERRORS, compression_of, unpacked
+from fm_core.reading.decoding import UTF8
 
-GZIP_MAGIC = b"\x1f\x8b"
 MAX_LINE_BYTES = 16 << 20
-READ_ERRORS = (OSError, EOFError, zlib.error, UnicodeError)
 _LINE_END = re.compile(rb"\r\n?|\n")
+_SET_ENCODING = (
+    "Save the whole file as UTF-8, or set the option encoding, such as cp1252 for Western Europe, "
+    "cp932 for Japanese or gbk for Chinese."
+)
 
 
-@contextmanager
-def _opened(path: Path) -> Iterator[tuple[IO[bytes], bool]]:
-    """The file's text as ASCII-compatible bytes, and whether those are the bytes on disk."""
-    try:
-        with path.open("rb") as file:
-            stream: Any = gzip.open(file) if file.peek(2).startswith(GZIP_MAGIC) else file  # noqa: SIM115
-            encoding = json.detect_encoding(stream.peek(4)[:4])
-            if encoding == "utf-8-sig":
-                stream.read(len(codecs.BOM_UTF8))
-            elif encoding != "utf-8":
-                stream = codecs.EncodedFile(stream, "utf-8", encoding)
-            yield stream, stream is file
-    except READ_ERRORS as error:
-        cause = getattr(error, "strerror", None) or error
-        raise DataError(f"{path.name} cannot be read: {cause}.") from None
+@dataclass
+class TextFile:
+    path: Path
+    encoding: str | None = None  # as the caller or a byte-order mark gives it
+    found: str | None = None  # otherwise, as the first bytes that are not ASCII show it
 
+    @contextmanager
+    def opened(self) -> Iterator[tuple[IO[bytes], bool]]:
+        """The text as ASCII-compatible bytes, and whether those are the bytes on disk."""
+        compression = None
+        try:
+            with self.path.open("rb") as file:
+                compression = compression_of(file.peek(8))
+                stream = unpacked(file, compression, self.path.name)
+                if (marked := json.detect_encoding(stream.peek(4)[:4])) != UTF8:
+                    self.encoding = marked.removesuffix("-sig")
+                if marked == "utf-8-sig":
+                    stream.read(len(codecs.BOM_UTF8))
+                if self.encoding and codecs.lookup(self.encoding).name != UTF8:
+                    stream = decoding.Recoded(stream, self.encoding)
+                yield stream, stream is file
+        except (*READ_ERRORS, UnicodeError) as error:
+            cause = getattr(error, "strerror", None) or error
+            form = f" as {compression}" if compression else ""
+            raise DataError(f"{self.path.name} cannot be read{form}: {cause}.") from None
 
-def as_utf8(data: bytes) -> bytes:
-    if data.isascii():
-        return data
-    from bs4 import UnicodeDammit  # slow to import
+    def head(self, size: int) -> bytes:
+        with self.opened() as (stream, _):
+            return stream.read(size)
 
-    text = UnicodeDammit(data, ["utf-8", "windows-1252", "latin-1"]).unicode_markup
-    return (text or "").encode()
+    def find_encoding(self, data: bytes, end: int) -> None:
+        """Called with each block's bytes in turn. The first that are not ASCII decide."""
+        if not (self.encoding or self.found or data.isascii() or data[:end].isascii()):
+            self.found = decoding.encoding_of(data[:end])
 
 
 def end_of_lines(data: bytes) -> int:
@@ -74,14 +87,9 @@ def end_of_line(data: bytes, count: int) -> int:
     return end
 
 
-def head_of(path: Path, size: int) -> bytes:
-    with _opened(path) as (stream, _):
-        return stream.read(size)
-
-
 @dataclass(frozen=True)
 class Block:
-    path: Path
+    file: TextFile
     offset: int  # in the text, after any byte-order mark
     length: int
     content: bytes | int  # the bytes, or where they lie in the file
@@ -90,29 +98,46 @@ class Block:
     def read(self) -> bytes:
         if isinstance(self.content, bytes):
             return self.content
-        with _opened(self.path) as (stream, _):
+        with self.file.opened() as (stream, _):
             stream.seek(self.content)
             data = stream.read(self.length)
         if len(data) < self.length:
-            raise DataError(f"{self.path.name} changed while it was being read.")
+            raise DataError(f"{self.file.path.name} changed while it was being read.")
         return data
 
-    def error(self, lines_before: int, cause: str) -> DataError:
+    def text(self) -> bytes:
+        """The block as valid UTF-8."""
+        data, encoding = self.read(), self.file.found or UTF8
+        if data.isascii():
+            return data
+        if encoding != UTF8 and (line := decoding.utf8_line(data)) is not None:
+            raise self.error(line, f"the text is UTF-8, but earlier lines are not. {_SET_ENCODING}")
+        try:
+            text = data.decode(encoding)
+        except UnicodeDecodeError as error:
+            cause = f"the text is not {self.file.encoding or encoding}. {_SET_ENCODING}"
+            raise self.error(count_lines(data[: error.start]), cause) from None
+        return data if encoding == UTF8 else text.encode()
+
+    def line(self, lines_before: int) -> str:
         """Name a line of this block. The lines above the block are counted only now."""
         line, left, previous = lines_before + 1, self.offset, b""
-        with _opened(self.path) as (stream, _):
+        with self.file.opened() as (stream, _):
             while left > 0 and (data := stream.read(min(left, 1 << 20))[:left]):
                 line += count_lines(previous + data) - count_lines(previous)
                 left, previous = left - len(data), data[-1:]
-        return DataError(f"{self.path.name}, line {line}: {cause}")
+        return f"{self.file.path.name}, line {line}"
+
+    def error(self, lines_before: int, cause: str) -> DataError:
+        return DataError(f"{self.line(lines_before)}: {cause}")
 
 
 def blocks(
-    path: Path, size: int, skip: int = 0, cut: Callable[[bytes], int] = end_of_lines
+    file: TextFile, size: int, skip: int = 0, cut: Callable[[bytes], int] = end_of_lines
 ) -> Iterator[Block]:
     """At least one block. `cut` says where the last whole record of some bytes ends."""
-    with _opened(path) as (stream, on_disk):
-        origin, offset, wanted = stream.tell(), skip, size
+    with file.opened() as (stream, on_disk):
+        origin, offset, wanted = stream.tell() if on_disk else 0, skip, size
         rest = stream.read(skip)[skip:] if skip else b""
         while True:
             if on_disk:  # reading the rest again is quicker than joining it to the next bytes
@@ -120,7 +145,8 @@ def blocks(
             more = stream.read(wanted)
             data, last = rest + more, len(more) < wanted
             end = len(data) if last else cut(data)
-            block = Block(path, offset, end, origin + offset if on_disk else data[:end], last)
+            file.find_encoding(data, end)
+            block = Block(file, offset, end, origin + offset if on_disk else data[:end], last)
             if not end and len(data) > MAX_LINE_BYTES:
                 limit = f"{MAX_LINE_BYTES >> 20} MB"
                 raise block.error(0, f"the row is over {limit} long, or has a quote left open.")

@@ -1,24 +1,35 @@
 """Tell a file's format from its content."""
 
-import gzip
 import re
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
 from fm_core.errors import DataError
-from fm_core.reading import blocks, delimited, frames, records, sparse
-from fm_core.table import SPARSE_LABEL, Part
+from fm_core.reading import blocks, compression, decoding, delimited, frames, records, sparse
+from fm_core.reading.notes import with_notes
+from fm_core.table import SPARSE_LABEL, Chunk, Part
 
 _HEAD_BYTES = 1 << 20
-_PARQUET, _ZIP = b"PAR1\x15", b"PK\x03\x04"
+_PARQUET = b"PAR1\x15"
 _FOREIGN = {
-    b"\xd0\xcf\x11\xe0": "an .xls or password-protected workbook",
-    b"BZh91AY": "compressed with bzip2",
-    b"\xfd7zXZ": "compressed with xz",
-    b"\x28\xb5\x2f\xfd": "compressed with Zstandard",
-    b"%PDF-": "a PDF document",
+    rb"\xd0\xcf\x11\xe0": "an .xls or password-protected workbook",
+    rb"%PDF-": "a PDF document",
+    rb"\x04\x22\x4d\x18": "compressed with LZ4",
+    rb"\xff\x06\0\0sNaPpY|\x82SNAPPY": "compressed with Snappy",
+    rb"\x1f\x9d": "compressed with Unix compress",
+    rb"7z\xbc\xaf": "a 7-Zip archive",
+    rb"Rar!\x1a": "a RAR archive",
+    rb"(?s).{257}ustar(\0| {2}\0)": "a tar archive",
+}
+_BY_SUFFIX = {
+    ".snappy": "Snappy",
+    ".br": "Brotli",
+    ".deflate": "Deflate",
+    ".lzo": "LZO",
+    ".lz4": "LZ4",
 }
 _JSON_ARRAY = re.compile(rb"\s*\[\s*(\{|\]\s*$)")
 _JSON_LINES = re.compile(rb'\s*\{\s*["}]')
@@ -31,33 +42,65 @@ class Table(NamedTuple):
     parts: Iterator[Part]
 
 
-def open_table(path: Path, block_bytes: int) -> Table:
-    head = blocks.head_of(path, _HEAD_BYTES)
-    suffixes = {suffix.lower() for suffix in path.suffixes[-2:]}
-    if head.startswith(_PARQUET):
+def open_table(path: Path, block_bytes: int, encoding: str | None = None) -> Table:
+    start = _start_of(path)
+    if start.startswith(_PARQUET):
         return Table(frames.parquet_shape(path)[1], frames.parquet_parts(path, block_bytes))
-    if head.startswith(_ZIP):
+    if compression.is_workbook(path):
         from fm_core.reading.workbook import workbook_parts  # seldom needed
 
         return Table(*workbook_parts(path, block_bytes))
-    _check_is_text(path, head)
+    file = blocks.TextFile(path, encoding)
+    head = file.head(_HEAD_BYTES)
+    _check_is_text(path, head, compression.compression_of(start))
+    names, parts = _open_text(file, head, block_bytes)
+    return Table(names, _noting_encoding(file, parts))
+
+
+def _open_text(file: blocks.TextFile, head: bytes, block_bytes: int) -> Table:
+    suffixes = {suffix.lower() for suffix in file.path.suffixes[-2:]}
     if _JSON_ARRAY.match(head):
-        return Table(None, records.json_array_parts(path, block_bytes))
+        return Table(None, records.json_array_parts(file, block_bytes))
     if _JSON_LINES.match(head) or suffixes & _JSON_SUFFIXES:
-        return Table(None, records.json_lines_parts(path, block_bytes))
+        return Table(None, records.json_lines_parts(file, block_bytes))
     if (form := sparse.sparse_form(head)) or suffixes & _SPARSE_SUFFIXES:
-        parts = sparse.sparse_file_parts(path, form or "libsvm", block_bytes)
+        parts = sparse.sparse_file_parts(file, form or "libsvm", block_bytes)
         return Table([SPARSE_LABEL, f"{form or 'libsvm'} entries"], parts)
-    if len(head) >= _HEAD_BYTES:
-        head = next(blocks.blocks(path, _HEAD_BYTES)).read()  # whole lines only
-    layout = delimited.find_layout(path, head)
-    return Table([*layout.names.values()], delimited.csv_parts(path, layout, block_bytes))
+    layout = delimited.find_layout(next(blocks.blocks(file, _HEAD_BYTES)))
+    return Table([*layout.names.values()], delimited.csv_parts(file, layout, block_bytes))
 
 
-def _check_is_text(path: Path, head: bytes) -> None:
+def _noting_encoding(file: blocks.TextFile, parts: Iterator[Part]) -> Iterator[Part]:
+    """A few words of Polish or Turkish can pass for Windows-1252, so that choice is reported."""
+    note = f"{file.path.name}: read as Windows-1252. If that is wrong, set the option encoding."
+    for part in parts:
+        if file.found == decoding.WINDOWS:
+            yield partial(_noted, part, note)
+            yield from parts
+        else:
+            yield part
+
+
+def _noted(part: Part, note: str) -> Chunk:
+    return with_notes(part(), note)
+
+
+def _start_of(path: Path) -> bytes:
+    try:
+        with path.open("rb") as file:
+            return file.read(16)
+    except OSError as error:
+        raise DataError(f"{path.name} cannot be read: {error.strerror}.") from None
+
+
+def _check_is_text(path: Path, head: bytes, packed_by: str | None) -> None:
     if not head.strip():
         raise DataError(f"{path.name} is empty.")
-    kind = next((kind for magic, kind in _FOREIGN.items() if head.startswith(magic)), None)
+    if packed_by and (head.startswith(_PARQUET) or compression.compression_of(head)):
+        raise DataError(f"{path.name} is packed with {packed_by} but holds no text. Unpack it.")
+    kind = next((kind for magic, kind in _FOREIGN.items() if re.match(magic, head)), None)
+    if not kind and path.suffix in _BY_SUFFIX:  # these have no mark of their own
+        kind = f"compressed with {_BY_SUFFIX[path.suffix]}"
     if kind or b"\0" in head.lstrip()[: blocks.end_of_line(head.lstrip(), 1)]:
         raise DataError(
             f"{path.name} is {kind or 'not text'}. Save it as CSV, JSON Lines, libsvm or libffm, "
@@ -67,14 +110,15 @@ def _check_is_text(path: Path, head: bytes) -> None:
 
 def text_size(path: Path) -> int:
     """About how many bytes the file's rows would take as CSV."""
-    size = path.stat().st_size
-    with path.open("rb") as file:
-        magic = file.peek(len(_PARQUET))
-        if magic.startswith(_PARQUET):
-            height, names = frames.parquet_shape(path)
-            return height * len(names) * frames.CELL_BYTES
-        if magic.startswith(blocks.GZIP_MAGIC):
-            # The length in a gzip trailer wraps at 4 GB, so measure the ratio on a sample.
-            with suppress(*blocks.READ_ERRORS):  # reading reports the damage
-                return len(gzip.GzipFile(fileobj=file).read(4 * _HEAD_BYTES)) * size // file.tell()
-    return 2 * size if magic.startswith(_ZIP) else size
+    start, size = _start_of(path), path.stat().st_size
+    if start.startswith(_PARQUET):
+        height, names = frames.parquet_shape(path)
+        return height * len(names) * frames.CELL_BYTES
+    if compression.is_workbook(path):
+        return 2 * size
+    if packed_by := compression.compression_of(start):
+        # Few formats record the unpacked length, so measure the ratio on a sample.
+        with suppress(*compression.READ_ERRORS), path.open("rb") as file:  # reading reports damage
+            stream = compression.unpacked(file, packed_by, path.name)
+            return len(stream.read(4 * _HEAD_BYTES)) * size // file.tell()
+    return size

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from enum import Enum, auto
 from typing import NamedTuple
 
@@ -15,6 +15,7 @@ _DIGITS = re.compile(r"[-+]?\d+")
 _YEAR = re.compile(r"(19|20)\d\d")
 _UNIT = re.compile(r"\(.+\)|\[.+\]")
 _NO_VALUE = re.compile(r"|#?n/?a|nan|null|none|\\N|[-?.]+", re.IGNORECASE)
+_VOTERS = 30  # columns at each end of a wide table
 _MOST = 0.8  # of a column's cells
 
 Cells = Sequence[str]  # one row, stripped
@@ -46,8 +47,8 @@ def find_heading(rows: Sequence[Cells], file_name: str) -> Heading:
     votes = _votes(rows, at)
     if _is_data(rows[at], votes):
         width = usual_width(rows)
-        while at and len(rows[at - 1]) == width and 2 * _filled(rows[at - 1]) > width:
-            at -= 1  # rows with empty cells are data too
+        while at and len(rows[at - 1]) == width and not _is_title(rows[at - 1]):
+            at -= 1  # the first rows may have empty cells
         body, names = at, {position: _unnamed(position) for position in range(width)}
         notes.append("there is no header, so the columns are named column_1, column_2 and so on.")
     else:
@@ -99,6 +100,10 @@ def _filled(row: Cells) -> int:
     return sum(map(bool, row))
 
 
+def _is_title(row: Cells) -> bool:
+    return 2 * _filled(row) <= len(row) and not any(map(NUMBER.fullmatch, row))
+
+
 def _looks_like_names(row: Cells) -> bool:
     filled = [cell for cell in row if cell]
     return len(set(filled)) == len(filled) and not any(map(NUMBER.fullmatch, filled))
@@ -106,10 +111,11 @@ def _looks_like_names(row: Cells) -> bool:
 
 def _votes(rows: Sequence[Cells], at: int) -> Counter[Vote | None]:
     below = [row for row in rows[at + 1 :] if row != rows[at]]  # a header may be repeated
+    filled = [pair for pair in enumerate(rows[at]) if not _NO_VALUE.fullmatch(pair[1])]
+    del filled[_VOTERS:-_VOTERS]
     return Counter(
         _vote(cell, [row[position] for row in below if position < len(row)])
-        for position, cell in enumerate(rows[at])
-        if not _NO_VALUE.fullmatch(cell)
+        for position, cell in filled
     )
 
 
@@ -118,13 +124,13 @@ def _vote(cell: str, below: list[str]) -> Vote | None:
     if not below:
         return None
 
-    def mostly(test: re.Pattern[str]) -> bool:
-        return sum(bool(test.search(other)) for other in below) >= _MOST * len(below)
+    def mostly(test: Callable[[str], object]) -> bool:
+        return sum(map(bool, map(test, below))) >= _MOST * len(below)
 
     if not _DIGITS.search(cell):
         if cell in below:
             return Vote.MAYBE_VALUE
-        if mostly(_DIGITS):
+        if mostly(_DIGITS.search):
             return Vote.NAME
         return Vote.MAYBE_NAME if 3 * len(set(below)) <= len(below) else None
     pattern = _DIGITS.sub("0", cell)
@@ -134,7 +140,7 @@ def _vote(cell: str, below: list[str]) -> Vote | None:
         return Vote.VALUE if is_alike and not names_a_year else None
     if is_alike:
         return Vote.MAYBE_VALUE
-    return Vote.NAME if sum(map(bool, map(NUMBER.fullmatch, below))) >= _MOST * len(below) else None
+    return Vote.NAME if mostly(NUMBER.fullmatch) else None
 
 
 def _is_data(row: Cells, votes: Counter[Vote | None]) -> bool:

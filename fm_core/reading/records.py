@@ -4,14 +4,13 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from itertools import chain
-from pathlib import Path
 from typing import Any
 
 from pydantic_core import from_json
 
 from fm_core.errors import DataError
 from fm_core.reading import blocks
-from fm_core.reading.blocks import Block
+from fm_core.reading.blocks import Block, TextFile
 from fm_core.reading.columns import check_width, column_of_cells
 from fm_core.reading.frames import row_ranges
 from fm_core.table import Chunk, Part
@@ -51,14 +50,14 @@ def record_parts(records: Sequence[Any], block_bytes: int) -> Iterator[Part]:
         yield partial(chunk_of_records, records[rows])
 
 
-def json_lines_parts(path: Path, block_bytes: int) -> Iterator[Part]:
-    for block in blocks.blocks(path, max(1, block_bytes // _EXPANSION)):
+def json_lines_parts(file: TextFile, block_bytes: int) -> Iterator[Part]:
+    for block in blocks.blocks(file, max(1, block_bytes // _EXPANSION)):
         yield partial(_read_lines, block)
 
 
 def _read_lines(block: Block) -> Chunk:
     records = []
-    for number, line in enumerate(blocks.as_utf8(block.read()).splitlines()):
+    for number, line in enumerate(block.text().splitlines()):
         if line and not line.isspace():
             record = _parsed(line, block, number)
             if not isinstance(record, dict):
@@ -67,15 +66,16 @@ def _read_lines(block: Block) -> Chunk:
     return chunk_of_records(records)
 
 
-def json_array_parts(path: Path, block_bytes: int) -> Iterator[Part]:
-    data = blocks.head_of(path, MAX_ARRAY_BYTES + 1)
+def json_array_parts(file: TextFile, block_bytes: int) -> Iterator[Part]:
+    data = file.head(MAX_ARRAY_BYTES + 1)
     if len(data) > MAX_ARRAY_BYTES:
         raise DataError(
-            f"{path.name} is one JSON array of over {MAX_ARRAY_BYTES >> 20} MB. "
+            f"{file.path.name} is one JSON array of over {MAX_ARRAY_BYTES >> 20} MB. "
             "Save it as JSON Lines, which has no limit."
         )
-    whole_file = Block(path, 0, len(data), data, last=True)
-    return record_parts(_parsed(blocks.as_utf8(data), whole_file, 0), block_bytes)
+    file.find_encoding(data, len(data))
+    whole_file = Block(file, 0, len(data), data, last=True)
+    return record_parts(_parsed(whole_file.text(), whole_file, 0), block_bytes)
 
 
 def _parsed(text: bytes, block: Block, lines_before: int) -> Any:

@@ -20,6 +20,7 @@ MAX_XML_BYTES = 1 << 30
 MAX_CELLS = 50_000_000
 ERROR = object()  # a cell that shows #NAME?, #REF! or another error
 
+_LAST_ROW = 1 << 20
 _VALUE_END = re.compile(rb"</(?:\w{1,20}:)?(?:v|is)>")
 _MERGED = re.compile(rb"mergeCell ref=[\"']([A-Z]{1,3}\d{1,7}:[A-Z]{1,3}\d{1,7})[\"']")
 _CONTROL_ESCAPE = re.compile(r"_x(00[01][0-9A-F])_")
@@ -32,6 +33,7 @@ warnings.filterwarnings("ignore", module="openpyxl")  # it warns of styles that 
 
 
 class SheetRow(NamedTuple):
+    number: int
     cells: dict[int, Any]  # by column, from 0; only those that show something
     merged: list[range]  # columns that look like one cell, whose value is under the first
 
@@ -42,11 +44,11 @@ class _Merge(NamedTuple):
 
 
 def sheet_rows(path: Path) -> Iterator[SheetRow]:
-    """Every row from the top, one at a time. A cell merged downwards is in each of its rows."""
+    """The rows that show something, in turn. A cell merged downwards is in each of its rows."""
     room = MAX_CELLS
     open_merges: list[tuple[_Merge, Any]] = []
-    for number, (row, merges) in enumerate(_stored_rows(path), 1):
-        room -= len(row) + 1
+    for number, row, merges in _stored_rows(path):
+        room -= len(row)
         if room < 0:
             raise DataError(f"{path.name} has over {MAX_CELLS:,} cells. Save it as CSV or Parquet.")
         cells = {at: value for at, value in enumerate(row) if value is not None}
@@ -54,11 +56,12 @@ def sheet_rows(path: Path) -> Iterator[SheetRow]:
             open_merges = [pair for pair in open_merges if pair[0].last_row >= number]
             open_merges += [(merge, cells.get(merge.columns[0])) for merge in merges]
             cells |= {merge.columns[0]: value for merge, value in open_merges if value is not None}
-        yield SheetRow(cells, [merge.columns for merge, _ in open_merges])
+        if cells:
+            yield SheetRow(number, cells, [merge.columns for merge, _ in open_merges])
 
 
-def _stored_rows(path: Path) -> Iterator[tuple[list[Any], list[_Merge]]]:
-    """Each row's values, and the merged cells that start in it."""
+def _stored_rows(path: Path) -> Iterator[tuple[int, list[Any], list[_Merge]]]:
+    """Each row's number and values, and the merged cells that start in it."""
     # openpyxl has no error class of its own: a damaged file raises whatever its parser meets.
     with refusing_damage(path, "workbook", Exception), ZipFile(path) as archive:
         size = sum(member.file_size for member in archive.filelist)
@@ -77,8 +80,11 @@ def _stored_rows(path: Path) -> Iterator[tuple[list[Any], list[_Merge]]]:
         _, _, merges, name = max(sheets, key=lambda sheet: sheet[:2])
         reader.wb[name].reset_dimensions()  # some programs state too small a size
         for number, row in enumerate(reader.wb[name].iter_rows(), 1):
-            values = [None if cell.value is None else _shown(cell) for cell in row]
-            yield values, merges.get(number, [])
+            if number > _LAST_ROW:
+                raise ValueError(f"it has more than Excel's {_LAST_ROW:,} rows.")
+            if row:
+                values = [None if cell.value is None else _shown(cell) for cell in row]
+                yield number, values, merges.get(number, [])
 
 
 def _scan(xml: IO[bytes]) -> tuple[int, dict[int, list[_Merge]]]:

@@ -5,21 +5,24 @@ import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain, islice
 from operator import call
 from pathlib import Path
 from typing import Any, TypeAlias, TypeVar
 
+import numpy as np
 import polars as pl
 
 from fm_core.errors import DataError, quoted
+from fm_core.options import check_encoding
+from fm_core.paths import data_files, is_marker, partition_cells
 from fm_core.reading import files, frames, records, sparse
 from fm_core.reading.notes import warn_of
-from fm_core.table import Chunk, Part
+from fm_core.table import Chunk, Column, Part
 
-# A path, a glob or a list of them; a pandas or Polars frame; dicts; a SciPy matrix; or a Chunk.
+# A file, a folder, a glob or a list of them; a frame; dicts; a SciPy matrix; or a Chunk.
 Source: TypeAlias = Any
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -27,24 +30,51 @@ Result = TypeVar("Result")
 BLOCK_BYTES = 16 << 20  # from 32 MB, malloc asks the system for fresh pages for every block
 
 
+@dataclass(frozen=True)
+class _Files:
+    paths: list[Path]
+    encoding: str | None = None
+    shared_partitions: bool = True
+
+
+def read_with(source: Source, encoding: str | None, shared_partitions: bool = True) -> Source:
+    """The same source, with settings for reading its files.
+
+    `shared_partitions` says whether a folder such as `day=1` that holds all the files is a column.
+    """
+    if encoding is not None:
+        check_encoding(encoding)
+    return _Files(paths, encoding, shared_partitions) if (paths := files_of(source)) else source
+
+
 def files_of(source: Source) -> list[Path]:
     """The files that a source names, in reading order. None for rows held in memory."""
+    if isinstance(source, _Files):
+        return source.paths
     named = source if isinstance(source, list | tuple) else [source]
     if not all(isinstance(name, str | os.PathLike) for name in named):
         return []
-    return [path for name in named for path in _matching(os.fspath(name))]
+    # A shell expands folder/* to the markers too.
+    named = [name for name in named if len(named) == 1 or not _is_marker(Path(name))] or named
+    return [path.absolute() for name in named for path in _matching(os.fspath(name))]
+
+
+def _is_marker(path: Path) -> bool:
+    return is_marker(path.name) and (not path.name.startswith(".") or path.suffix == ".crc")
 
 
 def _matching(name: str) -> list[Path]:
     # A file's own name may hold brackets, so it is a pattern only if no such file exists.
     if os.path.isfile(name):  # noqa: PTH113  (Path.is_file raises on an overlong name)
-        return [Path(name).absolute()]
+        return [Path(name)]
     if os.path.isdir(name):  # noqa: PTH112
-        raise DataError(f"{quoted(name)} is a folder. Name its files, as in 'folder/*.csv'.")
+        if paths := data_files(Path(name), [Path(name)]):
+            return paths
+        raise DataError(f"The folder {quoted(name)} holds no data files.")
     if os.path.exists(name):  # noqa: PTH110
         raise DataError(f"{quoted(name)} is a pipe or device. Save its rows to a file first.")
     found = [] if "\0" in name else sorted(glob.glob(name, recursive=True))  # noqa: PTH207
-    if paths := [path.absolute() for path in map(Path, found) if path.is_file()]:
+    if paths := data_files(Path(name), map(Path, found)):
         return paths
     raise DataError(f"No file matches {quoted(name)}.")
 
@@ -52,7 +82,7 @@ def _matching(name: str) -> list[Path]:
 def parts(source: Source, block_bytes: int = BLOCK_BYTES) -> Iterator[Part]:
     """At least one part, in row order. Each holds about `block_bytes` of CSV text."""
     if paths := files_of(source):
-        return _file_parts(paths, block_bytes)
+        return _file_parts(source if isinstance(source, _Files) else _Files(paths), block_bytes)
     if isinstance(source, Chunk):
         return iter([partial(replace, source)])
     if isinstance(source, pl.DataFrame | pl.LazyFrame):
@@ -71,11 +101,15 @@ def parts(source: Source, block_bytes: int = BLOCK_BYTES) -> Iterator[Part]:
     )
 
 
-def _file_parts(paths: list[Path], block_bytes: int) -> Iterator[Part]:
+def _file_parts(source: _Files, block_bytes: int) -> Iterator[Part]:
     """The parts of every file, with columns spelled as the first file spells them."""
     first: tuple[Path, list[str]] | None = None
-    for path in paths:
-        names, table_parts = files.open_table(path, block_bytes)
+    partitions = partition_cells(source.paths, source.shared_partitions)
+    for path, cells in zip(source.paths, partitions, strict=True):
+        names, table_parts = files.open_table(path, block_bytes, source.encoding)
+        if cells:
+            names = names and [*names, *_absent(cells, names)]
+            table_parts = (partial(_with_cells, cells, part) for part in table_parts)
         first = first or ((path, names) if names else None)
         if not names or not first or set(names) == set(first[1]):
             yield from table_parts
@@ -86,6 +120,23 @@ def _file_parts(paths: list[Path], block_bytes: int) -> Iterator[Part]:
             odd = min({*renamed.values()} ^ {*first[1]} or {*names} ^ {*first[1]})
             raise DataError(f"Only one of {first[0].name} and {path.name} has {quoted(odd)}.")
         yield from (partial(_renamed, part, renamed) for part in table_parts)
+
+
+def _absent(wanted: Iterable[str], present: Iterable[str]) -> list[str]:
+    folded = {name.casefold() for name in present}
+    return [name for name in wanted if name.casefold() not in folded]
+
+
+def _with_cells(cells: dict[str, str | None], part: Part) -> Chunk:
+    """The part's rows, which all have these cells too. A column in the file itself comes first."""
+    chunk = part()
+    if chunk.sparse is not None:
+        return chunk
+    added = {
+        name: Column(pl.Series([cells[name]], dtype=pl.String), np.zeros(chunk.height, np.uint32))
+        for name in _absent(cells, chunk.columns)
+    }
+    return replace(chunk, columns=chunk.columns | added)
 
 
 def _renamed(part: Part, names: dict[str, str]) -> Chunk:

@@ -3,7 +3,6 @@
 import re
 from collections.abc import Iterator
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -13,7 +12,7 @@ from fm_core.compiled.jit import inline, kernel, u64
 from fm_core.dataset import NO_FIELDS, Rows
 from fm_core.errors import DataError, quoted
 from fm_core.reading import blocks
-from fm_core.reading.blocks import Block
+from fm_core.reading.blocks import Block, TextFile
 from fm_core.reading.columns import column_of_series
 from fm_core.reading.frames import row_ranges
 from fm_core.table import SPARSE_LABEL, Chunk, Part
@@ -126,8 +125,8 @@ def _parse(text: np.ndarray, with_fields: bool, labels: np.ndarray, rows: Rows) 
     return row, -1
 
 
-def sparse_file_parts(path: Path, form: str, block_bytes: int) -> Iterator[Part]:
-    for block in blocks.blocks(path, block_bytes):
+def sparse_file_parts(file: TextFile, form: str, block_bytes: int) -> Iterator[Part]:
+    for block in blocks.blocks(file, block_bytes):
         yield partial(_read_block, block, form == "libffm")
 
 

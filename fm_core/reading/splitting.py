@@ -1,11 +1,11 @@
-"""Split CSV bytes into columns, by the csv module's rules.
+"""Split CSV bytes into columns.
 
 Cells are hashed where they lie, and only the distinct ones ever become strings. That takes half
 the time of parsing every cell with Polars, which also pads short rows without saying so.
 """
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
@@ -15,11 +15,11 @@ from fm_core.compiled.hashing import number_distinct, scramble
 from fm_core.compiled.jit import inline, kernel, u64
 from fm_core.compiled.lanes import word
 from fm_core.dataset import Rows, starts_of, take_rows
-from fm_core.reading.blocks import count_lines, count_of, end_of_lines
+from fm_core.reading.blocks import count_lines, count_of
+from fm_core.reading.quoting import CELL_END, PADDING, ROW_END, one_byte, unquoted
 from fm_core.table import Column
 
-_QUOTE, _LF, _CR, _SPACE = b'"\n\r '
-_CELL_END, _ROW_END = 0xFE, 0xFF  # in unquoted text; UTF-8 uses neither
+_LF, _SPACE = b"\n "
 _EACH_BYTE = 0x0101010101010101
 _trailing_zeros: Any = numbers.trailing_zeros
 
@@ -29,44 +29,10 @@ class BadRowError(Exception):
         self.lines_before, self.cause = lines_before, cause
 
 
-@kernel
-def _unquote(text: np.ndarray, delimiter: int, plain: np.ndarray) -> tuple[int, int, int]:
-    """Copy `text` to `plain` without its quoting, and with _CELL_END and _ROW_END as marks.
-
-    A quote opens a cell only at its start, after any spaces; elsewhere it is text. Returns the
-    bytes written, where the last whole row of `text` ends, and where the first quote is that
-    never closes, or -1.
-    """
-    at = written = cell = rows_end = 0
-    open_quote, size, blank = -1, len(text), True
-    while at < size:
-        byte = text[u64(at)]
-        at += 1
-        if byte == _QUOTE and blank:
-            opening, written, spans_lines, blank = at - 1, cell, False, False
-            while at < size:
-                byte = text[u64(at)]
-                if byte == _QUOTE:
-                    if at + 1 == size or text[u64(at + 1)] != _QUOTE:
-                        break
-                    at += 1
-                plain[u64(written)] = byte
-                at, written, spans_lines = at + 1, written + 1, spans_lines | (byte == _LF)
-            after = text[at + 1] if at + 1 < size else _LF
-            ends_cell = (after == delimiter) | (after == _LF) | (after == _CR) | (after == _SPACE)
-            if open_quote < 0 and (at == size or (spans_lines and not ends_cell)):
-                open_quote = opening
-            at += 1
-            continue
-        if byte == delimiter:
-            plain[u64(written)], cell, blank = _CELL_END, written + 1, True
-        elif (byte == _LF) | (byte == _CR):
-            at += byte == _CR and at < size and text[at] == _LF
-            plain[u64(written)], cell, blank, rows_end = _ROW_END, written + 1, True, at
-        else:
-            plain[u64(written)], blank = byte, blank & (byte == _SPACE)
-        written += 1
-    return written, rows_end, open_quote
+class Split(NamedTuple):
+    columns: list[Column]
+    skipped: int  # empty lines that might have been meant as rows
+    doubtful_line: int | None  # where a quoted cell starts whose lines all look like rows
 
 
 @inline
@@ -104,65 +70,64 @@ def _skip_blank_cells(text: np.ndarray, at: int, cell_end: int, row_end: int) ->
 @kernel
 def _split(
     text: np.ndarray, cell_end: int, row_end: int, keys: np.ndarray, starts: np.ndarray
-) -> tuple[int, int]:
+) -> tuple[int, int, int]:
     """Fill keys (width, rows) and starts (rows, width + 1) from text that ends in `row_end`.
 
-    Skips empty rows and empty cells past the width. Returns the number of rows, and where the
-    first ragged row starts, or -1.
+    Skips empty cells past the width, and empty lines with too few delimiters to be rows. Returns
+    the number of rows, where the first ragged row starts or -1, and how many of the skipped lines
+    might have been rows.
     """
-    width, row, at = len(keys), 0, 0
+    width, row, at, skipped = len(keys), 0, 0, 0
     while at < len(text):
         first, filled = at, _skip_blank_cells(text, at, cell_end, row_end)
         if text[filled] == row_end:
-            at = filled + 1
-            continue
+            delimiters = 0
+            for place in range(at, filled):
+                delimiters += text[place] == cell_end
+            if delimiters < max(width - 1, 1):
+                at, skipped = filled + 1, skipped + (delimiters > 0 or width == 1)
+                continue
         for cell in range(width):
             starts[u64(row), u64(cell)] = at
             keys[u64(cell), u64(row)], at = _key_and_end(text, at, cell_end, row_end)
             if text[u64(at)] == row_end and cell + 1 < width:
-                return row, first
+                return row, first, skipped
             at += 1
         starts[row, width] = at
         at = _skip_blank_cells(text, at - 1, cell_end, row_end)
         if text[at] != row_end:
-            return row, first
+            return row, first, skipped
         row, at = row + 1, at + 1
-    return row, -1
+    return row, -1, skipped
 
 
-def _unquoted(data: bytes, delimiter: str) -> tuple[np.ndarray, int, int]:
-    plain = np.empty(len(data), np.uint8)
-    size, rows_end, open_quote = _unquote(np.frombuffer(data, np.uint8), ord(delimiter), plain)
-    plain.flags.writeable = False  # as bytes are, so that kernels compile once
-    return plain[:size], rows_end, open_quote
-
-
-def end_of_rows(data: bytes, delimiter: str) -> int:
-    """Where the last whole row ends, or 0."""
-    return _unquoted(data, delimiter)[1] if b'"' in data else end_of_lines(data)
-
-
-def split_columns(data: bytes, delimiter: str, positions: Sequence[int]) -> list[Column]:
+def split_columns(data: bytes, delimiter: str, positions: Sequence[int]) -> Split:
     """The columns at these positions of UTF-8 rows. No row has cells past the last of them."""
-    if b'"' in data or b"\r" in data or not data.endswith(b"\n") or len(data) < 8:
-        data += b"\n" * 9  # the kernel needs a last line end, and one word to read
-    text, cell_end, row_end = np.frombuffer(data, np.uint8), ord(delimiter), _LF
-    if b'"' in data or b"\r" in data:
-        (text, _, open_quote), cell_end, row_end = _unquoted(data, delimiter), _CELL_END, _ROW_END
-        if open_quote >= 0:
+    data, cell_end = one_byte(data, delimiter)
+    width, padded_lines, doubtful_line = max(positions) + 1, 0, None
+    is_plain = b'"' not in data and b"\r" not in data and delimiter != " "
+    if not is_plain or not data.endswith(b"\n") or len(data) < 8:
+        padded_lines = len(PADDING) - (data[-1:] not in (b"", b"\n"))
+        data += PADDING
+    text, row_end = np.frombuffer(data, np.uint8), _LF
+    if not is_plain:
+        found = unquoted(data, cell_end, width)
+        text, cell_end, row_end = found.text, CELL_END, ROW_END
+        if found.open_quote >= 0:
             cause = 'a quote opens a cell and never closes it. Write " in a cell as "".'
-            raise BadRowError(count_lines(data[:open_quote]), cause)
-    width = max(positions) + 1
+            raise BadRowError(count_lines(data[: found.open_quote]), cause)
+        if found.doubtful_quote >= 0:
+            doubtful_line = count_lines(data[: found.doubtful_quote])
     room = min(count_of(text, row_end), len(text) // width + 1)
     keys, starts = np.empty((width, room), np.uint64), np.empty((room, width + 1), np.uint32)
-    height, ragged = _split(text, cell_end, row_end, keys, starts)
+    height, ragged, skipped = _split(text, cell_end, row_end, keys, starts)
     if ragged >= 0:
         above, row = text[:ragged].tobytes(), text[ragged:].tobytes().partition(bytes([row_end]))[0]
-        found = row.count(cell_end) + 1
-        hint = f" Quote any cell that holds {delimiter!r}." if found > width else ""
+        count = row.count(cell_end) + 1
+        hint = f" Quote any cell that holds {delimiter!r}." if count > width else ""
         raise BadRowError(
-            count_lines(above) + above.count(_ROW_END),
-            f"the header has {width} cells, but this row has {found}.{hint}",
+            count_lines(above) + above.count(ROW_END),
+            f"the header has {width} cells, but this row has {count}.{hint}",
         )
     codes, firsts = zip(*(number_distinct(keys[at, :height]) for at in positions), strict=True)
     cells = [
@@ -170,10 +135,11 @@ def split_columns(data: bytes, delimiter: str, positions: Sequence[int]) -> list
     ]
     values = _strings(take_rows(Rows(starts.ravel(), text), np.concatenate(cells)))
     offsets = starts_of(np.array([*map(len, firsts)])).tolist()
-    return [
+    columns = [
         Column(values.slice(offset, len(rows)), own)
         for offset, rows, own in zip(offsets, firsts, codes, strict=False)
     ]
+    return Split(columns, skipped - padded_lines * (width == 1), doubtful_line)
 
 
 def _strings(cells: Rows) -> pl.Series:

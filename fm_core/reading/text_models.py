@@ -32,7 +32,7 @@ class TextModel(NamedTuple):
 
 
 def tool_of(path: Path) -> str | None:
-    head = blocks.head_of(path, 256).decode("latin-1").lstrip()
+    head = blocks.TextFile(path).head(256).decode("latin-1").lstrip()
     if head.startswith("bias:"):
         return "xLearn"
     return "libFM" if head.startswith(tuple(_LIBFM_HEADINGS)) else None
@@ -86,7 +86,7 @@ def read_text_model(path: Path) -> TextModel:
 def _parsed_blocks(path: Path, tool: str) -> Iterator[pl.DataFrame]:
     """Every line that is not empty: its number, its section if it says, and its numbers."""
     text, first = pl.col("text"), 1
-    for block in blocks.blocks(path, _BLOCK_BYTES):
+    for block in blocks.blocks(blocks.TextFile(path), _BLOCK_BYTES):
         texts = pl.Series("text", block.read().splitlines(), pl.Binary)
         try:
             lines = texts.cast(pl.String).str.strip_chars().to_frame().with_row_index("line", first)

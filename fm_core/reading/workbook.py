@@ -31,19 +31,21 @@ _NOTES = {
 def workbook_parts(path: Path, block_bytes: int) -> tuple[list[str], Iterator[Part]]:
     """The column names, and the parts."""
     rows = sheet_rows(path)
-    top = next((row for row in rows if row.cells), None)
-    if top is None:
+    first = list(islice(rows, heading.SAMPLE_ROWS))
+    if not first:
         raise DataError(f"{path.name} has no table.")
-    sample = [top, *islice(rows, heading.SAMPLE_ROWS - 1)]
+    sample = [row for row in first if row.number < first[0].number + heading.SAMPLE_ROWS]
     used = {at for row in sample for at in row.cells}
     columns = range(min(used), max(used) + 1)
     found = heading.find_heading(
         [[_text(row.cells.get(at)) for at in columns] for row in sample], path.name
     )
     names = {columns[position]: name for position, name in found.names.items()}
-    body = chain(sample[found.body :], rows)
+    above = sample[found.body - 1].number if found.body else sample[0].number - 1
+    counts = Counter[str]()
+    body = _table_rows(chain(first[found.body :], rows), above, [*names], columns[0], counts)
     size = max(1, min(block_bytes // CELL_BYTES, _MOST_CHUNK_CELLS) // len(names))
-    chunks = _chunks(body, names, columns[0], size, found.notes, path.name)
+    chunks = _chunks(body, names, size, found.notes, counts, path.name)
     return [*names.values()], (partial(replace, chunk) for chunk in chunks)
 
 
@@ -52,15 +54,13 @@ def _text(cell: Any) -> str:
 
 
 def _chunks(
-    body: Iterable[SheetRow],
+    rows: Iterator[list[Any]],
     names: dict[int, str],
-    first_column: int,
     size: int,
     notes: tuple[str, ...],
+    counts: Counter[str],
     file_name: str,
 ) -> Iterator[Chunk]:
-    counts = Counter[str]()
-    rows = _table_rows(body, [*names], first_column, counts)
     earlier: list[Chunk] = []
     chunk = with_notes(_chunk(list(islice(rows, size)), names), *notes)
     while more := list(islice(rows, size)):
@@ -76,26 +76,26 @@ def _chunks(
 
 
 def _table_rows(
-    body: Iterable[SheetRow], positions: list[int], first_column: int, counts: Counter[str]
+    body: Iterable[SheetRow],
+    above: int,
+    positions: list[int],
+    first_column: int,
+    counts: Counter[str],
 ) -> Iterator[list[Any]]:
-    """The cells under the header. `counts` gains whatever is skipped."""
-    known, gap = {first_column, *positions}, 0  # an unnamed first column holds row numbers
-    for cells, merged in body:
-        if not cells:
-            gap += 1
-            continue
-        outside = len(cells.keys() - known)
+    """The cells under the header, which ends at row `above`. `counts` gains whatever is skipped."""
+    known = {first_column, *positions}  # an unnamed first column holds row numbers
+    for number, cells, merged in body:
+        gap, outside = number - above - 1, len(cells.keys() - known)
         inside = len(cells) - outside
         if not inside or (gap > _LONGEST_GAP and inside == 1 and len(positions) > 1):
             counts["stray"] += len(cells)
-            gap += 1
             continue
         counts["stray"] += outside
+        above = number
         if len(positions) > 1 and any(positions[0] in m and positions[-1] in m for m in merged):
             counts["section"] += 1
             continue
         counts["gap"] += gap
-        gap = 0
         for columns in merged:
             cells |= dict.fromkeys(known.intersection(columns), cells.get(columns[0]))
         row = list(map(cells.get, positions))

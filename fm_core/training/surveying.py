@@ -12,8 +12,9 @@ from fm_core.encoding.survey import Survey
 from fm_core.errors import OptionError
 from fm_core.options import Options
 from fm_core.progress import Listener, Progress
-from fm_core.reading import parts, size_of
-from fm_core.reading.notes import summary
+from fm_core.reading import parts, read_with, size_of
+from fm_core.reading.notes import counted, summary, with_notes
+from fm_core.reading.selecting import filled_rows, take
 from fm_core.table import Chunk, Part
 from fm_core.training.budget import Budget
 from fm_core.workers import Handle, Workers
@@ -39,8 +40,18 @@ def survey_of(chunk: Chunk, options: Options) -> Survey:
         raise OptionError(" ".join([str(error), *chunk.notes])) from None
 
 
+def _without_empty_rows(chunk: Chunk) -> Chunk:
+    """Other tasks skip such rows for their empty target. Ranking would take them as choices."""
+    if chunk.sparse or any(column.starts is not None for column in chunk.columns.values()):
+        return chunk
+    filled = filled_rows(chunk)
+    if empty := chunk.height - int(filled.sum()):
+        return with_notes(take(chunk, filled), f"Skipped {counted(empty, 'empty row')}.")
+    return chunk
+
+
 def _read(part: Part, options: Options) -> tuple[tuple[Survey, int, tuple[str, ...]], Chunk]:
-    chunk = part()
+    chunk = _without_empty_rows(part()) if options.task == "ranking" else part()
     return (survey_of(chunk, options), chunk.nbytes, chunk.notes), chunk.with_codes_as(None)
 
 
@@ -48,6 +59,8 @@ def survey_rows(
     source: Any, options: Options, base: Encoder | None,
     workers: Workers, budget: Budget, progress: Listener,
 ) -> Surveyed:  # fmt: skip
+    # A new model would gain a field with one value, which every request would then have to send.
+    source = read_with(source, options.encoding, shared_partitions=base is not None)
     expected = size_of(source) // budget.block_bytes + 1
     progress(Progress("reading", 0, expected))
     calls = ((part, options) for part in parts(source, budget.block_bytes))

@@ -107,3 +107,25 @@ def test_rank_and_explain_agree_with_http(fm, shop, tmp_path):
 def test_text_from_a_file_cannot_act_on_the_terminal(fm, tmp_path):
     (tmp_path / "odd.csv").write_bytes(as_csv([row | {"a\x1b[2J": row["cut"]} for row in ROWS]))
     assert "\x1b" not in "".join(fm("train", "odd.csv", *FLAGS))
+
+
+def test_every_command_that_reads_a_file_takes_its_encoding(fm, tmp_path):
+    text = as_csv([row | {"colour": "東京" + row["colour"]} for row in ROWS]).decode()
+    (tmp_path / "rows.csv").write_bytes(text.encode("cp932"))
+    (tmp_path / "utf8.csv").write_bytes(text.encode())
+    assert "encoding" in fm("train", "rows.csv", *FLAGS, status=1).err
+    fm("train", "rows.csv", "--encoding=cp932", *FLAGS)
+    for command in (["predict"], ["evaluate"], ["explain"], ["rank", "{}", "--candidates"]):
+        assert "encoding" in fm(*command, "rows.csv", status=1).err
+        assert fm(*command, "rows.csv", "--encoding=cp932") == fm(*command, "utf8.csv")
+    assert "no encoding 'x'" in fm("predict", "rows.csv", "--encoding=x", status=1).err
+
+
+def test_a_folder_is_read_and_what_is_skipped_is_told(fm, tmp_path):
+    for country in ("DE", "FR"):
+        (folder := tmp_path / "sales" / f"country={country}").mkdir(parents=True)
+        (folder / "part-0.csv").write_bytes(b"Sales\n" + as_csv(ROWS))
+    assert "titles" in "".join(fm("train", "sales", *FLAGS))
+    out, err = fm("predict", "sales", "--keep=country")
+    assert [line[:2] for line in out.splitlines()[1:]] == ["DE"] * len(ROWS) + ["FR"] * len(ROWS)
+    assert "titles" in err

@@ -1,8 +1,13 @@
+import bz2
 import codecs
 import csv
 import gzip
 import io
+import lzma
+import sys
+import tarfile
 import tracemalloc
+import zipfile
 
 import pytest
 from hypothesis import given, settings
@@ -10,6 +15,19 @@ from hypothesis import strategies as st
 
 from fm_core.errors import DataError, DataWarning
 from fm_core.reading import blocks, chunks, parts
+
+if sys.version_info >= (3, 14):
+    from compression import zstd
+else:
+    from backports import zstd
+
+
+def zipped(members):
+    with zipfile.ZipFile(buffer := io.BytesIO(), "w", zipfile.ZIP_DEFLATED) as archive:
+        for name, content in members.items():
+            archive.writestr(name, content)
+    return buffer.getvalue()
+
 
 CLEAN = "city,zip,price\nZürich,02134,1.5\nNA,10001,20\nSão Paulo,94110,3\n"
 TABLE = {
@@ -40,7 +58,13 @@ SAVED_FORMS = {
     "sep line": "sep=;\n" + CLEAN.replace(",", ";"),
     "group names": "Place,,Money\n" + CLEAN,
     "repeated group names": "Place,Place,Money\n" + CLEAN,
-    "empty rows": "\n" + CLEAN.replace("\nNA", "\n\n  \n,,\nNA") + ",,\n\n",
+    "blank lines": "\n" + CLEAN.replace("\nNA", "\n\n  \nNA") + "\n\n",
+    "double colons": CLEAN.replace(",", "::"),
+    "spaces": CLEAN.replace("São Paulo", '"São Paulo"').replace(",", "   "),
+    "bzip2": bz2.compress(CLEAN.encode(), 1),
+    "xz": lzma.compress(CLEAN.encode()),
+    "zstandard": zstd.compress(CLEAN.encode()),
+    "zip": zipped({"export/rows.csv": CLEAN, "__MACOSX/export/._rows.csv": "x"}),
     "spaces round names": f" city , zip ,price \n{BODY}",
     "trailing delimiter": CLEAN.replace("\n", ",\n"),
     "trailing delimiter in rows": HEADER + "\n" + BODY.replace("\n", ",\n"),
@@ -63,7 +87,15 @@ def test_decimal_commas_do_not_pass_for_delimiters(read, saved):
 
 
 @pytest.mark.parametrize(
-    "cells", [["a|b", "c|d", "e"], ["a|b", "c|d"], ["x^2", "b"], ["12:30", "1:1"]]
+    "cells",
+    [
+        ["a|b", "c|d", "e"],
+        ["a|b", "c|d"],
+        ["x^2", "b"],
+        ["12:30", "1:1"],
+        ["a::b", "c::d"],
+        ["Pixel 7", "Pixel 8"],
+    ],
 )
 def test_one_column_stays_one_column(read, saved, cells):
     assert read(saved("\n".join(["tags", *cells]))) == {"tags": cells}
@@ -133,8 +165,15 @@ def test_a_category_named_total_is_data(read, saved):
         (b"\xd0\xcf\x11\xe0", r"\.xls"),
         (gzip.compress(CLEAN.encode())[:-12], "cannot be read"),
         (",".join(map("c{}".format, range(10_001))), "10,001 columns"),
+        (zipped({"a.csv": CLEAN, "b.csv": CLEAN}), "zip archive of 2 files"),
+        (zipped({"a.csv": CLEAN})[:-30], "not a readable zip"),
+        (zipped({"a.parquet": b"PAR1\x15"}), "packed with zip"),
+        (zstd.compress(CLEAN.encode())[:-5], "as Zstandard"),
+        (bz2.compress(CLEAN.encode())[:-20], "as bzip2"),
+        (b"\x04\x22\x4d\x18abc", "LZ4"),
+        (gzip.compress(tarfile.TarInfo("a.csv").tobuf()), "tar archive"),
     ],
-    ids=range(6),
+    ids=range(13),
 )
 def test_an_unusable_file_is_refused_with_its_cause(read, saved, content, cause):
     with pytest.raises(DataError, match=cause):
@@ -188,8 +227,13 @@ def test_any_body_reads_as_the_csv_module_does_or_names_a_line(read, saved, body
     except DataError as error:
         assert "line" in str(error)
         return
-    rows = list(csv.reader(io.StringIO(text, newline=""), skipinitialspace=True))[1:]
+    try:
+        reader = csv.reader(io.StringIO(text, newline=""), skipinitialspace=True, strict=True)
+        rows = list(reader)[1:]
+    except csv.Error:
+        return  # a stray quote, which the csv module would drop
     expected = [[cell.strip() for cell in row] for row in rows if "".join(row).strip()]
     assert all(len(row) >= 2 and not any(row[2:]) for row in expected)
     found = [[(cell or "").strip() for cell in row] for row in zip(*columns, strict=True)]
-    assert found == [row[:2] for row in expected]
+    assert [row for row in found if any(row)] == [row[:2] for row in expected]
+    assert len(found) >= sum(len(row) >= 2 for row in rows)

@@ -1,0 +1,84 @@
+"""Which files a folder or a glob stands for, and the columns that their folders' names hold."""
+
+import os
+import re
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from pathlib import Path, PurePath
+from urllib.parse import unquote
+
+from fm_core.errors import DataError
+
+# What Spark, Hadoop, Excel and file managers leave beside the data.
+_MARKER = re.compile(
+    r"\..*|_SUCCESS|_(common_|spark_)?metadata|_(started|committed)_.*|_temporary|__MACOSX"
+    r"|.*\.crc|.*_\$folder\$|Thumbs\.db|desktop\.ini|~\$.*"
+)
+_TABLE_LOGS = {"_delta_log": "Delta Lake", ".hoodie": "Hudi"}
+_PARTITION = re.compile(r"([^=]+)=(.*)")
+_NULL_PARTITION = "__HIVE_DEFAULT_PARTITION__"
+
+Check = Callable[[Path], None]  # raises to refuse a file or a folder before it is opened
+
+
+def is_marker(name: str) -> bool:
+    """Whether a file or a folder of this name holds no rows."""
+    if name in _TABLE_LOGS:
+        raise DataError(
+            f"The folder is a {_TABLE_LOGS[name]} table, whose files may still hold deleted rows. "
+            "Export it as Parquet."
+        )
+    return bool(_MARKER.fullmatch(name))
+
+
+def data_files(
+    pattern: PurePath, matches: Iterable[Path], check: Check = lambda _: None
+) -> list[Path]:
+    """The data in what a glob or a folder's own path matched, with each file once.
+
+    Where the matches include files, only folders with names like `country=DE` are entered.
+    """
+    kept = []
+    for path in matches:
+        check(path)
+        if not any(is_marker(name) for name in path.parts if name not in pattern.parts):
+            kept.append(path)
+    if any(path.is_file() for path in kept):
+        kept = [path for path in kept if not path.is_dir() or _PARTITION.fullmatch(path.name)]
+    entered: set[Path] = set()
+    return list(dict.fromkeys(file for path in kept for file in _walk(path, check, entered)))
+
+
+def _walk(path: Path, check: Check, entered: set[Path]) -> Iterator[Path]:
+    check(path)
+    try:
+        size = path.stat().st_size  # a broken link is an error, since it stands for lost rows
+        inner = sorted(path.iterdir()) if path.is_dir() and path.resolve() not in entered else []
+    except OSError as error:
+        raise DataError(f"{path.name} cannot be read: {error.strerror}.") from None
+    if size and path.is_file():  # Spark leaves an empty file for a task that had no rows
+        yield path
+    if inner:
+        entered.add(path.resolve())  # links may form a loop
+    for entry in inner:
+        if not is_marker(entry.name):
+            yield from _walk(entry, check, entered)
+
+
+def partition_cells(files: Sequence[Path], shared: bool) -> list[dict[str, str | None]]:
+    """For each file, the cells that Hive-style folders such as `country=DE` give to its rows.
+
+    With `shared`, the nearest folders that hold all the files count too.
+    """
+    root = Path(os.path.commonpath([file.parent for file in files]))
+    while shared and _PARTITION.fullmatch(root.name):
+        root = root.parent
+    found = [
+        {
+            unquote(pair[1]): None if pair[2] == _NULL_PARTITION else unquote(pair[2])
+            for pair in map(_PARTITION.fullmatch, file.parent.relative_to(root).parts)
+            if pair
+        }
+        for file in files
+    ]
+    absent = {name: None for cells in found for name in cells}
+    return [absent | cells for cells in found]
