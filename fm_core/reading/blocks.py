@@ -108,8 +108,8 @@ class Block:
     def text(self) -> bytes:
         """The block as valid UTF-8."""
         data, encoding = self.read(), self.file.found or UTF8
-        if data.isascii():
-            return data
+        if not (self.file.found or self.file.encoding) or data.isascii():
+            return data  # `find_encoding` has seen only ASCII
         if encoding != UTF8 and (line := decoding.utf8_line(data)) is not None:
             raise self.error(line, f"the text is UTF-8, but earlier lines are not. {_SET_ENCODING}")
         try:

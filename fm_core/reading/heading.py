@@ -13,7 +13,7 @@ SAMPLE_ROWS = 200
 NUMBER = re.compile(r"[-+]?[.,]?\d[\d.,\s]*([eE][-+]?\d+)?")
 _DIGITS = re.compile(r"[-+]?\d+")
 _YEAR = re.compile(r"(19|20)\d\d")
-_UNIT = re.compile(r"\(.+\)|\[.+\]")
+_UNIT = re.compile(r"\(.+\)|\[.+\]|[$€£¥%°].{0,3}|EUR|USD|GBP|[kcm]?[gm]")
 _NO_VALUE = re.compile(r"|#?n/?a|nan|null|none|\\N|[-?.]+", re.IGNORECASE)
 _VOTERS = 30  # columns at each end of a wide table
 _MOST = 0.8  # of a column's cells
@@ -175,11 +175,13 @@ def _names(header: Cells, body: Sequence[Cells]) -> dict[int, str]:
 
 
 def _is_units(body: Sequence[Cells]) -> bool:
-    """Whether the first row has only words above numbers, in brackets or differing by column."""
+    """Whether the first row has only words above numbers: usual units, or several words."""
     below = next((row for row in body[1:] if any(row)), None)
     if below is None:
         return False
     pairs = [pair for pair in zip(body[0], below, strict=False) if not _NO_VALUE.fullmatch(pair[0])]
-    if any(_DIGITS.match(cell) or not NUMBER.fullmatch(under) for cell, under in pairs):
+    if any(
+        _DIGITS.match(cell.lstrip("$€£¥.")) or not NUMBER.fullmatch(under) for cell, under in pairs
+    ):
         return False
     return len({cell for cell, _ in pairs}) > 1 or any(_UNIT.fullmatch(cell) for cell, _ in pairs)

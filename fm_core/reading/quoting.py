@@ -21,6 +21,14 @@ _PADDING_BYTES = len(PADDING)
 _QUOTE, _BACKSLASH, _LF, _CR, _SPACE, _UNIT_SEPARATOR = b'"\\\n\r \x1f'
 # A cell of text may have a few lines with as many commas as a row has, but not this many.
 _SURELY_ROWS = 5
+# What an opening quote turns out to be. A doubtful cell has lines that look like rows.
+_CLOSED, _DOUBTFUL, _TEXT, _OPEN = range(4)
+
+
+class _Shape(NamedTuple):
+    delimiter: int
+    width: int  # the cells in a row, or 0 if that is not known yet
+    more_follows: bool
 
 
 class Unquoted(NamedTuple):
@@ -35,7 +43,7 @@ def _is_line_end(byte: int) -> bool:
     return (byte == _LF) | (byte == _CR)
 
 
-@inline
+@kernel
 def _copy_doubled(
     text: np.ndarray, at: int, plain: np.ndarray, written: int
 ) -> tuple[int, int, bool]:
@@ -97,58 +105,76 @@ def _next_line_end(text: np.ndarray, at: int) -> int:
 
 
 @kernel
-def _unquote(
-    text: np.ndarray, delimiter: int, width: int, more_follows: bool, plain: np.ndarray
-) -> tuple[int, int, int, int]:
+def _copy_quoted(
+    text: np.ndarray, at: int, cell: int, column: int, shape: _Shape, plain: np.ndarray
+) -> tuple[int, int, int]:
+    """Copy the cell whose text starts at `at` to plain[cell:], by whichever rule fits.
+
+    Returns where reading goes on, the new `written`, and one of the outcomes above.
+    """
+    delimiter, width, more_follows = shape
+    seldom_quoted = delimiter < _SPACE  # most programs that write tabs or :: never quote
+    end, written, spans_lines = _copy_doubled(text, at, plain, cell)
+    first_end, closed = end, _ends_cell(text, end, delimiter)
+    if not closed:
+        end, written = _copy_escaped(text, at, plain, cell)
+        closed = _ends_cell(text, end, delimiter)
+    rows = _rows_within(text[at:end], delimiter, column, width) if closed and spans_lines else 0
+    row_end = _next_line_end(text, end) if rows else -1
+    if more_follows and (max(first_end, end) + 1 >= len(text) or not row_end):
+        return len(text), cell, _CLOSED  # only the bytes to come can tell
+    if row_end > 0 and row_end != _next_line_end(text, at):
+        rows = 0  # Excel ends a row with CR LF, and a line within a cell with LF
+    if closed and not rows:
+        return end + 1, written, _CLOSED
+    if closed and not seldom_quoted and (rows < _SURELY_ROWS or width < 3):
+        return end + 1, written, _DOUBTFUL
+    plain[cell] = _QUOTE
+    is_text = seldom_quoted or not (spans_lines or first_end == len(text))
+    return at, cell + 1, _TEXT if is_text else _OPEN
+
+
+@kernel
+def _unquote(text: np.ndarray, shape: _Shape, plain: np.ndarray) -> tuple[int, int, int, int]:
     """Copy `text` to `plain`. Returns the bytes written, then the rest of an `Unquoted`."""
     at = written = cell = column = rows_end = 0
     open_quote = doubtful_quote = cell_with_quote = -1
-    size, blank = len(text), True
-    seldom_quoted = delimiter < _SPACE  # most programs that write tabs or :: never quote
+    size, delimiter, blank = len(text), shape.delimiter, True
     while at < size:
         byte = text[u64(at)]
         at += 1
-        if byte == _QUOTE and blank:
-            blank = False
-            end, written, spans_lines = _copy_doubled(text, at, plain, cell)
-            after = text[u64(end + 1)] if end + 1 < size else _QUOTE
-            if spans_lines or not ((after == delimiter) | _is_line_end(after)):
-                last_seen, closed = end, _ends_cell(text, end, delimiter)
-                if not closed:
-                    end, written = _copy_escaped(text, at, plain, cell)
-                    closed = _ends_cell(text, end, delimiter)
-                if more_follows and max(last_seen, end) + 1 >= size:
-                    break
-                rows = _rows_within(text[at:end], delimiter, column, width) if closed else 0
-                if rows:  # Excel ends a row with CR LF, and a line within a cell with LF
-                    row_end = _next_line_end(text, end)
-                    if more_follows and not row_end:
-                        break
-                    rows *= not row_end or row_end == _next_line_end(text, at)
-                if rows and (seldom_quoted or (rows >= _SURELY_ROWS and width > 2)):
-                    closed = False
-                elif rows and doubtful_quote < 0:
-                    doubtful_quote = at - 1
-                if not closed:
-                    if (spans_lines or last_seen == size) and not seldom_quoted and open_quote < 0:
-                        open_quote = at - 1
-                    plain[cell], written, cell_with_quote = _QUOTE, cell + 1, cell
-                    continue
-            elif written == cell and column == 0 and after != delimiter:
-                # A line of "" is how a table of one column writes an empty cell.
-                plain[u64(written)], written = CELL_END, written + 1
-            at = end + 1
-            continue
-        if byte == delimiter:
+        if byte > _QUOTE and byte != delimiter:  # by far the commonest
+            plain[u64(written)], blank = byte, False
+        elif byte == delimiter:
             if delimiter == _SPACE and blank:
                 continue  # a run of spaces is one delimiter
             plain[u64(written)], cell, column, blank = CELL_END, written + 1, column + 1, True
+        elif byte == _QUOTE and blank:
+            end, written, blank = at, cell, False
+            while end + 1 < size and text[u64(end)] != _QUOTE and text[u64(end)] > _CR:
+                plain[u64(written)] = text[u64(end)]
+                end, written = end + 1, written + 1
+            after = text[u64(end + 1)] if end + 1 < size and text[u64(end)] == _QUOTE else _QUOTE
+            if after == delimiter or _is_line_end(after):  # most cells need no further look
+                if end == at and column == 0 and after != delimiter:
+                    # A line of "" is how a table of one column writes an empty cell.
+                    plain[u64(written)], written = CELL_END, written + 1
+                at = end + 1
+                continue
+            opening = at - 1
+            at, written, outcome = _copy_quoted(text, at, cell, column, shape, plain)
+            cell_with_quote = cell
+            if outcome == _OPEN and open_quote < 0:
+                open_quote = opening
+            if outcome == _DOUBTFUL and doubtful_quote < 0:
+                doubtful_quote = opening
+            continue
         elif _is_line_end(byte):
             at += byte == _CR and at < size and text[at] == _LF
             plain[u64(written)], cell, column, blank, rows_end = ROW_END, written + 1, 0, True, at
         else:
             if byte == _QUOTE and cell_with_quote != cell:
-                if text[at - 2] == _BACKSLASH:  # rule 2 holds outside quotes too
+                if text[u64(at - 2)] == _BACKSLASH:  # rule 2 holds outside quotes too
                     written -= 1
                 else:
                     cell_with_quote = cell
@@ -165,9 +191,8 @@ def one_byte(data: bytes, delimiter: str) -> tuple[bytes, int]:
 
 
 def unquoted(data: bytes, delimiter: int, width: int, more_follows: bool = False) -> Unquoted:
-    """`width` is the number of cells in a row, or 0 if that is not known yet."""
-    plain = np.empty(len(data), np.uint8)
-    size, *places = _unquote(np.frombuffer(data, np.uint8), delimiter, width, more_follows, plain)
+    plain, shape = np.empty(len(data), np.uint8), _Shape(delimiter, width, more_follows)
+    size, *places = _unquote(np.frombuffer(data, np.uint8), shape, plain)
     plain.flags.writeable = False  # as bytes are, so that kernels compile once
     return Unquoted(plain[:size], *places)
 

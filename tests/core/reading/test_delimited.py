@@ -144,7 +144,12 @@ def test_unquoted_decimal_commas_are_refused(read, saved):
 
 
 @pytest.mark.parametrize(
-    ("text", "kind"), [(CLEAN + "Total,,24.5\n", "totals"), (f"{HEADER}\n,,(EUR)\n{BODY}", "units")]
+    ("text", "kind"),
+    [
+        (CLEAN + "Total,,24.5\n", "totals"),
+        (f"{HEADER}\n,,(EUR)\n{BODY}", "units"),
+        (f"{HEADER}\n,-,$\n{BODY}", "units"),
+    ],
 )
 def test_a_row_of_totals_or_units_is_skipped_and_reported(read, saved, text, kind):
     assert read(saved(text)) == TABLE
