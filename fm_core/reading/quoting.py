@@ -155,9 +155,12 @@ def _unquote(text: np.ndarray, shape: _Shape, plain: np.ndarray) -> tuple[int, i
                 plain[u64(written)] = text[u64(end)]
                 end, written = end + 1, written + 1
             after = text[u64(end + 1)] if end + 1 < size and text[u64(end)] == _QUOTE else _QUOTE
-            if after == delimiter or _is_line_end(after):  # most cells need no further look
-                if end == at and column == 0 and after != delimiter:
-                    # A line of "" is how a table of one column writes an empty cell.
+            if after == delimiter:  # most cells need no further look
+                plain[u64(written)], written = CELL_END, written + 1
+                at, cell, column, blank = end + 2, written, column + 1, True
+                continue
+            if _is_line_end(after):
+                if end == at and column == 0:  # how a table of one column writes an empty cell
                     plain[u64(written)], written = CELL_END, written + 1
                 at = end + 1
                 continue
