@@ -5,14 +5,27 @@ import numpy as np
 Metrics = dict[str, float | None]
 _SMALLEST_CHANCE = 1e-15
 _CURVE_POINTS = 10
+_STANDARD_ERRORS = 2.0  # a smaller gain is too often luck
+
+
+def row_losses(binary: bool, predictions: np.ndarray, targets: np.ndarray) -> np.ndarray:
+    """Each row's log loss, or squared error."""
+    if not binary:
+        return (predictions - targets) ** 2
+    return -np.log(np.where(targets > 0, predictions, 1 - predictions).clip(_SMALLEST_CHANCE))
 
 
 def loss(binary: bool, predictions: np.ndarray, targets: np.ndarray, weights: np.ndarray) -> float:
     """Log loss, or root mean squared error: what models are compared by."""
-    if not binary:
-        return float(np.sqrt(np.average((predictions - targets) ** 2, weights=weights)))
-    chances = np.where(targets > 0, predictions, 1 - predictions).clip(_SMALLEST_CHANCE)
-    return float(-np.average(np.log(chances), weights=weights))
+    mean = np.average(row_losses(binary, predictions, targets), weights=weights)
+    return float(mean if binary else np.sqrt(mean))
+
+
+def is_significant(gains: np.ndarray, weights: np.ndarray) -> bool:
+    """Whether the weighted mean of the rows' gains is above zero by more than chance."""
+    shares = weights / weights.sum(dtype=np.float64)
+    mean = shares @ gains
+    return bool(mean > _STANDARD_ERRORS * np.linalg.norm(shares * (gains - mean)))
 
 
 def measure(

@@ -1,7 +1,7 @@
 """A trained model's numbers, and the one kernel that scores rows with them."""
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -118,6 +118,10 @@ class Parameters:
     @cached_property
     def tables(self) -> tuple[np.ndarray, ...]:
         return tuple(map(_read_only, (self.factors, self.couplings, self.linear)))
+
+    def shifted(self, amount: float) -> "Parameters":
+        """The same tables, with `amount` added to every score."""
+        return replace(self, bias=self.bias + amount)
 
     def score(self, rows: Rows, link: int = IDENTITY, context: Rows | None = None) -> np.ndarray:
         """Rows PREDICTION, SCORE and VARIANCE, of each row joined to the one row `context`."""

@@ -33,7 +33,7 @@ def alternate(
     progress(Progress("fitting", 0, recipe.epochs))
     for done in range(1, recipe.epochs + 1):
         if problem.binary:
-            fit.relinearise(np.zeros_like(data.targets), jitter=0)
+            fit.reweight_working_rows()
         fit.move_bias(0)
         fit.move_weights(one_group, weights.noise)
         for index, block in enumerate(blocks):

@@ -13,10 +13,10 @@ from fm_core.dataset import Dataset
 from fm_core.link import NOISE
 from fm_core.models.parameters import Parameters
 from fm_core.solvers.draws import FACTOR_CERTAINTY, WEIGHT_CERTAINTY, empty_draws, factors_of
-from fm_core.solvers.gibbs import Noise
+from fm_core.solvers.normals import normals_like
 from fm_core.solvers.recipe import Problem
 from fm_core.solvers.residuals import Design, Fit, in_blocks, new_layer
-from fm_core.solvers.sweep import BLOCK, PRECISION, Layer
+from fm_core.solvers.sweep import PRECISION, Layer
 
 _UNKNOWN_VARIANCE = 0.01  # of a group that has no old features
 
@@ -86,10 +86,7 @@ class Update:
         self, model: Parameters, chain: int, draws: range, sweeps: int, seed: int
     ) -> None:
         """Move these draws of one chain, and add what the new rows teach to its certainty."""
-        noise = Noise(
-            np.random.default_rng([seed, chain]),
-            max(len(self.design.data), BLOCK * len(self.touched)),
-        )
+        rng = np.random.default_rng([seed, chain])
         certainty = model.state[WEIGHT_CERTAINTY][chain], model.state[FACTOR_CERTAINTY][chain]
         precisions = [certainty[0][self.touched, None], *in_blocks(certainty[1][self.with_factors])]
         for draw in draws:
@@ -104,7 +101,7 @@ class Update:
             if NOISE in model.state and not self.binary:
                 fit.errors[:, PRECISION] /= model.state[NOISE][0]
             for _ in range(sweeps):
-                self._sweep(fit, noise, sampled=NOISE in model.state)
+                self._sweep(fit, rng, sampled=NOISE in model.state)
             model.linear[self.touched, draw] = fit.weights.values[:, 0]
             if fit.blocks:
                 factors_of(model, draw)[self.with_factors] = fit.factors()
@@ -112,17 +109,19 @@ class Update:
         if fit.blocks:
             certainty[1][self.with_factors] = fit.factors("certainty")
 
-    def _sweep(self, fit: Fit, noise: Noise, sampled: bool) -> None:
+    def _sweep(self, fit: Fit, rng: np.random.Generator, sampled: bool) -> None:
         def noise_for(layer: Layer) -> np.ndarray:
             # An old feature's anchor is a draw already, so only the new rows' share is added.
             with np.errstate(divide="ignore", invalid="ignore"):
                 share = np.fmax(1 - layer.precisions / layer.certainty, 0)
             share[~self.is_old[: len(share), 0]] = 1
-            return noise.like(layer.values) * np.sqrt(share) * np.float32(sampled)
+            return normals_like(rng, layer.values) * np.sqrt(share) * np.float32(sampled)
 
         own_prior = np.arange(len(self.touched), dtype=np.int32)
-        if self.binary:
-            fit.relinearise(noise.like(self.design.data.targets), jitter=sampled)
+        if self.binary and sampled:
+            fit.draw_working_rows(rng)
+        elif self.binary:
+            fit.reweight_working_rows()
         fit.move_weights(own_prior, noise_for(fit.weights))
         for index, block in enumerate(fit.blocks):
             fit.move_factors(own_prior, index, noise_for(block))

@@ -3,10 +3,11 @@
 import numpy as np
 
 from fm_core.compiled.jit import f32
+from fm_core.solvers.normals import normals_like
 from fm_core.solvers.priors import Prior
 from fm_core.solvers.recipe import Problem
 from fm_core.solvers.residuals import Design, Fit, first_factors
-from fm_core.solvers.sweep import BLOCK, PRECISION, RESIDUAL, sweep_steadiness
+from fm_core.solvers.sweep import PRECISION, RESIDUAL, sweep_steadiness
 
 _OVERSHOOT = 0.9
 _CALM_SWEEPS = 3  # far from the posterior, overshooting only delays the approach
@@ -19,25 +20,12 @@ _MOST_SKEW = 1.0
 _LINEAR_VARIANCE = 2.0  # of a row's linear term, at the start
 
 
-class Noise:
-    """Standard normals, cut from one pool at random places, which is cheaper than fresh ones."""
-
-    def __init__(self, rng: np.random.Generator, longest: int) -> None:
-        self._rng, self._pool = rng, rng.standard_normal(2 * longest + 2**14, np.float32)
-
-    def like(self, array: np.ndarray) -> np.ndarray:
-        start = self._rng.integers(len(self._pool) - array.size)
-        return self._pool[start : start + array.size].reshape(array.shape)
-
-
 class Chain:
     def __init__(
-        self, problem: Problem, rank: int, boldness: float, design: Design, rows: int,
-        seed: list[int],
-    ) -> None:  # fmt: skip
-        """`boldness` scales the first factors. No design of this chain has over `rows` rows."""
+        self, problem: Problem, rank: int, boldness: float, design: Design, seed: list[int]
+    ) -> None:
+        """`boldness` scales the first factors."""
         self._problem, self._rng = problem, np.random.default_rng(seed)
-        self._noise = Noise(self._rng, max(rows, problem.weight_count, problem.features * BLOCK))
         spread = boldness * problem.first_spread
         weights = np.zeros((1, problem.weight_count, 1), np.float32)
         factors = first_factors(problem.features, rank, spread, self._rng)
@@ -76,7 +64,7 @@ class Chain:
     def draw_noise(self) -> None:
         fit, weights = self.fit, self.fit.design.data.weights
         if self._problem.binary:
-            fit.relinearise(self._noise.like(weights), jitter=1)
+            fit.draw_working_rows(self._rng)
             return
         precisions, squares = fit.errors[:, PRECISION], fit.errors[:, RESIDUAL] ** 2
         self.noise_variance = (2 * _NOISE_RATE + float((weights * squares).sum())) / len(weights)
@@ -85,18 +73,18 @@ class Chain:
         precisions *= drawn / self._precision
         self._precision = drawn
         if self._is_symmetric and not self.sweeps % _STEADINESS_EVERY:
-            noise = self._noise.like(self._steadiness)
+            noise = normals_like(self._rng, self._steadiness)
             sweep_steadiness(fit.design.columns, self._steadiness, fit.errors, noise, _BELIEF)
 
     def draw_weights(self, overshoot: float) -> None:
         fit, prior = self.fit, self._weights
         fit.move_bias(self._rng.normal())
-        fit.move_weights(prior.groups, self._noise.like(fit.weights.values), overshoot)
+        fit.move_weights(prior.groups, normals_like(self._rng, fit.weights.values), overshoot)
         prior.draw(self._rng, self.sweeps < _HELD_SWEEPS)
 
     def draw_factors(self, overshoot: float) -> None:
         fit, prior = self.fit, self._factors
         for index, block in enumerate(fit.blocks):
-            fit.move_factors(prior.groups, index, self._noise.like(block.values), overshoot)
+            fit.move_factors(prior.groups, index, normals_like(self._rng, block.values), overshoot)
         if fit.blocks:
             prior.draw(self._rng, self.sweeps < _HELD_SWEEPS)

@@ -80,6 +80,12 @@ class Problem:
     def loss(self, predictions: np.ndarray, data: Dataset) -> float:
         return metrics.loss(self.binary, predictions, data.targets, data.weights)
 
+    def clearly_beats(self, predictions: np.ndarray, others: np.ndarray, data: Dataset) -> bool:
+        """A paired test. With few rows or few positives, the lower loss is often just luck."""
+        ours = metrics.row_losses(self.binary, predictions, data.targets)
+        theirs = metrics.row_losses(self.binary, others, data.targets)
+        return metrics.is_significant(theirs - ours, data.weights)
+
 
 @dataclass(frozen=True)
 class Recipe:

@@ -7,7 +7,9 @@ import numpy as np
 from fm_core.compiled.jit import f32
 from fm_core.compiled.lanes import aligned_zeros
 from fm_core.dataset import Dataset, Rows, starts_of
+from fm_core.losses import sigmoid
 from fm_core.solvers import sweep
+from fm_core.solvers.polya_gamma import draw_polya_gamma
 from fm_core.solvers.recipe import Problem
 from fm_core.solvers.sweep import BLOCK, PRECISION, RESIDUAL, Layer
 
@@ -86,6 +88,7 @@ class Fit:
         self.errors[:, RESIDUAL] = self._working - scores
 
     def scores(self) -> np.ndarray:
+        """Their rounding depends on the targets, so they must not be used to measure a model."""
         return self._working - self.errors[:, RESIDUAL]
 
     def factors(self, part: str = "values") -> np.ndarray:
@@ -94,9 +97,24 @@ class Fit:
         empty = np.empty((len(self.weights.values), 0), np.float32)
         return np.hstack(blocks or [empty])[:, : self.rank]
 
-    def relinearise(self, noise: np.ndarray, jitter: float) -> None:
-        data, working = self.design.data, self._working
-        sweep.relinearise(data.targets, data.weights, working, self.errors, noise, f32(jitter))
+    def draw_working_rows(self, rng: np.random.Generator) -> None:
+        """Make each binary row a Gaussian one, by a Polya-Gamma draw of its precision."""
+        data, scores = self.design.data, self.scores()
+        precisions = draw_polya_gamma(rng, data.weights, scores)
+        self._working = (data.targets - f32(0.5)) * data.weights / precisions
+        self.errors[:, RESIDUAL], self.errors[:, PRECISION] = self._working - scores, precisions
+
+    def reweight_working_rows(self) -> None:
+        """Replace each binary row's loss by a parabola with the same slope, as IRLS does.
+
+        Its curvature is |y - p| / 2, whose expectation is Newton's p (1 - p). Unlike Newton's, a
+        step then cannot throw the weight of a rare feature past its best value.
+        """
+        data, scores = self.design.data, self.scores()
+        residuals = 4 * data.targets - 2
+        self._working = scores + residuals
+        self.errors[:, RESIDUAL] = residuals
+        self.errors[:, PRECISION] = data.weights * sigmoid(-scores * residuals / 2) / 2
 
     def move_bias(self, noise: float) -> None:
         residuals, precisions = self.errors.T

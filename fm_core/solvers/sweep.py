@@ -171,32 +171,6 @@ def group_moments(values: np.ndarray, groups: np.ndarray, moments: np.ndarray) -
 
 
 @kernel
-def relinearise(
-    targets: np.ndarray, weights: np.ndarray, working: np.ndarray, errors: np.ndarray,
-    noise: np.ndarray, jitter: float,
-) -> None:  # fmt: skip
-    """Make each binary row a Gaussian one round its present score (Polson and others, 2013).
-
-    Its precision is a Polya-Gamma draw, here a Wilson-Hilferty variate of the same mean and
-    variance. Without jitter it is the mean, which makes ALS an EM algorithm.
-    """
-    for row in range(len(targets)):
-        score = working[row] - item(errors, 2 * row)
-        size = abs(score) + f32(0.05)
-        # exp(-size) as a small step squared six times: a call would keep the loop out of vectors.
-        tail = f32(1) / (f32(1) + size * f32(1 / 64) * (f32(1) + size * f32(1 / 128)))
-        for _ in range(6):
-            tail *= tail
-        mean = (f32(1) - tail) / ((f32(1) + tail) * f32(2) * size)
-        ninth = jitter / (f32(9) * math.sqrt(f32(2.25) + f32(0.25) * size * size))
-        cube = max(f32(1) - ninth + noise[row] * math.sqrt(ninth), f32(0.3))
-        precision = mean * cube * cube * cube
-        working[row] = (targets[row] - f32(0.5)) / precision
-        store(errors, 2 * row, working[row] - score)
-        store(errors, 2 * row + PRECISION, precision * weights[row])
-
-
-@kernel
 def sweep_steadiness(
     columns: Rows, steadiness: np.ndarray, errors: np.ndarray, noise: np.ndarray, belief: float
 ) -> None:

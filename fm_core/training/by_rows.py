@@ -1,5 +1,6 @@
 """Fit with an online solver: choose settings on a sample, then learn from every shard."""
 
+import math
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
@@ -13,12 +14,14 @@ from fm_core.models.parameters import FIELD_AWARE, Parameters
 from fm_core.options import Kind, Solver
 from fm_core.progress import Listener, ignore
 from fm_core.solvers import online
+from fm_core.solvers.calibration import bias_correction, score_histogram
 from fm_core.solvers.online import Learned
 from fm_core.solvers.recipe import Problem, Recipe
 from fm_core.solvers.rounds import Rounds
-from fm_core.solvers.rules import CELL
+from fm_core.solvers.rules import CELL, WEIGHT
 from fm_core.training.job import Fitted, Job
 from fm_core.training.search import Trial, climb
+from fm_core.workers import Handle
 
 _RANKS = {"fm": 16, "fwfm": 16, "ffm": 4}
 _RATES = {"adagrad": 0.25, "ftrl": 0.25, "sgd": 0.03}  # over the root of the entries in a row
@@ -30,6 +33,12 @@ _BASELINE_ROWS = 3_000_000
 _SAMPLE_WORK = 40e6  # cache lines that a trial's epoch touches
 _FEWEST_TRIALS, _MOST_TRIALS = 6, 24
 _RETRIES = 6
+_CALIBRATION_EVENTS = 40_000  # rows of the rarer class, which fix its rate to within 0.5%
+
+
+def _information(problem: Problem) -> float:
+    """How much a row tells, beside a row of balanced labels. Its penalty must be in proportion."""
+    return 4 * problem.mean_target * (1 - problem.mean_target) if problem.binary else 1
 
 
 def _first_guess(job: Job, model: Kind, solver: Solver) -> Recipe:
@@ -42,7 +51,7 @@ def _first_guess(job: Job, model: Kind, solver: Solver) -> Recipe:
         rank=options.rank or _RANKS[model] if model in _RANKS else 0,
         epochs=options.epochs or (_MOST_EPOCHS if data.held else unchecked),
         learning_rate=options.learning_rate or float(f"{rate:.2g}"),
-        l2=_L2 if options.l2 is None else options.l2,
+        l2=float(f"{_L2 * _information(data.problem):.2g}") if options.l2 is None else options.l2,
         l1=options.l1,
     )
 
@@ -59,20 +68,55 @@ def _sample_rows(job: Job, problem: Problem, recipe: Recipe) -> int:
     return int(min(_SAMPLE_WORK, job.budget.times(40)) / work) + 1
 
 
+def _corrected(
+    problem: Problem, learned: Learned, correction: float, held: Dataset | None
+) -> Learned:
+    """Add `correction` to the learner's bias, in place, and predict the held-out rows again."""
+    learned.learner.shared[0, WEIGHT] += correction
+    parameters = learned.learner.parameters(problem.field_of, problem.pairs)
+    return replace(learned, predictions=problem.predict(parameters, held) if held else None)
+
+
+def _calibration_shards(job: Job) -> list[Handle]:
+    """Enough shards to refit the bias on. An update's few rows must not set it alone."""
+    data, rate = job.data, job.data.problem.mean_target
+    if job.base or not data.problem.binary:
+        return []
+    events = max(data.rows * min(rate, 1 - rate), 1)
+    return data.shards[: math.ceil(len(data.shards) * _CALIBRATION_EVENTS / events)]
+
+
+def _calibrated(
+    job: Job, problem: Problem, learned: Learned, shards: list[Handle], held: Dataset | None
+) -> Learned:
+    if not shards:
+        return learned
+    parameters = learned.learner.parameters(problem.field_of, problem.pairs)
+    shared = job.workers.share(replace(parameters, state={}))
+    histograms = job.workers.fetch(score_histogram, [(shared, shard) for shard in shards])
+    return _corrected(problem, learned, bias_correction(histograms), held)
+
+
 def _learn_in_memory(
     recipe: Recipe, problem: Problem, shards: list[Dataset], held: Dataset | None,
     base: Parameters | None, seed: int, progress: Listener = ignore,
 ) -> Learned:  # fmt: skip
     epoch = online.over([online.prepared(problem, recipe, shard) for shard in shards])
     learner, rows = online.start(problem, recipe, seed, base), sum(map(len, shards))
-    return online.learn(problem, recipe, learner, epoch, rows, held, seed, progress)
+    learned = online.learn(problem, recipe, learner, epoch, rows, held, seed, progress)
+    if base or not problem.binary:
+        return learned
+    parameters = learned.learner.parameters(problem.field_of, problem.pairs)
+    correction = bias_correction(score_histogram(parameters, shard) for shard in shards)
+    return _corrected(problem, learned, correction, held)
 
 
 def _try(recipe: Recipe, room: int, problem: Problem, **data: object) -> Trial:
     if _table_bytes(problem, recipe) > room:
         return Trial(recipe)
     learned = _learn_in_memory(recipe, problem, **data)  # type: ignore[arg-type]
-    return Trial(learned.recipe, min(learned.curve), learned.predictions, learned.curve)
+    loss = problem.loss(learned.predictions, data["held"])  # type: ignore[arg-type]
+    return Trial(learned.recipe, loss, learned.predictions, learned.curve)
 
 
 def _search(job: Job, problem: Problem, start: Recipe, sample_rows: int) -> Trial:
@@ -84,7 +128,8 @@ def _search(job: Job, problem: Problem, start: Recipe, sample_rows: int) -> Tria
         shards=sample, held=job.data.held, base=job.base, seed=job.options.seed,
     )  # fmt: skip
     trials = int(np.clip(2 * sample_rows // job.data.rows, _FEWEST_TRIALS, _MOST_TRIALS))
-    return climb(run, start, _open_steps(job, start), trials, threads, job.progress)
+    beats = partial(problem.clearly_beats, data=job.data.held)  # type: ignore[arg-type]
+    return climb(run, beats, start, _open_steps(job, start), trials, threads, job.progress)
 
 
 def _search_on_sample(job: Job, problem: Problem, start: Recipe, sample_rows: int) -> Recipe:
@@ -141,7 +186,9 @@ def _linear_predictions(job: Job, solver: Solver) -> np.ndarray | None:
     recipe = replace(recipe, epochs=int(np.clip(_BASELINE_ROWS // job.data.rows, 1, _MOST_EPOCHS)))
     aside = replace(job, data=replace(job.data, shards=job.data.shards[:]), progress=ignore)
     lanes = 1 if job.workers is job.here else job.lanes
-    return _stream(aside, job.data.problem, recipe, lanes).predictions
+    problem, shards = job.data.problem, _calibration_shards(job)
+    learned = _stream(aside, problem, recipe, lanes)
+    return _calibrated(job, problem, learned, shards, job.data.held).predictions
 
 
 def _shuffled(data: Dataset, seed: int) -> Dataset:
@@ -171,10 +218,12 @@ def fit(job: Job, problem: Problem, model: Kind, solver: Solver) -> Fitted:
     else:
         if held and _open_steps(job, recipe):
             recipe = _search_on_sample(job, problem, recipe, sample_rows)
-        learned = _stream(job, problem, recipe, job.lanes)
+        shards = _calibration_shards(job)  # first, because streaming uses the job's shards up
+        learned = _calibrated(job, problem, _stream(job, problem, recipe, job.lanes), shards, held)
         predictions, curve = learned.predictions, learned.curve
         if held:
             online.finish(problem, learned, _shuffled(held, seed), data.rows, seed)
+            learned = _calibrated(job, problem, learned, shards and [*shards, held], None)
     parameters = learned.learner.parameters(problem.field_of, problem.pairs)
     steps = list(enumerate(curve, 1))
     return Fitted(parameters, learned.recipe.describe(), predictions, linear, steps)

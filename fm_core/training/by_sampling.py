@@ -5,6 +5,7 @@ small factors, and data that interactions nearly decide wants large ones, and mo
 race on the held-out rows chooses. The chains then settle, are measured, and go on with every row.
 """
 
+import itertools
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -13,10 +14,10 @@ import numpy as np
 from fm_core.compiled.lanes import LINE
 from fm_core.dataset import Dataset, stack
 from fm_core.link import NOISE
-from fm_core.losses import sigmoid
 from fm_core.models.parameters import Parameters
 from fm_core.options import Kind
 from fm_core.progress import Listener, Progress, ignore
+from fm_core.solvers.calibration import ScoreHistogram, bias_correction, histogram_of
 from fm_core.solvers.draws import empty_draws, keep_certainty, keep_draw
 from fm_core.solvers.gibbs import Chain
 from fm_core.solvers.recipe import Problem, Recipe
@@ -33,7 +34,7 @@ class _Start(NamedTuple):
 
 _CAUTIOUS, _BOLD = _Start(16, 1.25), _Start(32, 3.5)
 _RACE_SWEEPS, _RACE_ROWS = 30, 100
-_MARGIN = 0.99  # the bold start, or a linear model, must win by more than chance
+_MARGIN = 0.99  # the bold start, or a linear model, must win by enough to matter
 _FEWEST_SWEEPS, _MOST_SWEEPS = 120, 1200
 _SWEEP_SCALE = 180_000  # over the cube root of a sweep's work: larger data gets fewer sweeps
 _MOST_ENTRIES = 12e6
@@ -86,60 +87,67 @@ def _evenly(count: int, first: int, last: int) -> list[int]:
 
 @dataclass(frozen=True)
 class _Run:
+    problem: Problem
+    recipe: Recipe
     chain: Chain
-    total: int = 0
     progress: Listener = ignore
 
     def until(self, sweeps: int) -> None:
         while self.chain.sweeps < sweeps:
             self.chain.sweep()
-            self.progress(Progress("fitting", self.chain.sweeps, self.total))
+            self.progress(Progress("fitting", self.chain.sweeps, self.recipe.epochs))
 
-    def watch(self, held: Design, stops: list[int]) -> np.ndarray:
-        """Predictions of the held-out rows after each of these sweeps."""
-        scores = np.empty((len(stops), len(held.data)))
-        for row, stop in zip(scores, stops, strict=True):
+    def watch(self, held: Dataset, stops: list[int]) -> np.ndarray:
+        """Predictions of the held-out rows after each of these sweeps, as a model makes them."""
+        predictions = np.empty((len(stops), len(held)))
+        for row, stop in zip(predictions, stops, strict=True):
             self.until(stop)
-            row[:] = self.chain.fit.on(held).scores()
-        return sigmoid(scores) if self.chain.fit.binary else scores
+            fit = self.chain.fit
+            weights, factors = fit.weights.values[:, 0], fit.factors()[: self.problem.features]
+            draw = self.problem.single_draw(self.recipe, fit.bias, weights, factors)
+            row[:] = self.problem.predict(draw, held)
+        return predictions
 
 
-def _short_run(
-    problem: Problem, start: _Start, design: Design, held: Design, sweeps: int, seed: int
-) -> np.ndarray:
-    chain = Chain(problem, start.rank, start.boldness, design, len(design.data), [seed])
-    return _Run(chain).watch(held, _evenly(sweeps, sweeps // 3, sweeps)).mean(axis=0)
+def _short_run(run: _Run, held: Dataset) -> np.ndarray:
+    sweeps = run.recipe.epochs
+    return run.watch(held, _evenly(sweeps, sweeps // 3, sweeps)).mean(axis=0)
 
 
-def _race(job: Job, problem: Problem, design: Design, held: Design) -> _Start:
-    def loss(start: _Start) -> float:
-        start = start._replace(rank=job.options.rank or start.rank)
-        predictions = _short_run(problem, start, design, held, _RACE_SWEEPS, job.options.seed)
-        return problem.loss(predictions, held.data)
+def _wins(problem: Problem, predictions: np.ndarray, others: np.ndarray, held: Dataset) -> bool:
+    by_margin = problem.loss(predictions, held) < _MARGIN * problem.loss(others, held)
+    return by_margin and problem.clearly_beats(predictions, others, held)
 
-    if len(held.data) < _RACE_ROWS:
+
+def _race(job: Job, problem: Problem, design: Design, held: Dataset) -> _Start:
+    def predictions(start: _Start) -> np.ndarray:
+        recipe = replace(_recipe(job, "fm", start), epochs=_RACE_SWEEPS)
+        chain = Chain(problem, recipe.rank, start.boldness, design, [job.options.seed])
+        return _short_run(_Run(problem, recipe, chain), held)
+
+    if len(held) < _RACE_ROWS:
         return _CAUTIOUS
     job.progress(Progress("choosing"))
-    cautious, bold = job.side_by_side(loss, [_CAUTIOUS, _BOLD])
-    return _BOLD if bold < _MARGIN * cautious else _CAUTIOUS
+    cautious, bold = job.side_by_side(predictions, [_CAUTIOUS, _BOLD])
+    return _BOLD if _wins(problem, bold, cautious, held) else _CAUTIOUS
 
 
 def _linear_predictions(problem: Problem, data: Dataset, held: Dataset, seed: int) -> np.ndarray:
-    problem = replace(problem, pairs=None)
-    designs = Design.for_problem(problem, data), Design.for_problem(problem, held)
-    return _short_run(problem, _Start(0, 1.0), *designs, _LINEAR_SWEEPS, seed)
+    problem, recipe = replace(problem, pairs=None), Recipe("linear", "gibbs", 0, _LINEAR_SWEEPS)
+    chain = Chain(problem, 0, 1.0, Design.for_problem(problem, data), [seed])
+    return _short_run(_Run(problem, recipe, chain), held)
 
 
 def _measure(
-    job: Job, problem: Problem, runs: list[_Run], held: Design, sweeps: int
+    job: Job, problem: Problem, runs: list[_Run], held: Dataset, sweeps: int
 ) -> tuple[np.ndarray, list[tuple[int, float]]]:
     """Held-out predictions after `sweeps`, and the loss on the way. Each skips the first third."""
     stops = _evenly(_MEASUREMENTS, 0, sweeps)
     seen = sum(job.side_by_side(lambda run: run.watch(held, stops), runs)) / len(runs)
-    sums, curve = np.vstack([np.zeros(len(held.data)), np.cumsum(seen, axis=0)]), []
+    sums, curve = np.vstack([np.zeros(len(held)), np.cumsum(seen, axis=0)]), []
     for count, stop in enumerate(stops, 1):
         predictions = (sums[count] - sums[count // 3]) / (count - count // 3)
-        curve.append((stop, problem.loss(predictions, held.data)))
+        curve.append((stop, problem.loss(predictions, held)))
     return predictions, curve
 
 
@@ -149,16 +157,22 @@ def _sample(job: Job, problem: Problem, recipe: Recipe, runs: list[_Run], first:
     stops = _evenly(each, first, max(recipe.epochs, first + 1))
     parameters = empty_draws(problem, recipe.shape(problem), len(stops) * len(runs), len(runs))
 
-    def keep(index: int) -> list[float]:
-        run, variances = runs[index], []
+    def keep(index: int) -> tuple[list[float], list[ScoreHistogram]]:
+        run, variances, histograms = runs[index], [], []
         for draw, stop in enumerate(stops, index * len(stops)):
             run.until(stop)
-            keep_draw(parameters, draw, run.chain.fit)
+            fit = run.chain.fit
+            keep_draw(parameters, draw, fit)
             variances.append(run.chain.noise_variance)
+            if problem.binary:
+                histograms.append(histogram_of(fit.scores(), fit.design.data))
         keep_certainty(parameters, index, run.chain.fit)
-        return variances
+        return variances, histograms
 
-    parameters.state[NOISE] = np.array([np.mean(job.side_by_side(keep, range(len(runs))))])
+    variances, histograms = zip(*job.side_by_side(keep, range(len(runs))), strict=True)
+    parameters.state[NOISE] = np.array([np.mean(variances)])
+    if problem.binary:
+        return parameters.shifted(bias_correction(itertools.chain.from_iterable(histograms)))
     return parameters
 
 
@@ -167,14 +181,11 @@ def fit(job: Job, problem: Problem, model: Kind) -> Fitted:
     require_room(job, problem, _recipe(job, model, _BOLD), chains)
     data = job.data.gather(job.workers)
     design, start = Design.for_sweeps(problem, data), _CAUTIOUS
-    if held:
-        held_design = Design.for_problem(problem, held)
-        start = _race(job, problem, design, held_design) if model == "fm" else start
-    recipe, rows = _recipe(job, model, start), len(data) + len(held or ())
+    if held and model == "fm":
+        start = _race(job, problem, design, held)
+    recipe = _recipe(job, model, start)
     runs = [
-        _Run(
-            Chain(problem, recipe.rank, start.boldness, design, rows, [seed, index]), recipe.epochs
-        )
+        _Run(problem, recipe, Chain(problem, recipe.rank, start.boldness, design, [seed, index]))
         for index in range(chains)
     ]
     runs[0] = replace(runs[0], progress=job.progress)
@@ -183,10 +194,10 @@ def fit(job: Job, problem: Problem, model: Kind) -> Fitted:
     curve: list[tuple[int, float]] = []
     if held:
         measured = max(recipe.epochs * 3 // 10, 1)
-        predictions, curve = _measure(job, problem, runs, held_design, measured)
+        predictions, curve = _measure(job, problem, runs, held, measured)
         if model != "linear":
             linear = _linear_predictions(problem, data, held, seed)
-            needless = problem.loss(linear, held) < _MARGIN * problem.loss(predictions, held)
+            needless = _wins(problem, linear, predictions, held)
             if needless and job.options.model == "auto" and not job.options.rank:
                 return fit(job, problem, "linear")
         design = Design.for_sweeps(problem, stack(data, held))

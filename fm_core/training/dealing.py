@@ -90,11 +90,20 @@ def _unseen_by(rival: Predictor, chunk: Chunk, rules: _Rules, luck: np.ndarray) 
     return predictions
 
 
+def _stratified_uniforms(data: Dataset, binary: bool, rng: np.random.Generator) -> np.ndarray:
+    """Evenly spread draws within each class, so that rare positives are held out in proportion."""
+    uniforms, is_positive = np.empty(len(data)), binary & (data.targets > 0)
+    for members in (np.flatnonzero(~is_positive), np.flatnonzero(is_positive)):
+        if len(members):
+            uniforms[members] = (rng.permutation(len(members)) + rng.random()) / len(members)
+    return uniforms
+
+
 def _cut(chunk: Chunk, rules: _Rules, pieces: int, seed: list[int]) -> tuple[Any, ...]:
     chunk = unpacked(chunk)
     data, rng = rules.encoder.labelled(chunk), np.random.default_rng(seed)
     data = replace(data, weights=(data.weights / rules.mean_weight).astype(np.float32))
-    luck = (rng.permutation(len(data)) + rng.random()) / max(len(data), 1)
+    luck = _stratified_uniforms(data, rules.encoder.target.binary, rng)
     theirs = np.full(len(data), np.nan)
     if rules.rival and len(data):
         theirs = _unseen_by(rules.rival, chunk, rules, luck)

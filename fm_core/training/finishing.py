@@ -1,7 +1,6 @@
 """The last changes to fitted parameters, before they become a model."""
 
 import math
-from dataclasses import replace
 
 import numpy as np
 
@@ -32,4 +31,4 @@ def fill_stand_ins(parameters: Parameters, encoder: Encoder) -> None:
 
 def with_odds_scaled(parameters: Parameters, factor: float) -> Parameters:
     """Keeping the share r of the negatives multiplies the odds by 1 / r."""
-    return replace(parameters, bias=parameters.bias + math.log(factor))
+    return parameters.shifted(math.log(factor))

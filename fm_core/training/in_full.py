@@ -7,6 +7,7 @@ from fm_core.dataset import Dataset, stack
 from fm_core.models.parameters import Parameters
 from fm_core.options import Kind, Solver
 from fm_core.progress import Listener, ignore
+from fm_core.solvers.calibration import bias_correction, score_histogram
 from fm_core.solvers.recipe import Problem, Recipe
 from fm_core.training.job import Fitted, Job
 from fm_core.training.search import Trial, climb
@@ -24,7 +25,10 @@ def _solve(
     solve = {"closed_form": closed_form.solve, "gd": batch.descend, "als": als.alternate}
     # The rows' weights were divided by their mean, so the penalty must be too.
     recipe = replace(recipe, l2=(recipe.l2 or 0) / problem.mean_weight)
-    return solve[recipe.solver](problem, recipe, data, seed, progress)
+    parameters = solve[recipe.solver](problem, recipe, data, seed, progress)
+    if problem.binary:
+        return parameters.shifted(bias_correction([score_histogram(parameters, data)]))
+    return parameters
 
 
 def _try(recipe: Recipe, problem: Problem, data: Dataset, held: Dataset, seed: int) -> Trial:
@@ -57,7 +61,8 @@ def fit(job: Job, problem: Problem, model: Kind, solver: Solver) -> Fitted:
     if held:
         run = partial(_try, problem=problem, data=data, held=held, seed=options.seed)
         steps = {"l2": _L2_STEP} if options.l2 is None else {}
-        best = climb(run, recipe, steps, _TRIALS, job.workers.count, job.progress)
+        beats = partial(problem.clearly_beats, data=held)
+        best = climb(run, beats, recipe, steps, _TRIALS, job.workers.count, job.progress)
         recipe, predictions, data = best.recipe, best.predictions, stack(data, held)
     parameters = _solve(problem, recipe, data, options.seed, job.progress)
     return Fitted(parameters, recipe.describe(), predictions)

@@ -41,11 +41,31 @@ def _neighbours(recipe: Recipe, moves: list[tuple[str, float]]) -> Iterator[tupl
             yield index, replace(recipe, rank=int(value))
 
 
+def _is_more_cautious(recipe: Recipe, other: Recipe) -> bool:
+    """Whether `recipe` is the less likely to overfit. The two differ in one or two settings."""
+    return (
+        (recipe.l2 or 0) >= (other.l2 or 0)
+        and (recipe.learning_rate or 0) <= (other.learning_rate or 0)
+        and recipe.rank <= other.rank
+    )
+
+
+def _improves(trial: Trial, best: Trial, beats: Callable[[np.ndarray, np.ndarray], bool]) -> bool:
+    if trial.predictions is None or not trial.loss < _GAIN * best.loss:
+        return False
+    if best.predictions is None or _is_more_cautious(trial.recipe, best.recipe):
+        return True
+    return beats(trial.predictions, best.predictions)
+
+
 def climb(
-    run: Callable[[Recipe], Trial], start: Recipe, steps: dict[str, float],
-    most: int, threads: int, progress: Listener,
+    run: Callable[[Recipe], Trial], beats: Callable[[np.ndarray, np.ndarray], bool],
+    start: Recipe, steps: dict[str, float], most: int, threads: int, progress: Listener,
 ) -> Trial:  # fmt: skip
-    """The best of at most `most` trials. A move multiplies or divides one setting by its step."""
+    """The best of at most `most` trials. A move multiplies or divides one setting by its step.
+
+    A move towards a freer fit is kept only if its predictions `beats` the best trial's clearly.
+    """
     moves = [(name, step**sign) for name, step in steps.items() for sign in (-1, 1)]
     tried: set[Recipe] = set()
     centre, best, batch = start, None, [(0, start)]
@@ -62,7 +82,7 @@ def climb(
             winner = None
             for (index, recipe), trial in zip(batch, trials, strict=True):
                 # While all diverge, go on in the first direction, which lowers the rate.
-                if best is None or trial.loss < _GAIN * best.loss or (best.failure and not index):
+                if best is None or _improves(trial, best, beats) or (best.failure and not index):
                     centre, best, winner = recipe, trial, None if recipe is start else moves[index]
             moves.sort(key=lambda move: (move != winner, move in used))
             batch = []

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from fm_core.dataset import Dataset, Rows, as_matrix, starts_of
 from fm_core.models.parameters import SCORE, Shape
 from fm_core.models.poly2 import Pairs, list_pairs
-from fm_core.solvers import batch, sweep
+from fm_core.solvers import batch
 from fm_core.solvers.learner import Learner
 from fm_core.solvers.merging import Copies, merge
 from fm_core.solvers.rules import FIRST_CELL, WEIGHT, make_rule
@@ -133,18 +133,6 @@ def test_matrix_gradient_agrees_with_finite_differences():
             lambda: slopes @ batch.scores(x, x.multiply(x), weights), block
         )
         np.testing.assert_allclose(gradient, expected, atol=1e-6)
-
-
-@pytest.mark.parametrize("at", [0.0, 1.5, -6.0, 25.0])
-def test_row_precisions_have_the_moments_of_polya_gamma_draws(at):
-    count, size = 100_000, max(abs(at), 0.05)
-    errors, ones = np.zeros((count, 2), np.float32), np.ones(count, np.float32)
-    noise = np.random.default_rng(0).standard_normal(count, np.float32)
-    sweep.relinearise(ones, ones, ones * at, errors, noise, np.float32(1))
-    precisions = errors[:, sweep.PRECISION]
-    variance = (np.sinh(size) - size) / (4 * size**3 * np.cosh(size / 2) ** 2)
-    assert precisions.mean() == pytest.approx(np.tanh(size / 2) / (2 * size), rel=0.02)
-    assert precisions.var() == pytest.approx(variance, rel=0.15)
 
 
 @pytest.mark.parametrize(("history", "expected"), [(1e-4, 0.4), (1e6, 0.2)])
