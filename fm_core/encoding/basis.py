@@ -11,6 +11,8 @@ FEWEST_KNOTS = 3
 ROWS_PER_KNOT = 20
 EXACT_COUNT = 10  # rows that a value needs for a feature of its own
 MOST_EXACT = 100_000
+_ENOUGH_SINGLETONS = 20  # to train a fallback on
+_MOST_SINGLETON_SHARE = 1 / 3  # of the rows; it estimates how often a new row has a new value
 TREND_REACH = 4.0  # standard deviations, past which a clamped trend stays level
 
 NO_POINTS = np.empty(0)
@@ -42,7 +44,7 @@ def choose_basis(
     wanted = int(np.clip(counts.sum() // ROWS_PER_KNOT, FEWEST_KNOTS, MOST_KNOTS))
     if len(values) <= wanted:
         return Basis(values, trend=trend if len(values) > 1 else None)
-    return Basis(_quantiles(values, weights, wanted), _frequent(values, counts), trend)
+    return Basis(_quantiles(values, weights, wanted), _exact(values, counts), trend)
 
 
 def _quantiles(values: np.ndarray, weights: np.ndarray, count: int) -> np.ndarray:
@@ -51,7 +53,25 @@ def _quantiles(values: np.ndarray, weights: np.ndarray, count: int) -> np.ndarra
     return np.unique([values[0], *inner, values[-1]])
 
 
-def _frequent(values: np.ndarray, counts: np.ndarray) -> np.ndarray:
+def rows_for_own_feature(counts: np.ndarray) -> int:
+    """How often a category must occur. Values seen once are pooled if there are enough of them."""
+    return 2 if np.count_nonzero(counts < 2) >= _ENOUGH_SINGLETONS else 1
+
+
+def _may_be_ids(values: np.ndarray, counts: np.ndarray) -> bool:
+    """Whether these are whole numbers that mostly recur, as the ids of users or items do."""
+    singletons = np.count_nonzero(counts < 2)
+    return not (values % 1).any() and singletons < _MOST_SINGLETON_SHARE * counts.sum()
+
+
+def _exact(values: np.ndarray, counts: np.ndarray) -> np.ndarray:
+    """The values that get a feature of their own.
+
+    Possible ids get the features that categories would, beside the spline. The fit then learns
+    whether their order matters, or only which one it is.
+    """
+    if _may_be_ids(values, counts):
+        return values[counts >= rows_for_own_feature(counts)]
     frequent = np.flatnonzero(counts >= EXACT_COUNT)
     return np.sort(values[frequent[np.argsort(-counts[frequent], kind="stable")[:MOST_EXACT]]])
 
