@@ -12,8 +12,9 @@ from fm_core.dataset import Rows, stack_rows, take_rows
 from fm_core.encoding.cells import canonical, text_of
 from fm_core.encoding.columns import single_valued
 from fm_core.encoding.encoder import Encoder, Field
-from fm_core.encoding.names import columns_named, pair_up
+from fm_core.encoding.names import columns_named
 from fm_core.errors import DataError, OptionError, quoted
+from fm_core.names import pair_up
 from fm_core.options import Options
 from fm_core.table import Chunk
 

@@ -44,7 +44,8 @@ class Ranker:
         """Places among the candidates, or else in the catalogue, and their linked predictions."""
         if top < 1:
             raise OptionError("top must be at least 1.")
-        excluded = [exclude] if isinstance(exclude, str | int) else list(exclude)
+        is_one = isinstance(exclude, str | bytes) or not isinstance(exclude, Iterable)
+        excluded = [exclude] if is_one else list(exclude)
         if candidates is not None:
             if excluded:
                 raise OptionError("exclude applies to the stored catalogue. Omit those candidates.")

@@ -15,7 +15,7 @@ from encoding_support import as_dicts, build, chunk_of, encoded, grow, kinds, na
 
 import fm_core
 from fm_core.encoding.cells import CellError
-from fm_core.errors import DataError, DataWarning
+from fm_core.errors import DataError, DataWarning, OptionError
 
 pytestmark = pytest.mark.filterwarnings("error::fm_core.errors.DataWarning")
 
@@ -237,6 +237,25 @@ def test_dict_keys_are_matched_as_headings_are(model, rows, keys):
     assert np.array_equal(model.predict([*sent, *rows]), model.predict(pd.concat([frame, frame])))
     errors = model.predict(sent) - frame["y"]
     assert model.evaluate(sent)["rmse"] == pytest.approx(np.sqrt((errors**2).mean()), rel=1e-5)
+
+
+def test_rank_matches_keys_too(model):
+    sizes = [0.5, 1.5, 2.5]
+    context = {"0": "a", "tags": ["p"]}
+    wanted = model.rank(context, [{"Shirt Size": size} for size in sizes])
+    assert model.rank({0: "a", "TAGS": ["p"]}, [{" shirt size": size} for size in sizes]) == wanted
+    with pytest.raises(DataError, match="none of the model's fields"):
+        model.rank(context, [{"size": size} for size in sizes])
+
+
+def test_a_catalogue_takes_any_spelling_of_a_key_or_an_item():
+    rows = [{"User": n % 4, "item": n % 5, "y": n % 3} for n in range(60)]
+    model = fm_core.train(rows, item_field="item", **QUICK)
+    wanted = model.rank({"User": 1}, exclude=[3])
+    assert len(wanted) == 4
+    assert model.rank({"user ": np.int8(1)}, exclude=np.int64(3)) == wanted
+    with pytest.raises(OptionError, match="The catalogue gives 'item'"):
+        model.rank({"User": 1, "ITEM": 2})
 
 
 def test_a_key_is_matched_even_if_its_field_may_be_absent():
