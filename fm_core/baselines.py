@@ -1,6 +1,9 @@
-"""Whether a model does worse than the simplest prediction that needs no model."""
+"""Whether a model fails to beat the simplest prediction that needs no model."""
 
+import math
 from typing import Any
+
+_TIE = 1e-6  # a smaller relative gap is rounding
 
 # By metric: its name in prose, the baseline's key in a report, and that baseline in prose.
 _COMPARISONS = {
@@ -11,17 +14,21 @@ _COMPARISONS = {
 
 
 def baseline_warning(report: dict[str, Any]) -> str | None:
-    """What to tell the user first, if the report's model loses on its validation rows."""
+    """What to tell the user first, if the report's model does not win on its validation rows."""
     metrics, baselines = report.get("metrics") or {}, report.get("baselines") or {}
     for metric, (metric_name, baseline, baseline_name) in _COMPARISONS.items():
         ours, theirs = metrics.get(metric), baselines.get(baseline, {}).get(metric)
         if ours is None or theirs is None:
             continue
-        if ours < theirs if baseline == "popularity" else ours > theirs:
+        if math.isclose(ours, theirs, rel_tol=_TIE):
+            verdict, figures = "no better", f"{ours:.4g} for both"
+        elif ours < theirs if baseline == "popularity" else ours > theirs:
             digits = next(n for n in range(4, 18) if f"{ours:.{n}g}" != f"{theirs:.{n}g}")
-            return (
-                f"This model is worse than {baseline_name} on its validation rows: "
-                f"{metric_name} {ours:.{digits}g} against {theirs:.{digits}g}. "
-                "It may need more rows, more informative columns or other options."
-            )
+            verdict, figures = "worse", f"{ours:.{digits}g} against {theirs:.{digits}g}"
+        else:
+            continue
+        return (
+            f"This model is {verdict} than {baseline_name} on its validation rows: {metric_name} "
+            f"{figures}. It may need more rows, more informative columns or other options."
+        )
     return None

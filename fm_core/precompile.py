@@ -16,7 +16,7 @@ import polars as pl
 
 import fm_core
 from fm_core.encoding.from_json import PlainRows
-from fm_core.errors import DataWarning
+from fm_core.errors import BaselineWarning, DataWarning
 from fm_core.options import ONLINE_SOLVERS, SOLVERS_OF
 from fm_core.predictor import Predictor
 from fm_core.writing import write_predictions
@@ -93,6 +93,7 @@ def _numbered_features(data: Path) -> None:
 
 def main() -> None:
     warnings.simplefilter("ignore", DataWarning)
+    warnings.simplefilter("ignore", BaselineWarning)
     with tempfile.TemporaryDirectory() as folder:
         _named_columns(Path(folder, "rows.csv"))
         _numbered_features(Path(folder, "rows.txt"))

@@ -16,6 +16,8 @@ from fm_core.dataset import Rows
 from fm_core.encoding.encoder import Encoder
 from fm_core.errors import ArtifactError, DataError, DataWarning, OptionError
 from fm_core.explaining import Explainer
+from fm_core.explaining.coefficients import Coefficients
+from fm_core.intervals import Intervals
 from fm_core.metrics import Metrics, measure
 from fm_core.models.parameters import IDENTITY, LOGISTIC, PROBIT, Parameters
 from fm_core.ranking.catalogue import Catalogue
@@ -57,7 +59,7 @@ class Predictor:
         return self._each(rows, lambda encoded: self.interval_encoded(encoded, level))
 
     def interval_encoded(self, rows: Rows, level: float) -> np.ndarray:
-        return links.intervals(self.encoder.target, self.parameters, rows, level)
+        return self._intervals.ends(rows, level)
 
     def explain(self, rows: Any, pairs: int = 5) -> list[Row]:
         """Each row's Shapley contributions by field, and its strongest pairs of fields."""
@@ -97,7 +99,12 @@ class Predictor:
         exclude: Iterable[Any] = (),
     ) -> list[Row]:  # fmt: skip
         """The best candidates for one context; with no candidates, the best of the catalogue."""
+        keys = self.encoder.keys
+        context = dict(keys.renamed([context])[0])
         if candidates is not None:
+            candidates = list(map(dict, keys.renamed(candidates)))
+            if not self.encoder.sparse:
+                keys.require_a_field(candidates)
             varying = {name for candidate in candidates for name in candidate}
         else:
             varying = set(self.catalogue.fields if self.catalogue else ())
@@ -146,22 +153,30 @@ class Predictor:
         predictions, targets, weights = map(np.concatenate, zip(*parts, strict=True))
         return measure(target.binary, predictions, links.outcomes(target, targets), weights)
 
+    @property
+    def bias(self) -> float:
+        """The constant term of the score."""
+        return self._coefficients.bias
+
     def weights(self, field: str) -> dict[str, float]:
         """A field's linear weights by value, on the scale of the score."""
-        target, linear = self.encoder.target, self.parameters.linear
-        scale = target.scale if target.task == "regression" else 1
-        return {name: float(linear[at].mean() * scale) for name, at in self.encoder.names(field)}
+        return self._coefficients.weights(field)
 
     def factors(self, field: str) -> dict[str, np.ndarray]:
-        """A field's factors by value. A Gibbs model gives those of its last draw."""
-        shape, factors = self.parameters.shape, self.parameters.factors
-        if not shape.width:
-            raise OptionError(f"A {shape.kind} model has no factors.")
-        if indices := self.encoder.indices:  # an imported FM may keep them in a second copy
-            factors = factors[-indices.size :]
-        lanes = np.flatnonzero(shape.live_lanes()) - shape.width
-        form = (-1, shape.rank) if shape.kind == "ffm" else (shape.rank,)
-        return {name: factors[at, lanes].reshape(form) for name, at in self.encoder.names(field)}
+        """A field's factors by value. A Gibbs model gives those of all its draws, end to end."""
+        return self._coefficients.factors(field)
+
+    def pair_weights(self, first: str, second: str) -> dict[tuple[str, str], float]:
+        """A poly2 model's weight for each pair of values of two fields that training saw."""
+        return self._coefficients.pair_weights(first, second)
+
+    def field_weights(self) -> np.ndarray:
+        """An FwFM's weight for each two fields, in the order of the report's `fields`."""
+        return self._coefficients.field_weights()
+
+    def features(self, row: Row) -> dict[str, dict[str, float]]:
+        """One row's x by field, under the names that `weights` and `factors` use."""
+        return self._coefficients.features(self._encoded([row]))
 
     def warm(self) -> None:
         """Load the kernels that a request needs, and prove that the model gives a number."""
@@ -214,6 +229,14 @@ class Predictor:
     @cached_property
     def ranker(self) -> Ranker:
         return Ranker(self.encoder, self.parameters, self.catalogue, self.link)
+
+    @cached_property
+    def _intervals(self) -> Intervals:
+        return Intervals(self.encoder, self.parameters)
+
+    @cached_property
+    def _coefficients(self) -> Coefficients:
+        return Coefficients(self.encoder, self.parameters)
 
     def _encoded(self, rows: list[Row], only: list[str] | None = None) -> Rows:
         encoded, unknown = self.encoder.encode_rows(rows, only)

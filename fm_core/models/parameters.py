@@ -87,6 +87,22 @@ def _score(
         out[VARIANCE, row] = max(squares / draws - (scores / draws) ** 2, 0.0)
 
 
+@kernel
+def _score_draws(
+    model: Any,
+    linear: np.ndarray,
+    rows: Rows,
+    pairs: Rows | None,
+    draws: np.ndarray,
+    scores: np.ndarray,
+) -> None:
+    """Add each row's score under its own draw, but for the bias, to `scores`."""
+    for row in range(len(scores)):
+        scores[row] += model.score(linear, linear.shape[1], rows, row, draws[row])
+        if pairs is not None:
+            scores[row] += linear_term(linear, linear.shape[1], draws[row], pairs, row)
+
+
 def _read_only(array: np.ndarray) -> np.ndarray:
     # Mapped arrays are read-only, and Numba would compile a second kernel for writable ones.
     view = array.view()
@@ -142,6 +158,15 @@ class Parameters:
         out = np.empty((3, len(rows.starts) - 1))
         _score(model, self.tables[2], bias, rows, pairs, link, out)
         return out
+
+    def score_draws(self, rows: Rows, draws: np.ndarray) -> np.ndarray:
+        """The score of row r under the one draw `draws[r]`."""
+        if self.pairs or self.shape.kind in FIELD_AWARE:
+            rows = with_fields(rows, self.field_of)
+        pairs, (model, bias) = self.pairs.of(rows) if self.pairs else None, self._bind()
+        scores = bias[draws]
+        _score_draws(model, self.tables[2], rows, pairs, draws, scores)
+        return scores
 
     def _bind(self) -> tuple[Any, np.ndarray]:
         factors, couplings, _ = self.tables

@@ -17,6 +17,7 @@ _NOISE_RATE = 0.1  # of the Gamma(1, rate) prior on the precision of a standardi
 _STEADINESS_EVERY, _BELIEF = 5, f32(20)
 # Where the target is skewed, steady rows are the low ones, and favouring them would bias the mean.
 _MOST_SKEW = 1.0
+_FEWEST_NOISE_ROWS = 100
 _LINEAR_VARIANCE = 2.0  # of a row's linear term, at the start
 
 
@@ -42,7 +43,7 @@ class Chain:
         self._factors = Prior(problem.group_of, roles, factors, spread**2, groups)
         layers = self._weights.layers[0], self._factors.layers
         self.fit = Fit(design, problem.binary, problem.constant_score, *layers, rank)
-        self.sweeps, self.noise_variance = 0, 0.0
+        self.sweeps = 0
         self._precision, self._steadiness = 1.0, np.ones(problem.features, np.float32)
         targets = design.data.targets - design.data.targets.mean()
         self._is_symmetric = abs(np.mean(targets**3)) < _MOST_SKEW * np.mean(targets**2) ** 1.5
@@ -51,6 +52,23 @@ class Chain:
         """Go on with other rows. Their precisions start afresh."""
         self.fit = self.fit.on(design)
         self._precision = self._steadiness[:] = 1.0
+
+    def noise_variance(self) -> float:
+        """Of the outcomes round their scores, as intervals need it.
+
+        The residuals of rows that use a fallback also hold their field's variance. An interval
+        adds that itself, so they are left out where enough rows remain.
+        """
+        if self._problem.binary:
+            return 0.0
+        columns, weights = self.fit.design.columns, self.fit.design.data.weights
+        counted = weights.copy()
+        for feature in self._problem.fallbacks:
+            counted[columns.ids[columns.starts[feature] : columns.starts[feature + 1]]] = 0
+        if np.count_nonzero(counted) < _FEWEST_NOISE_ROWS:
+            counted = weights
+        squares = self.fit.errors[:, RESIDUAL] ** 2
+        return float(2 * _NOISE_RATE / len(weights) + np.average(squares, weights=counted))
 
     def sweep(self) -> None:
         overshoot = _OVERSHOOT if self.sweeps >= _CALM_SWEEPS else 0
@@ -67,7 +85,6 @@ class Chain:
             fit.draw_working_rows(self._rng)
             return
         precisions, squares = fit.errors[:, PRECISION], fit.errors[:, RESIDUAL] ** 2
-        self.noise_variance = (2 * _NOISE_RATE + float((weights * squares).sum())) / len(weights)
         rate = _NOISE_RATE + float((precisions * squares).sum()) / (2 * self._precision)
         drawn = self._rng.standard_gamma(1 + len(weights) / 2) / rate
         precisions *= drawn / self._precision

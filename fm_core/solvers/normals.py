@@ -25,8 +25,8 @@ def normal_quantiles() -> np.ndarray:
     return (table / table.std()).astype(np.float32)
 
 
-def new_seed(rng: np.random.Generator) -> np.uint64:
-    return np.uint64(rng.bit_generator.random_raw())
+def new_seed(rng: np.random.Generator) -> int:
+    return u64(rng.bit_generator.random_raw())
 
 
 @inline

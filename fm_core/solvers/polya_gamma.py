@@ -15,7 +15,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fm_core.compiled.jit import f32, inline, kernel, u64
+from fm_core.compiled.jit import f32, inline, intp, kernel, u64
 from fm_core.solvers.normals import new_seed, normal_of, normal_quantiles, random_word
 
 _SHAPES = 1e-6, 2**24  # outside these, float32 underflows or cannot count down
@@ -89,7 +89,7 @@ def _add_draws(pending: _Pending, quantiles: np.ndarray, seed: int, out: np.ndar
             left = shapes[at] - f32(accepted[at] > 0)
             places[kept], shapes[kept], tilts[kept] = places[at], left, tilts[at]
             kept += u64(left > 0)
-        count, tries = np.intp(kept), tries + count
+        count, tries = intp(kept), tries + count
 
 
 def draw_polya_gamma(rng: np.random.Generator, shapes: np.ndarray, tilts: np.ndarray) -> np.ndarray:

@@ -28,6 +28,8 @@ class Problem:
     mean_weight: float
     row_length: float  # mean entries in a row, at least 1
     pairs: Pairs | None = None
+    negative_rate: float = 1.0  # the share of the real negatives that the rows hold
+    fallbacks: tuple[int, ...] = ()  # features that rare values share, beside others' own
 
     @property
     def features(self) -> int:
@@ -75,16 +77,25 @@ class Problem:
         return Parameters(shape, self.field_of, np.array([bias]), weights, padded, pairs=self.pairs)
 
     def predict(self, parameters: Parameters, data: Dataset) -> np.ndarray:
+        """As the stored model would, whose odds are those of the real traffic."""
+        if self.negative_rate != 1:
+            parameters = parameters.shifted(math.log(self.negative_rate))
         return parameters.score(data.rows, self.link)[PREDICTION]
 
+    def traffic_weights(self, data: Dataset) -> np.ndarray:
+        """Row weights in which each negative also stands for those that were left out."""
+        if self.negative_rate == 1:
+            return data.weights
+        return data.weights / np.where(data.targets > 0, 1, self.negative_rate)
+
     def loss(self, predictions: np.ndarray, data: Dataset) -> float:
-        return metrics.loss(self.binary, predictions, data.targets, data.weights)
+        return metrics.loss(self.binary, predictions, data.targets, self.traffic_weights(data))
 
     def clearly_beats(self, predictions: np.ndarray, others: np.ndarray, data: Dataset) -> bool:
         """A paired test. With few rows or few positives, the lower loss is often just luck."""
         ours = metrics.row_losses(self.binary, predictions, data.targets)
         theirs = metrics.row_losses(self.binary, others, data.targets)
-        return metrics.is_significant(theirs - ours, data.weights)
+        return metrics.is_significant(theirs - ours, self.traffic_weights(data))
 
 
 @dataclass(frozen=True)

@@ -1,9 +1,9 @@
 """Fit with an online solver: choose settings on a sample, then learn from every shard."""
 
-import math
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
+from typing import TypeVar
 
 import numpy as np
 
@@ -14,14 +14,15 @@ from fm_core.models.parameters import FIELD_AWARE, Parameters
 from fm_core.options import Kind, Solver
 from fm_core.progress import Listener, ignore
 from fm_core.solvers import online
-from fm_core.solvers.calibration import bias_correction, score_histogram
 from fm_core.solvers.online import Learned
 from fm_core.solvers.recipe import Problem, Recipe
 from fm_core.solvers.rounds import Rounds
-from fm_core.solvers.rules import CELL, WEIGHT
+from fm_core.solvers.rules import CELL
 from fm_core.training.job import Fitted, Job
+from fm_core.training.recalibration import calibration_shards, recalibrated
 from fm_core.training.search import Trial, climb
-from fm_core.workers import Handle
+
+Result = TypeVar("Result")
 
 _RANKS = {"fm": 16, "fwfm": 16, "ffm": 4}
 _RATES = {"adagrad": 0.25, "ftrl": 0.25, "sgd": 0.03}  # over the root of the entries in a row
@@ -33,7 +34,6 @@ _BASELINE_ROWS = 3_000_000
 _SAMPLE_WORK = 40e6  # cache lines that a trial's epoch touches
 _FEWEST_TRIALS, _MOST_TRIALS = 6, 24
 _RETRIES = 6
-_CALIBRATION_EVENTS = 40_000  # rows of the rarer class, which fix its rate to within 0.5%
 
 
 def _information(problem: Problem) -> float:
@@ -68,35 +68,6 @@ def _sample_rows(job: Job, problem: Problem, recipe: Recipe) -> int:
     return int(min(_SAMPLE_WORK, job.budget.times(40)) / work) + 1
 
 
-def _corrected(
-    problem: Problem, learned: Learned, correction: float, held: Dataset | None
-) -> Learned:
-    """Add `correction` to the learner's bias, in place, and predict the held-out rows again."""
-    learned.learner.shared[0, WEIGHT] += correction
-    parameters = learned.learner.parameters(problem.field_of, problem.pairs)
-    return replace(learned, predictions=problem.predict(parameters, held) if held else None)
-
-
-def _calibration_shards(job: Job) -> list[Handle]:
-    """Enough shards to refit the bias on. An update's few rows must not set it alone."""
-    data, rate = job.data, job.data.problem.mean_target
-    if job.base or not data.problem.binary:
-        return []
-    events = max(data.rows * min(rate, 1 - rate), 1)
-    return data.shards[: math.ceil(len(data.shards) * _CALIBRATION_EVENTS / events)]
-
-
-def _calibrated(
-    job: Job, problem: Problem, learned: Learned, shards: list[Handle], held: Dataset | None
-) -> Learned:
-    if not shards:
-        return learned
-    parameters = learned.learner.parameters(problem.field_of, problem.pairs)
-    shared = job.workers.share(replace(parameters, state={}))
-    histograms = job.workers.fetch(score_histogram, [(shared, shard) for shard in shards])
-    return _corrected(problem, learned, bias_correction(histograms), held)
-
-
 def _learn_in_memory(
     recipe: Recipe, problem: Problem, shards: list[Dataset], held: Dataset | None,
     base: Parameters | None, seed: int, progress: Listener = ignore,
@@ -104,18 +75,17 @@ def _learn_in_memory(
     epoch = online.over([online.prepared(problem, recipe, shard) for shard in shards])
     learner, rows = online.start(problem, recipe, seed, base), sum(map(len, shards))
     learned = online.learn(problem, recipe, learner, epoch, rows, held, seed, progress)
-    if base or not problem.binary:
-        return learned
-    parameters = learned.learner.parameters(problem.field_of, problem.pairs)
-    correction = bias_correction(score_histogram(parameters, shard) for shard in shards)
-    return _corrected(problem, learned, correction, held)
+    return learned if base else recalibrated(problem, learned, shards, held)
 
 
-def _try(recipe: Recipe, room: int, problem: Problem, **data: object) -> Trial:
+def _try(
+    recipe: Recipe, room: int, problem: Problem, held: Dataset, learn: Callable[..., Learned]
+) -> Trial:
     if _table_bytes(problem, recipe) > room:
         return Trial(recipe)
-    learned = _learn_in_memory(recipe, problem, **data)  # type: ignore[arg-type]
-    loss = problem.loss(learned.predictions, data["held"])  # type: ignore[arg-type]
+    learned = learn(recipe, problem, held=held)
+    assert learned.predictions is not None
+    loss = problem.loss(learned.predictions, held)
     return Trial(learned.recipe, loss, learned.predictions, learned.curve)
 
 
@@ -123,12 +93,12 @@ def _search(job: Job, problem: Problem, start: Recipe, sample_rows: int) -> Tria
     """Climb in the settings that the user left open."""
     size, sample = _table_bytes(problem, start), job.data.sample(job.workers, sample_rows)
     threads = max(1, min(job.workers.count, job.budget.times(2 * size)))
-    run = partial(
-        _try, room=max(job.budget.times(2 * threads), size), problem=problem,
-        shards=sample, held=job.data.held, base=job.base, seed=job.options.seed,
-    )  # fmt: skip
+    held, room = job.data.held, max(job.budget.times(2 * threads), size)
+    assert held is not None
+    learn = partial(_learn_in_memory, shards=sample, base=job.base, seed=job.options.seed)
+    run = partial(_try, room=room, problem=problem, held=held, learn=learn)
     trials = int(np.clip(2 * sample_rows // job.data.rows, _FEWEST_TRIALS, _MOST_TRIALS))
-    beats = partial(problem.clearly_beats, data=job.data.held)  # type: ignore[arg-type]
+    beats = partial(problem.clearly_beats, data=held)
     return climb(run, beats, start, _open_steps(job, start), trials, threads, job.progress)
 
 
@@ -148,9 +118,10 @@ def _open_steps(job: Job, recipe: Recipe) -> dict[str, float]:
     }
 
 
-def _backing_off(job: Job, recipe: Recipe, learn: Callable[[Recipe], Learned]) -> Learned:
-    """A rate that we chose, unlike the user's, is lowered if it diverges."""
-    for _ in range(0 if job.options.learning_rate else _RETRIES):
+def _backing_off(job: Job, recipe: Recipe, learn: Callable[[Recipe], Result]) -> Result:
+    """A rate that we chose or inherited, unlike the user's, is lowered if it diverges."""
+    is_users = job.options.learning_rate and "learning_rate" in job.options.model_fields_set
+    for _ in range(0 if is_users else _RETRIES):
         try:
             return learn(recipe)
         except DivergenceError:
@@ -186,9 +157,9 @@ def _linear_predictions(job: Job, solver: Solver) -> np.ndarray | None:
     recipe = replace(recipe, epochs=int(np.clip(_BASELINE_ROWS // job.data.rows, 1, _MOST_EPOCHS)))
     aside = replace(job, data=replace(job.data, shards=job.data.shards[:]), progress=ignore)
     lanes = 1 if job.workers is job.here else job.lanes
-    problem, shards = job.data.problem, _calibration_shards(job)
+    problem, shards = job.data.problem, calibration_shards(job)
     learned = _stream(aside, problem, recipe, lanes)
-    return _calibrated(job, problem, learned, shards, job.data.held).predictions
+    return recalibrated(problem, learned, shards, job.data.held, job.workers).predictions
 
 
 def _shuffled(data: Dataset, seed: int) -> Dataset:
@@ -207,7 +178,7 @@ def fit(job: Job, problem: Problem, model: Kind, solver: Solver) -> Fitted:
 
     if held and data.rows <= sample_rows / 4 and job.workers is job.here:
         # Few enough rows to start again at the end, with the held-out ones mixed in.
-        best = _search(job, problem, recipe, sample_rows)
+        best = _backing_off(job, recipe, partial(_search, job, problem, sample_rows=sample_rows))
         everything = [_shuffled(stack(data.gather(job.workers), held), seed)]
         again = partial(
             _learn_in_memory, problem=problem, shards=everything, held=None, base=job.base,
@@ -218,12 +189,13 @@ def fit(job: Job, problem: Problem, model: Kind, solver: Solver) -> Fitted:
     else:
         if held and _open_steps(job, recipe):
             recipe = _search_on_sample(job, problem, recipe, sample_rows)
-        shards = _calibration_shards(job)  # first, because streaming uses the job's shards up
-        learned = _calibrated(job, problem, _stream(job, problem, recipe, job.lanes), shards, held)
+        shards = calibration_shards(job)  # first, because streaming uses the job's shards up
+        learned = _stream(job, problem, recipe, job.lanes)
+        learned = recalibrated(problem, learned, shards, held, job.workers)
         predictions, curve = learned.predictions, learned.curve
         if held:
             online.finish(problem, learned, _shuffled(held, seed), data.rows, seed)
-            learned = _calibrated(job, problem, learned, shards and [*shards, held], None)
+            learned = recalibrated(problem, learned, shards and [*shards, held], None, job.workers)
     parameters = learned.learner.parameters(problem.field_of, problem.pairs)
     steps = list(enumerate(curve, 1))
     return Fitted(parameters, learned.recipe.describe(), predictions, linear, steps)

@@ -163,7 +163,7 @@ def _sample(job: Job, problem: Problem, recipe: Recipe, runs: list[_Run], first:
             run.until(stop)
             fit = run.chain.fit
             keep_draw(parameters, draw, fit)
-            variances.append(run.chain.noise_variance)
+            variances.append(run.chain.noise_variance())
             if problem.binary:
                 histograms.append(histogram_of(fit.scores(), fit.design.data))
         keep_certainty(parameters, index, run.chain.fit)

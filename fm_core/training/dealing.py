@@ -123,6 +123,15 @@ def _join(pieces: list[Dataset], seed: list[int]) -> tuple[int, Dataset]:
     return len(shard), shard.take(np.random.default_rng(seed).permutation(len(shard)))
 
 
+def _shared_fallbacks(encoder: Encoder) -> tuple[int, ...]:
+    """The fallbacks of fields in which some values are pooled and others have a feature."""
+    return tuple(
+        field.fallback
+        for field in encoder.fields
+        if 0 < np.count_nonzero(field.vocabulary.features == field.fallback) < field.size
+    )
+
+
 def deal(
     surveyed: Surveyed, options: Options, rival: Predictor | None,
     workers: Workers, lanes: int, progress: Listener,
@@ -167,6 +176,7 @@ def deal(
     problem = Problem(
         encoder.target.binary, encoder.field_count, encoder.field_of, encoder.group_of, roles,
         float(mean_target), surveyed.mean_weight, max(float(entries), 1.0),
+        negative_rate=options.negative_rate, fallbacks=_shared_fallbacks(encoder),
     )  # fmt: skip
     held_out = stack(*held)
     if not rows:  # too few rows to spare any

@@ -1,13 +1,20 @@
 """The last changes to fitted parameters, before they become a model."""
 
 import math
+from dataclasses import replace
 
 import numpy as np
 
 from fm_core.compiled.jit import kernel
-from fm_core.encoding.encoder import Encoder
+from fm_core.dataset import Dataset
+from fm_core.encoding.encoder import Encoder, Field
 from fm_core.errors import DivergenceError
+from fm_core.losses import sigmoid
 from fm_core.models.parameters import Parameters
+from fm_core.solvers.calibration import bias_correction, histogram_of
+
+_CALIBRATION_ENTRIES = 4_000_000  # that are scored, over all the fields
+_FEWEST_ROWS, _MOST_ROWS = 200, 20_000  # with too many fields for that, each matters little
 
 
 @kernel
@@ -27,6 +34,39 @@ def fill_stand_ins(parameters: Parameters, encoder: Encoder) -> None:
         if not np.isfinite(averages).all() or not np.isfinite(parameters.bias).all():
             raise DivergenceError("Training diverged. Raise l2, or lower learning_rate.")
         table[encoder.stand_ins] = averages[encoder.field_of[encoder.stand_ins]]
+
+
+def _uncalibrated_fields(encoder: Encoder) -> list[Field]:
+    untrained = set(encoder.stand_ins.tolist()) if encoder.target.binary else set()
+    return [f for f in encoder.fields if f.kind == "categorical" and f.fallback in untrained]
+
+
+def stand_in_rows(encoder: Encoder) -> int:
+    """How many training rows `calibrate_stand_ins` wants."""
+    if not (fields := _uncalibrated_fields(encoder)):
+        return 0
+    affordable = _CALIBRATION_ENTRIES // (len(fields) * encoder.field_count)
+    return min(affordable, _MOST_ROWS) if affordable >= _FEWEST_ROWS else 0
+
+
+def calibrate_stand_ins(parameters: Parameters, encoder: Encoder, sample: Dataset) -> None:
+    """Make a classifier's untrained fallbacks predict their field's mean probability, in place.
+
+    With rare positives, the probability at the mean score is far below the mean probability. So
+    each such weight is moved until putting it in every sampled row keeps their mean prediction.
+    """
+    if not (rows := stand_in_rows(encoder)):
+        return
+    # Small data is repeated, so that its rows meet many of the draws.
+    data = sample.take(np.arange(min(rows, len(sample) * parameters.draws)) % len(sample))
+    draws = np.random.default_rng(0).integers(parameters.draws, size=len(data))
+    data = replace(data, targets=sigmoid(parameters.score_draws(data.rows, draws)))
+    owners = encoder.field_of[data.rows.ids]
+    for field in _uncalibrated_fields(encoder):
+        ids = np.where(owners == encoder.field_of[field.fallback], field.fallback, data.rows.ids)
+        scores = parameters.score_draws(data.rows._replace(ids=ids), draws)
+        features = np.intersect1d([field.fallback, field.missing], encoder.stand_ins)
+        parameters.linear[features] += bias_correction([histogram_of(scores, data)])
 
 
 def with_odds_scaled(parameters: Parameters, factor: float) -> Parameters:

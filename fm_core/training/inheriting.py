@@ -43,7 +43,8 @@ def continued_options(base: Predictor, options: Options) -> Options:
     _check_columns(base.encoder, options)
     for name in {"multi", "open"} & given.keys():  # these add to the base's
         given[name] = list(dict.fromkeys([*before[name], *given[name]]))
-    return parse_options(before | given)
+    # Only the update's own options count as set, so that a solver can tell them from the base's.
+    return Options.model_construct(set(given), **dict(parse_options(before | given)))
 
 
 def _options_of(base: Predictor) -> dict[str, Any]:

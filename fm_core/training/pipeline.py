@@ -24,7 +24,12 @@ from fm_core.solvers.rules import CELL
 from fm_core.training import choosing, reporting, row_keys
 from fm_core.training.budget import Budget
 from fm_core.training.dealing import deal
-from fm_core.training.finishing import fill_stand_ins, with_odds_scaled
+from fm_core.training.finishing import (
+    calibrate_stand_ins,
+    fill_stand_ins,
+    stand_in_rows,
+    with_odds_scaled,
+)
 from fm_core.training.inheriting import continued_options, is_comparable
 from fm_core.training.job import Job
 from fm_core.training.surveying import survey_rows, unpacked
@@ -83,7 +88,7 @@ def _train(
         lanes = max(1, min(lanes, surveyed.rows // _ROWS_PER_LANE))
     comparable = rival if rival and is_comparable(rival, encoder) else None
     data = deal(surveyed, options, comparable, workers, lanes, progress)
-    sample = stack(*data.sample(workers, _EXPLAINED_ROWS))
+    sample = stack(*data.sample(workers, max(_EXPLAINED_ROWS, stand_in_rows(encoder))))
 
     def in_user_units(step: Progress) -> None:
         progress(step._replace(loss=step.loss and step.loss * target.scale))
@@ -101,6 +106,9 @@ def _train(
 
     progress(Progress("finishing"))
     fill_stand_ins(parameters, encoder)
+    calibrate_stand_ins(
+        parameters, encoder, replace(sample, weights=data.problem.traffic_weights(sample))
+    )
     seen = row_keys.remember(earlier.state[row_keys.SEEN], data.seen) if earlier else data.seen
     parameters = replace(parameters, state=parameters.state | {row_keys.SEEN: seen})
     notes = list(encoder.notes)
@@ -116,7 +124,7 @@ def _train(
         "fingerprint": data.fingerprint,
         "fields": [field.describe() for field in encoder.fields],
         **findings,
-        **reporting.field_findings(encoder, parameters, sample),
+        **reporting.field_findings(encoder, parameters, sample.head(_EXPLAINED_ROWS)),
         "notes": notes,
         "seconds": round(time.perf_counter() - started, 3),
     }
@@ -125,9 +133,9 @@ def _train(
 
 def _fit(job: Job, encoder: Encoder, challenged: bool) -> tuple[Parameters, dict[str, Any]]:
     fitted, rate = choosing.fit(job), job.options.negative_rate
-    findings = reporting.held_out_findings(fitted, job.data, encoder.target, rate)
+    findings = reporting.held_out_findings(fitted, job.data, encoder.target)
     if challenged:
-        findings["challenge"] = reporting.challenge(fitted, job.data, encoder.target, rate)
+        findings["challenge"] = reporting.challenge(fitted, job.data, encoder.target)
     return with_odds_scaled(fitted.parameters, rate), {"chosen": fitted.chosen, **findings}
 
 

@@ -12,6 +12,7 @@ from fm_core.explaining import Explainer
 from fm_core.link import in_target_units, outcomes
 from fm_core.metrics import Metrics, calibration_curve, headline, measure
 from fm_core.models.parameters import Parameters
+from fm_core.solvers.recipe import Problem
 from fm_core.training.dealing import Dealt
 from fm_core.training.job import Fitted
 
@@ -25,7 +26,7 @@ class _Judge:
 
     target: Target
     held: Dataset
-    negative_rate: float
+    problem: Problem
 
     @property
     def outcomes(self) -> np.ndarray:
@@ -33,11 +34,9 @@ class _Judge:
 
     @property
     def weights(self) -> np.ndarray:
-        return self.held.weights / np.where(self.held.targets > 0, 1, self.negative_rate)
+        return self.problem.traffic_weights(self.held)
 
     def served(self, linked: np.ndarray) -> np.ndarray:
-        if self.target.binary:
-            return linked * self.negative_rate / (linked * self.negative_rate + 1 - linked)
         return in_target_units(self.target, linked)
 
     def measure(self, served: np.ndarray, rows: Any = slice(None)) -> Metrics:
@@ -46,21 +45,18 @@ class _Judge:
 
 def _training_mean(data: Dealt, held: Dataset) -> float:
     """The constant to compare with. Like the model, it has not seen the held-out rows."""
-    rows, weights = (
-        data.rows + len(held),
-        held.weights.astype(np.float64),
-    )  # all weights sum to rows
+    rows = data.rows + len(held)  # the weights of all the rows sum to this
+    weights = held.weights.astype(np.float64)
     target_sum = data.problem.mean_target * rows - weights @ held.targets
     mean = target_sum / max(rows - weights.sum(), _ROUNDING * rows)
     if not data.problem.binary:
         return mean
     # If the training rows hold one class only, a probability of 0 or 1 would be too easy to beat.
-    return mean if _ROUNDING < mean < 1 - _ROUNDING else data.problem.mean_target
+    mean = mean if _ROUNDING < mean < 1 - _ROUNDING else data.problem.mean_target
+    return mean / (mean + (1 - mean) / data.problem.negative_rate)
 
 
-def held_out_findings(
-    fitted: Fitted, data: Dealt, target: Target, negative_rate: float
-) -> dict[str, Any]:
+def held_out_findings(fitted: Fitted, data: Dealt, target: Target) -> dict[str, Any]:
     if data.held is None or fitted.predictions is None:
         return {
             "held_out_rows": 0,
@@ -69,7 +65,7 @@ def held_out_findings(
             "curve": [],
             "calibration": [],
         }
-    judge = _Judge(target, data.held, negative_rate)
+    judge = _Judge(target, data.held, data.problem)
     served = judge.served(fitted.predictions)
     others = {
         "constant": np.full(len(served), _training_mean(data, data.held)),
@@ -92,12 +88,12 @@ def verdict(better: bool, reason: str, **figures: Any) -> dict[str, Any]:
     return {"rows": 0, "ours": None, "theirs": None, **figures, "better": better, "reason": reason}
 
 
-def challenge(fitted: Fitted, data: Dealt, target: Target, negative_rate: float) -> dict[str, Any]:
+def challenge(fitted: Fitted, data: Dealt, target: Target) -> dict[str, Any]:
     """Compare with the rival on held-out rows that it was not trained on either."""
     fair = ~np.isnan(data.rival_predictions)
     if data.held is None or fitted.predictions is None or not fair.any():
         return verdict(False, "No held-out row is new to the serving version.")
-    judge = _Judge(target, data.held, negative_rate)
+    judge = _Judge(target, data.held, data.problem)
     metrics = judge.measure(judge.served(fitted.predictions), fair)
     ours, theirs = headline(metrics), headline(judge.measure(data.rival_predictions, fair))
     reason = (

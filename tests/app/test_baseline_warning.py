@@ -69,7 +69,8 @@ def test_a_model_that_wins_or_was_not_measured_gets_no_warning(validation, clien
     assert model.report["notes"] == []
     registry.publish(model)
     assert client.get("/models").json()["models"][0]["versions"][0]["warning"] is None
-    assert "worse than" not in client.get("/").text + client.get("/console/models/default/1").text
+    pages = client.get("/").text + client.get("/console/models/default/1").text
+    assert "worse than" not in pages and "no better than" not in pages
 
 
 def test_the_constant_has_not_seen_the_validation_rows():
@@ -97,7 +98,7 @@ def test_job_models_and_console_warn_first(client):
     ]:
         page = client.get(path).text
         assert page.count(warning) == 1 and page.index(warning) < page.index(first_fact)
-    assert client.get("/").text.count("worse than baseline") == 2
+    assert client.get("/").text.count("no better than baseline") == 2
 
 
 @pytest.mark.slow

@@ -19,3 +19,15 @@ def shop(rows, seed=0, binary=False, users=30, items=20):
 
 def loss_of(model, rows):
     return next(iter(model.evaluate(rows).values()))
+
+
+def clicks(rows, rate, seed=0):
+    """A click log in which about the share `rate` of the rows is positive."""
+    truth, random = np.random.default_rng(7), np.random.default_rng(seed)
+    sizes, columns, score = {"user": 200, "ad": 30, "site": 5}, {}, 0
+    for name, size in sizes.items():
+        drawn = random.integers(size, size=rows)
+        columns[name] = [f"{name}{at}" for at in drawn]
+        score += truth.normal(0, 0.6, size)[drawn]
+    ranks = (score + random.logistic(size=rows)).argsort().argsort()
+    return pl.DataFrame({**columns, "y": (ranks >= rows * (1 - rate)).astype(int)})

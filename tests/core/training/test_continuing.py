@@ -6,7 +6,7 @@ import pytest
 from planted import loss_of, shop
 
 import fm_core
-from fm_core.errors import OptionError
+from fm_core.errors import DivergenceError, OptionError
 from fm_core.options import Options
 from fm_core.training import run
 
@@ -157,6 +157,16 @@ def test_an_update_learns_a_new_libffm_field(model, added, tmp_path):
     only_new = libffm(tmp_path / "only-new.txt", [*added, 9], rows=20)
     beside = fm_core.update(base, only_new, learning_rate=1e-9)
     np.testing.assert_allclose(beside.predict(old), base.predict(old), atol=1e-5)
+
+
+@pytest.mark.parametrize("validation", [None, 0])
+def test_an_inherited_learning_rate_is_lowered_if_longer_rows_diverge(validation, tmp_path):
+    base = fm_core.train(libffm(tmp_path / "old.txt", [1, 2]), model="fwfm", solver="ftrl")
+    new = libffm(tmp_path / "new.txt", [1, 2, *range(5, 15)], seed=1)
+    with pytest.raises(DivergenceError):
+        rate = base.report["chosen"]["learning_rate"]
+        fm_core.update(base, new, learning_rate=rate, validation=validation)
+    assert fm_core.update(base, new, validation=validation).evaluate(new)["auc"] > 0.9
 
 
 @pytest.mark.parametrize("option", ["drop", "categorical", "numeric", "multi", "open"])

@@ -94,11 +94,27 @@ def test_spellings_of_an_id_are_one_category_and_fields_stay_apart():
     assert len({dict(model.encoder.names(name))["red"] for name in names[1:]}) == len(names) - 1
 
 
-def test_an_undeclared_integer_id_is_learned_value_by_value():
+@pytest.mark.parametrize("solver", ["auto", "adagrad"])
+@pytest.mark.parametrize(("name", "each"), [("customer_no", 10), ("user_id:token", 10), ("x", 3)])
+def test_undeclared_integer_ids_do_as_well_as_declared_ones(solver, name, each):
     random = np.random.default_rng(0)
-    effects, code = random.normal(size=100), random.integers(100, size=3000)
-    rows = pl.DataFrame({"code": code * 7, "y": effects[code] + random.normal(0, 0.1, 3000)})
-    assert train(rows).evaluate(rows)["r2"] > 0.95
+    effects, codes = random.normal(size=300), random.choice(10**6, 300, replace=False)
+
+    def rows(drawn):
+        return pl.DataFrame({name: codes[drawn], "y": random.normal(effects[drawn], 0.1)})
+
+    drawn = random.integers(300, size=300 * each)
+    first, later = rows(drawn), rows(drawn)
+    declared = train(first, solver=solver, categorical=[name])
+    assert loss_of(train(first, solver=solver), later) < 1.1 * loss_of(declared, later)
+
+
+def test_recurring_whole_numbers_that_measure_something_still_interpolate():
+    random = np.random.default_rng(0)
+    cents = 2 * random.integers(300, size=3000)
+    model = train(pl.DataFrame({"cents": cents, "y": random.normal(cents / 100, 0.1)}))
+    found = model.predict([{"cents": value} for value in (101, 300, 499)])
+    np.testing.assert_allclose(found, [1.01, 3, 4.99], atol=0.05)
 
 
 @pytest.mark.parametrize("solver", ["auto", "adagrad"])
