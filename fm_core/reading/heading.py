@@ -31,7 +31,7 @@ class Vote(Enum):
     """What a cell seems to be, judged by the cells below it."""
 
     NAME = auto()  # a word above numbers
-    MAYBE_NAME = auto()  # a word that is not among its column's few values
+    MAYBE_NAME = auto()  # a code above numbers, or a word that is not one of a few values
     MAYBE_VALUE = auto()  # text that recurs below, or has the same pattern
     VALUE = auto()  # a number like those below
 
@@ -140,7 +140,7 @@ def _vote(cell: str, below: list[str]) -> Vote | None:
         return Vote.VALUE if is_alike and not names_a_year else None
     if is_alike:
         return Vote.MAYBE_VALUE
-    return Vote.NAME if mostly(NUMBER.fullmatch) else None
+    return Vote.MAYBE_NAME if mostly(NUMBER.fullmatch) else None
 
 
 def _is_data(row: Cells, votes: Counter[Vote | None]) -> bool:
@@ -149,7 +149,7 @@ def _is_data(row: Cells, votes: Counter[Vote | None]) -> bool:
         return False
     if votes[Vote.VALUE] or len(numbers) == _filled(row):
         return True
-    return votes[Vote.MAYBE_VALUE] > max(1, votes[Vote.MAYBE_NAME], _filled(row) / 3)
+    return votes[Vote.MAYBE_VALUE] > max(1, 2 * votes[Vote.MAYBE_NAME], _filled(row) / 3)
 
 
 def _are_numbered_columns(numbers: list[str]) -> bool:

@@ -108,6 +108,8 @@ def test_a_header_with_an_unnamed_column_stays_the_header(read, saved, header, n
         ("land,2024\nDE,1\nFR,3", "land 2024"),
         ("user,10,20\nu1,1,2\nu2,3,4", "user 10 20"),
         ("C1,C2,I1\nab1,cd2,5\nef3,gh4,6", "C1 C2 I1"),
+        ("user1,user2,match\n" + "user7,user9,yes\nuser3,user8,no\n" * 3, "user1 user2 match"),
+        ("A3X9,B00K1,5.0\nA7YZ2Q,0439886341,1.0", "column_1 column_2 column_3"),
         ("page,click\nhome,click\ncart,skip", "page click"),
         ("a,b\n-,?\n1,2\n3,4", "a b"),
     ],
