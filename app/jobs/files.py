@@ -23,6 +23,8 @@ def inside(data_dir: Path, pattern: str) -> list[Path]:
         given = given.relative_to(prefixes[0])
     if ".." in given.parts:
         raise outside
+    if not given.parts:  # more likely a variable that was not set than a wish for every file
+        raise DataError("path must name a file, a folder or a glob inside FM_DATA_DIR.")
 
     def check(path: Path) -> None:
         if not path.resolve().is_relative_to(root):

@@ -44,6 +44,8 @@ def read_with(source: Source, encoding: str | None, shared_partitions: bool = Tr
     """
     if encoding is not None:
         check_encoding(encoding)
+    elif shared_partitions:
+        return source  # which may have settings already
     return _Files(paths, encoding, shared_partitions) if (paths := files_of(source)) else source
 
 

@@ -28,7 +28,7 @@ def test_a_link_in_a_folder_cannot_lead_outside(connect, data_dir, tmp_path, lin
     (outside / "rows.csv").write_bytes(as_csv(ROWS))
     (data_dir / "sales" / link).symlink_to(outside / "rows.csv" if ".csv" in link else outside)
     client = connect(data_dir=data_dir)
-    for path in ("sales", ".", "sales/*", "sales/*/*"):
+    for path in ("sales", "*", "sales/*", "sales/*/*"):
         refused(client.post("/train", json={"path": path, **QUICK}), 403, "path_refused")
 
 
