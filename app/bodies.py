@@ -25,20 +25,21 @@ def _bounded(found: dict[str, Any]) -> dict[str, Any]:
     return found
 
 
-def parse_json(body: bytes) -> Any:
+def parse_json(body: bytes, allow_nan: bool = False) -> Any:
     try:
         if len(body) <= SMALL_BODY:
-            return from_json(body, allow_inf_nan=False, cache_strings="keys")
+            return from_json(body, allow_inf_nan=allow_nan, cache_strings="keys")
         if body.count(b"[") + body.count(b"{") > _MOST_CONTAINERS:
             raise Refusal(413, "too_large", "The body holds too many lists and objects.")
         # A parser keeps the GIL throughout, except while it calls Python, as this hook makes it.
-        return json.loads(body, object_hook=_bounded, parse_constant=_refuse_constant)
+        constant = float if allow_nan else _refuse_constant
+        return json.loads(body, object_hook=_bounded, parse_constant=constant)
     except (ValueError, RecursionError) as error:
         raise Refusal(422, "invalid_json", f"The body is not valid JSON: {error}.") from None
 
 
-def parse_request(schema: type[Schema], body: bytes) -> Schema:
-    content = parse_json(body)
+def parse_request(schema: type[Schema], body: bytes, allow_nan: bool = False) -> Schema:
+    content = parse_json(body, allow_nan)
     if not isinstance(content, dict):
         raise Refusal(422, "invalid_request", "The body must be a JSON object.")
     try:

@@ -74,7 +74,8 @@ def _invalid(message: str) -> Refusal:
 
 def read(body: bytes, json_length: int | None, max_rows: int) -> tuple[InferRequest, list[Any]]:
     """The request, and its tensors as rows."""
-    request = parse_request(InferRequest, body[:json_length])
+    # JSON has no NaN, but clients write it for a gap in a tensor of floats.
+    request = parse_request(InferRequest, body[:json_length], allow_nan=True)
     binary = memoryview(body)[len(body) if json_length is None else json_length :]
     height, columns = request.inputs[0].shape[0], {}
     if height > max_rows:

@@ -64,6 +64,9 @@ def grow_encoder(
     ledger = _start(survey, encoder)
     room = max(min(max_features, _MOST_FEATURES) - encoder.features, 0)
     target = replace(encoder.target, weight=options.weight)
+    if options.decimal:
+        notation = Notation(options.decimal, survey.decimal_hint)
+        target = replace(target, notation=notation, weight_decimal=options.decimal)
     if target.bounds and target.column is not None:
         wider = infer_target(
             survey,

@@ -13,7 +13,7 @@ import pandas as pd
 import polars as pl
 import pytest
 import xlsxwriter
-from service_kit import refused, trained
+from service_kit import ROW, refused, trained
 from tritonclient.http import InferenceServerClient, InferInput
 from tritonclient.utils import triton_to_np_dtype
 
@@ -216,7 +216,6 @@ def infer(client, columns, datatypes, binary):
             tensor.set_data_from_numpy(np.array(cells, triton_to_np_dtype(datatype)), binary)
         )
     body, length = InferenceServerClient.generate_request_body(inputs)
-    body = body if binary else body.replace(b"NaN", b"null")
     headers = {"Inference-Header-Content-Length": str(length)} if length else {}
     return client.post("/v2/models/default/infer", content=body, headers=headers)
 
@@ -301,6 +300,23 @@ def test_an_infinite_tensor_is_refused(binary, reference, registry, client):
     registry.publish(reference)
     infinite = columns() | {"price": [np.inf] * len(ROWS)}
     refused(infer(client, infinite, {"price": "FP32"}, binary), 422)
+
+
+@pytest.mark.parametrize("padding", ["", " " * 200_000], ids=["small", "large"])
+def test_nan_is_a_gap_in_a_json_tensor_and_an_error_elsewhere(padding, shop, shop_model):
+    def post(price=np.nan, shape=(1,), **more):
+        inputs = [
+            {"name": name, "shape": shape, "datatype": "BYTES", "data": [cell]}
+            for name, cell in (ROW | {"price": price}).items()
+        ]
+        body = json.dumps({"inputs": inputs, **more}) + padding
+        return shop.post("/v2/models/default/infer", content=body)
+
+    assert post().json()["outputs"][0]["data"] == shop_model.predict(ROW | {"price": None}).tolist()
+    for response in (post(np.inf), post([[np.nan]]), post(shape=[np.nan]), post(id=np.nan)):
+        refused(response, 422)
+    body = json.dumps({"features": ROW | {"price": np.nan}}) + padding
+    refused(shop.post("/predict", content=body), 422)
 
 
 def test_requests_take_booleans_and_bits_for_each_other(reference, expected, registry, client):

@@ -129,6 +129,14 @@ def test_fields_that_updates_open_stay_open_and_are_recorded(bases):
     assert opened == model.report["options"]["open"] == ["user", "item"]
 
 
+def test_decimal_in_an_update_also_reads_the_target(tmp_path):
+    (path := tmp_path / "rows.csv").write_text("shop,spend\n" + "a,1200\nb,1300\nc,1400\n" * 5)
+    base = fm_core.train(path, target="spend", solver="als")
+    path.write_text("shop,spend\n" + "a,1.200\nb,1.300\nc,1.400\n" * 5)
+    updated = fm_core.update(base, path, decimal=",")
+    assert updated.predict({"shop": "b"}) == pytest.approx(1300, rel=0.05)
+
+
 def test_a_ranking_update_keeps_the_bases_l1():
     plays = shop(200).select("user", "item")
     base = fm_core.train(plays, task="ranking", item_field="item", rank=2, epochs=2, l1=0.01)
