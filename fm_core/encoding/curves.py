@@ -6,7 +6,7 @@ import numpy as np
 
 from fm_core.dataset import row_of_entries, values_of
 from fm_core.encoding.assembly import NO_IDS, NO_LISTS, Layout
-from fm_core.encoding.basis import Basis, Trend, choose_basis
+from fm_core.encoding.basis import EXACT_COUNT, Basis, Trend, choose_basis
 from fm_core.encoding.dates import CALENDAR, with_calendar
 from fm_core.encoding.fields import LARGEST_NUMBER, NO_CURVE, Curve, Field
 from fm_core.encoding.inference import Numbers, commonest
@@ -55,7 +55,11 @@ def _extend(
             new = np.setdiff1d(basis.knots, np.union1d(main.exact, main.knots))
         by_count = np.argsort(-numbers.counts[np.searchsorted(numbers.values, new)], kind="stable")
         new = new[by_count[:room]]
-        exact, features = _insert(ledger, at, "exact", main.exact, main.exact_features, new)
+        # A count's rare values matter far less than 0 or 1 do, so they get a prior of their own.
+        is_rare = numbers.counts[np.searchsorted(numbers.values, new)] < EXACT_COUNT
+        exact, features = main.exact, main.exact_features
+        for role, values in (("exact", new[~is_rare]), ("rare", new[is_rare])):
+            exact, features = _insert(ledger, at, role, exact, features, values)
         return (main._replace(exact=exact, exact_features=features),)
     if len(main.knots):  # time moves on
         main = _with_knots(ledger, at, "knot", main, basis.knots[basis.knots > main.knots[-1]][-1:])
