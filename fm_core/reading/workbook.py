@@ -95,7 +95,10 @@ def _table_rows(
         if len(positions) > 1 and any(positions[0] in m and positions[-1] in m for m in merged):
             counts["section"] += 1
             continue
-        counts["gap"] += gap
+        if gap > _LONGEST_GAP:
+            counts["gap"] += gap
+        elif gap:  # only now, because the empty rows below the table are not rows
+            yield from [[None] * len(positions)] * gap
         for columns in merged:
             cells |= dict.fromkeys(known.intersection(columns), cells.get(columns[0]))
         row = list(map(cells.get, positions))

@@ -131,6 +131,12 @@ def test_a_stray_cell_takes_no_memory(path):
 
 
 @pytest.mark.parametrize("block_bytes", [1, 1 << 20])
+def test_an_empty_row_is_a_row_unless_it_is_in_the_tail(read, path, block_bytes):
+    write(path, [["x", "y"], ["a", 1], [], ["b", 2], [], [" "]])
+    assert read(path, block_bytes) == {"x": ["a", None, "b"], "y": ["1", None, "2"]}
+
+
+@pytest.mark.parametrize("block_bytes", [1, 1 << 20])
 def test_a_sheet_loses_only_its_totals(read, path, block_bytes):
     rows = [["op", "y"], ["min", 1], ["max", 2]]
     assert read(write(path, [*rows, ["sum", 7]]), block_bytes)["y"] == ["1", "2", "7"]
