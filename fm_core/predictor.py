@@ -47,23 +47,28 @@ class Predictor:
     def has_intervals(self) -> bool:
         return links.NOISE in self.parameters.state
 
-    def predict(self, rows: Any) -> np.ndarray:
-        """One prediction for each row of a file, a frame, a list of dicts, or one dict."""
-        return self._each(rows, self.predict_encoded)
+    def predict(self, rows: Any, *, encoding: str | None = None) -> np.ndarray:
+        """One prediction for each row of a file, a frame, a list of dicts, or one dict.
+
+        `encoding` names a text file's encoding, where it cannot be told.
+        """
+        return self._each(rows, encoding, self.predict_encoded)
 
     def predict_encoded(self, rows: Rows) -> np.ndarray:
         return links.predictions(self.encoder.target, self.parameters, self.link, rows)
 
-    def interval(self, rows: Any, level: float = 0.9) -> np.ndarray:
+    def interval(self, rows: Any, level: float = 0.9, *, encoding: str | None = None) -> np.ndarray:
         """Low and high ends: of the outcome in regression, of the probability otherwise."""
-        return self._each(rows, lambda encoded: self.interval_encoded(encoded, level))
+        return self._each(rows, encoding, lambda encoded: self.interval_encoded(encoded, level))
 
     def interval_encoded(self, rows: Rows, level: float) -> np.ndarray:
         return self._intervals.ends(rows, level)
 
-    def explain(self, rows: Any, pairs: int = 5) -> list[Row]:
+    def explain(self, rows: Any, pairs: int = 5, *, encoding: str | None = None) -> list[Row]:
         """Each row's Shapley contributions by field, and its strongest pairs of fields."""
-        return list(self._each(rows, lambda part: np.array(self.explain_encoded(part, pairs))))
+        return list(
+            self._each(rows, encoding, lambda part: np.array(self.explain_encoded(part, pairs)))
+        )
 
     def explain_encoded(self, rows: Rows, pairs: int = 5) -> list[Row]:
         target, names = self.encoder.target, [field.name for field in self.encoder.fields]
@@ -135,21 +140,26 @@ class Predictor:
                 result["item"] = self.catalogue.ids[result["index"]]
         return results
 
-    def evaluate(self, rows: Any) -> Metrics:
+    def evaluate(self, rows: Any, *, encoding: str | None = None) -> Metrics:
         """Weighted metrics on rows that hold the target."""
-        from fm_core.reading import chunks
+        from fm_core.reading import chunks, read_with
 
         target, unknown, parts = self.encoder.target, Counter[str](), []
+        skipped = 0
         if target.task == "ranking":
             raise OptionError("A ranking model has no target. Its report holds recall and NDCG.")
-        for chunk in chunks(rows):
+        for chunk in chunks(read_with(rows, encoding)):
             keep, targets, weights = target.encode(chunk)
             encoded, counts = self.encoder.encode(chunk)
             unknown.update(counts)
+            skipped += chunk.height - len(targets)
             parts.append((self.predict_encoded(encoded)[keep], targets, weights))
         if not any(len(part[0]) for part in parts):
             raise DataError(f"No row has a value for {target.column!r}.")
         _warn_of(unknown)
+        if skipped:
+            message = f"Rows with an empty target or weight zero were not measured ({skipped:,})."
+            warnings.warn(message, DataWarning, stacklevel=2)
         predictions, targets, weights = map(np.concatenate, zip(*parts, strict=True))
         return measure(target.binary, predictions, links.outcomes(target, targets), weights)
 
@@ -244,20 +254,24 @@ class Predictor:
             _warn_of(Counter(cell.field for cell in unknown))
         return encoded
 
-    def _each(self, source: Any, compute: Callable[[Rows], np.ndarray]) -> np.ndarray:
+    def _each(
+        self, source: Any, encoding: str | None, compute: Callable[[Rows], np.ndarray]
+    ) -> np.ndarray:
         """`compute` over all the rows of any source."""
         if isinstance(source, dict):
             return compute(self._encoded([source]))
         if isinstance(source, list) and (not source or isinstance(source[0], dict)):
             return compute(self._encoded(source))
-        return np.concatenate(list(self._by_chunk(source, compute)))
+        return np.concatenate(list(self._by_chunk(source, encoding, compute)))
 
-    def _by_chunk(self, source: Any, compute: Callable[[Rows], np.ndarray]) -> Iterator[np.ndarray]:
-        from fm_core.reading import chunks
+    def _by_chunk(
+        self, source: Any, encoding: str | None, compute: Callable[[Rows], np.ndarray]
+    ) -> Iterator[np.ndarray]:
+        from fm_core.reading import chunks, read_with
 
         unknown = Counter[str]()
         yield compute(self._encoded([]))
-        for chunk in chunks(source):
+        for chunk in chunks(read_with(source, encoding)):
             rows, counts = self.encoder.encode(chunk)
             unknown.update(counts)
             yield compute(rows)

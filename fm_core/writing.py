@@ -11,9 +11,11 @@ import polars as pl
 from polars.io.plugins import register_io_source
 
 from fm_core.errors import DataError, OptionError, did_you_mean, quoted
+from fm_core.names import pair_up
 from fm_core.reading import Source, files_of, map_ahead, parts
 from fm_core.reading.notes import warn_of
 from fm_core.storage.atomic import replacing
+from fm_core.storage.paths import local_path
 from fm_core.table import Chunk, Column, Part
 
 if TYPE_CHECKING:
@@ -59,9 +61,8 @@ def write_predictions(
 
 
 def _check_kept(keep: list[str], names: list[str]) -> None:
-    folded = {name.casefold() for name in names}
     for name in keep:
-        if name.casefold() not in folded:
+        if not pair_up([name], names):
             raise DataError(f"No column {quoted(name)} to keep.{did_you_mean(name, names)}")
 
 
@@ -78,8 +79,8 @@ def _predicted(
 
 
 def _kept(chunk: Chunk, name: str) -> pl.Series:
-    by_folded = {other.casefold(): column for other, column in chunk.columns.items()}
-    column = chunk.columns.get(name) or by_folded.get(name.casefold())
+    found = pair_up([name], chunk.columns)
+    column = chunk.columns[found[name]] if found else None
     return _cells(column) if column else pl.repeat(None, chunk.height, dtype=pl.String, eager=True)
 
 
@@ -95,6 +96,7 @@ def _cells(column: Column) -> pl.Series:
 
 
 def _write_file(frames: Iterator[pl.DataFrame], out: Path, inputs: list[Path]) -> None:
+    out = local_path(out, "The output file")
     suffix = out.suffix.lower()
     if suffix in _UNWRITTEN_SUFFIXES:
         raise OptionError(f"Predictions are written as .csv or .parquet, not {suffix}.")
@@ -102,9 +104,7 @@ def _write_file(frames: Iterator[pl.DataFrame], out: Path, inputs: list[Path]) -
     try:
         if out.exists() and any(map(out.samefile, inputs)):
             raise OptionError(f"{out.name} is the input. Choose another file for the output.")
-        # A rename would replace a pipe, a device or a link instead of writing through it.
-        is_stream = out.exists() and not out.is_file()
-        with out.open("wb") if is_stream else replacing(out.resolve()) as file:
+        with replacing(out) as file:
             write(frames, file)
     except OSError as error:
         raise OptionError(f"{out} cannot be written: {error.strerror or error}.") from None

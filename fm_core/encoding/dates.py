@@ -20,6 +20,7 @@ _ISO = re.compile(r"\d{4}-\d\d-\d\d")
 _YEAR_FIRST = re.compile(r"(\d{4})([-/.])(\d\d?)\2(\d\d?)(?:,?[ T]+(.+))?")
 _YEAR_LAST = re.compile(r"(\d\d?)([-/.])(\d\d?)\2(\d{4}|\d\d)(?:,?[ T]+(.+))?")
 _CLOCK = re.compile(r"\d\d?:\d\d(:\d\d(\.\d+)?)? ?([ap]m)? ?(z|utc|gmt|[-+]\d\d:?\d\d)?", re.I)
+_ELAPSED = re.compile(r"(\d{2,6}):([0-5]\d)(?::([0-5]\d(?:\.\d+)?))?")  # may pass 24:00
 _MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
 _ORDINAL = r"\d\d?(?:st|nd|rd|th|\.)?"
 _IN_WORDS = re.compile(
@@ -86,6 +87,8 @@ def read_date(text: str, day_first: bool | None) -> float:
             return _seconds(_year_last(parts, day_first)) + _clock(parts[5])
         if parts := _IN_WORDS.fullmatch(text):
             return _parse(parts[1]) + _clock(parts[2])
+        if parts := _ELAPSED.fullmatch(text):
+            return 3600 * int(parts[1]) + 60 * int(parts[2]) + float(parts[3] or 0)
         return _clock(text)
     except UnreadableError:
         raise

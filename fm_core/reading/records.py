@@ -9,6 +9,7 @@ from typing import Any
 from pydantic_core import from_json
 
 from fm_core.errors import DataError
+from fm_core.names import clean_name
 from fm_core.reading import blocks
 from fm_core.reading.blocks import Block, TextFile
 from fm_core.reading.columns import check_width, column_of_cells
@@ -33,7 +34,7 @@ def chunk_of_records(records: Sequence[Mapping[Any, Any]]) -> Chunk:
     flat = list(chain.from_iterable(map(record.get, keys) for record in records))
     by_name: dict[str, list[Any]] = {}
     for position, key in enumerate(keys):
-        name, cells = str(key).strip(), flat[position :: len(keys)]
+        name, cells = clean_name(key), flat[position :: len(keys)]
         if name in by_name:
             cells = [b if a is None else a for a, b in zip(by_name[name], cells, strict=True)]
         by_name[name] = cells

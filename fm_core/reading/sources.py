@@ -3,7 +3,7 @@
 import glob
 import os
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import partial
@@ -16,6 +16,7 @@ import numpy as np
 import polars as pl
 
 from fm_core.errors import DataError, quoted
+from fm_core.names import pair_up
 from fm_core.options import check_encoding
 from fm_core.paths import data_files, is_marker, partition_cells
 from fm_core.reading import files, frames, records, sparse
@@ -116,17 +117,17 @@ def _file_parts(source: _Files, block_bytes: int) -> Iterator[Part]:
         if not names or not first or set(names) == set(first[1]):
             yield from table_parts
             continue
-        spellings = {name.casefold(): name for name in first[1]}
-        renamed = {name: spellings.get(name.casefold(), name) for name in names}
+        spellings = pair_up(names, first[1])
+        renamed = {name: spellings.get(name, name) for name in names}
         if sorted(renamed.values()) != sorted(first[1]):
             odd = min({*renamed.values()} ^ {*first[1]} or {*names} ^ {*first[1]})
             raise DataError(f"Only one of {first[0].name} and {path.name} has {quoted(odd)}.")
         yield from (partial(_renamed, part, renamed) for part in table_parts)
 
 
-def _absent(wanted: Iterable[str], present: Iterable[str]) -> list[str]:
-    folded = {name.casefold() for name in present}
-    return [name for name in wanted if name.casefold() not in folded]
+def _absent(wanted: Collection[str], present: Collection[str]) -> list[str]:
+    found = pair_up(wanted, present)
+    return [name for name in wanted if name not in found]
 
 
 def _with_cells(cells: dict[str, str | None], part: Part) -> Chunk:

@@ -11,7 +11,16 @@ from fm_core.names import pair_up
 from fm_core.options import ONLINE_SOLVERS, Options, parse_options
 from fm_core.predictor import Predictor
 
-_OF_ONE_RUN = {"name", "promote", "threads", "memory", "cluster", "validation", "epochs"}
+_OF_ONE_RUN = {
+    "name",
+    "promote",
+    "threads",
+    "memory",
+    "cluster",
+    "validation",
+    "epochs",
+    "encoding",
+}
 _FIXED = ("model", "solver", "rank", "task", "target", "item_field", "numeric_encoding", "clip")
 # The kinds of field that each option may name. A column of dates may be listed in `numeric`.
 _KINDS = {

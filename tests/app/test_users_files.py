@@ -272,6 +272,7 @@ def test_url_is_refused_in_python(cwd, monkeypatch, shop_model, url):
     [
         ("train rows.csv --target bought", "FM_HOME", "FM_HOME"),
         ("key", "FM_DATA_DIR", "FM_DATA_DIR"),
+        ("predict rows.csv -o s3://bucket/out.csv", "UNUSED", "The output file"),
         ("export -o s3://bucket/shop.fm", "UNUSED", "The output file"),
     ],
 )

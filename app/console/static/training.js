@@ -45,10 +45,10 @@ export function startTrainingForm(form) {
 
   async function preview(event) {
     const number = ++previews;
-    if (event.target.type === "file") {
+    if (event.target.matches("#file, #encoding")) {
       listColumns([], []);
       showVerdict({ notes: [] });
-      if (!event.target.files.length) return;
+      if (!byId("file").files.length) return;
     }
     if (event.target.matches("tbody select")) {
       // Only categories can be open, and the next preview has yet to say what this column is.

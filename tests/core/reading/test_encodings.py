@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+import fm_core
 from fm_core.errors import DataError, OptionError
 
 FOREIGN = {
@@ -99,3 +100,14 @@ def test_a_wrong_encoding_is_refused(train, saved):
     for name in ("klingon", "base64", ""):
         with pytest.raises(OptionError, match="no encoding"):
             train(path, target="y", encoding=name)
+
+
+def test_python_predicts_evaluates_and_updates_in_any_encoding(saved):
+    text = table(FOREIGN["cp932"])
+    path, clean = saved(text.encode("cp932"), "japanese.csv"), saved(text)
+    model = fm_core.train(path, target="y", encoding="cp932", solver="gibbs", epochs=10)
+    for use in (model.predict, model.interval):
+        assert (use(path, encoding="cp932") == use(clean)).all()
+    for use in (model.evaluate, model.explain):
+        assert use(path, encoding="cp932") == use(clean)
+    assert fm_core.update(model, clean).weights("city").keys() == model.weights("city").keys()

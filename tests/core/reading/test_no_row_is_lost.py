@@ -62,6 +62,11 @@ def test_whatever_is_skipped_is_in_the_report_and_told_in_prediction(train, save
         assert all(word in said for word in ("titles", "units", "totals"))
 
 
+def test_evaluate_counts_the_rows_that_it_cannot_measure(model, saved):
+    with pytest.warns(DataWarning, match=r"not measured \(2\)"):
+        model.evaluate(saved("colour,y\nr,0\n,\ng,\nb,2\n"))
+
+
 def test_ranking_reports_the_empty_rows_that_it_skips(saved):
     path = saved("user,item\n,\n" + "".join(f"u{n % 7},i{n % 5}\n" for n in range(60)))
     report = fm_core.train(path, task="ranking", item_field="item", epochs=1).report

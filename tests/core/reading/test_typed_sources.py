@@ -157,7 +157,7 @@ def test_a_workbook_gives_its_table_without_the_dressing(read, tmp_path):
         1: ["Sales"],
         3: ["zip ", "country", "n", "share", "day", "mixed", "empty"],
         4: ["02134", "NA", 1, 1.25e-12, date(2024, 1, 31), 5],
-        6: ["10001", "NA", 2, 0.5, date(2024, 2, 1), "five"],
+        5: ["10001", "NA", 2, 0.5, date(2024, 2, 1), "five"],
     }
     assert read(workbook(tmp_path / "rows.xlsx", notes={0: ["Read me"]}, sales=sales)) == {
         "zip": ["02134", "10001"],

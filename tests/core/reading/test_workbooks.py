@@ -44,6 +44,14 @@ def test_times_of_day_predict_alike_as_text(train, path, number_format, date_190
     assert as_text == pytest.approx([y for _, y in rows], abs=1)
 
 
+def test_durations_of_over_a_day_are_learned_in_order(train, path):
+    rows = [[hours / 24, hours] for hours in range(1, 200)]
+    model = train(write(path, [["took", "y"], *rows], ["[h]:mm"]), target="y")
+    assert model.predict([{"took": "5:30"}, {"took": "126:30"}]) == pytest.approx(
+        [5.5, 126.5], abs=3
+    )
+
+
 def test_zip_codes_keep_their_zeros(train, path):
     rows = [[code, y] for y, code in enumerate([2134, 501, 94110])] * 30
     model = train(write(path, [["zip", "y"], *rows], ["00000"]), target="y")
