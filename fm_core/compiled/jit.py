@@ -4,18 +4,15 @@ Kernels run without Numba's runtime, so they count no references and allocate no
 pass scratch space in. They check no bounds either: indices are validated where data enters.
 """
 
-import fcntl
 import inspect
-import zlib
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numpy as np
 from numba import njit, types
-from numba.core.caching import FunctionCache
-from numba.core.runtime import rtsys
 from numba.extending import overload, overload_method
+
+from fm_core.compiled.cache import cache_for
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -32,46 +29,13 @@ _OPTIONS: Any = {
 }
 INLINED: Any = {**_OPTIONS, "forceinline": True}
 
-
-# Files whose helpers are compiled into the kernels of other files.
-_SHARED_FILES = (
-    "compiled/*.py", "dataset.py", "losses.py", "models/*.py",
-    "solvers/rules.py", "solvers/learner.py",
-)  # fmt: skip
-
-
-def _shared_code_digest() -> str:
-    package = Path(__file__).parents[1]
-    paths = sorted(path for pattern in _SHARED_FILES for path in package.glob(pattern))
-    return f"{zlib.crc32(b''.join(map(Path.read_bytes, paths))):08x}"
-
-
-_SHARED_CODE = _shared_code_digest()
 _method_names: set[str] = set()
-
-
-class _QuickCache(FunctionCache):
-    """Numba's own cache first imports the whole compiler and SciPy, which a hit never needs."""
-
-    def load_overload(self, signature: Any, context: Any) -> Any:
-        rtsys.initialize(context)
-        with self._guard_against_spurious_io_errors():
-            return self._load_overload(signature, context)
-
-    def save_overload(self, signature: Any, compiled: Any) -> None:
-        # Two processes that save at once could file one signature's code under another.
-        self._impl.locator.ensure_cache_path()
-        with Path(self.cache_path, "kernels.lock").open("a") as lock:
-            fcntl.flock(lock, fcntl.LOCK_EX)
-            super().save_overload(signature, compiled)
 
 
 def kernel(function: Function) -> Function:
     """Compile an entry point that releases the GIL, and cache it on disk."""
-    # Numba's cache misses changes in imported files, but it names its files after the function.
-    function.__qualname__ += f"_{_SHARED_CODE}"
     dispatcher: Any = njit(function, nogil=True, **_OPTIONS)
-    dispatcher._cache = _QuickCache(function)
+    dispatcher._cache = cache_for(function)
     return cast(Function, dispatcher)
 
 
