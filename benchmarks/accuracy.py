@@ -1,7 +1,7 @@
 """Test scores of the defaults on a folder of cases, as a Markdown table.
 
-The folder's cases.json lists each case's name, folder, metric and options, and may give the
-scores `best_fm_peer`, `lightgbm` and `reach`. A case's folder holds train.csv.gz and test.csv.gz.
+The folder's cases.json lists each case's name, folder, metric and options, and may give its
+`set`, the `peers`' scores and one to `reach`. A case's folder holds train.csv.gz and test.csv.gz.
 """
 
 import argparse
@@ -51,10 +51,9 @@ def score(case: Case, seeds: int) -> str:
     return line(
         case.name,
         case.metric,
-        f"{mean:.4f} ({min(scores):.4f} to {max(scores):.4f})",
+        f"{mean:.4g} ({min(scores):.4g} to {max(scores):.4g})",
         "" if reach is None else f"{reach}, {'met' if mean <= reach else 'MISSED'}",
-        ", ".join(map(str, case.others.get("best_fm_peer", ()))),
-        str(case.others.get("lightgbm") or ""),
+        ", ".join(f"{peer} {theirs}" for peer, theirs in case.others.get("peers", {}).items()),
         f"{statistics.median(seconds):.1f} s",
     )
 
@@ -62,14 +61,14 @@ def score(case: Case, seeds: int) -> str:
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.accuracy", description=__doc__)
     parser.add_argument("folder", type=Path)
-    parser.add_argument("names", nargs="*", metavar="CASE", help="all cases when omitted")
+    parser.add_argument("names", nargs="*", metavar="CASE", help="or a set; all when omitted")
     parser.add_argument("--seeds", type=int, default=3)
     given = parser.parse_args()
     warnings.simplefilter("ignore", DataWarning)  # test rows hold unseen values
-    columns = "Case", "Metric", "Ours", "Goal", "Best FM peer", "LightGBM", "Training"
+    columns = "Case", "Metric", "Ours", "Goal", "Peers", "Training"
     print(line(*columns), line(*["---"] * len(columns)), sep="\n")
     for case in load_cases(given.folder):
-        if case.name in given.names or not given.names:
+        if {case.name, case.others.get("set")} & {*given.names} or not given.names:
             print(score(case, given.seeds), flush=True)
 
 

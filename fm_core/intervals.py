@@ -67,7 +67,7 @@ def _typical_numbers(encoder: Encoder, field: Field) -> list[float]:
 def _typical_cells(encoder: Encoder, parameters: Parameters, field: Field) -> Rows | None:
     """Encoded cells that span the field evenly, or None if it has nothing to go by."""
     if field.span:
-        cells = [{field.name: field._shown(number)} for number in _typical_numbers(encoder, field)]
+        cells = [{field.name: field.shown(number)} for number in _typical_numbers(encoder, field)]
         return encoder.encode_rows(cells, only=[field.name])[0]
     own = field.vocabulary.features[field.vocabulary.features != field.fallback]
     if not len(own):

@@ -139,8 +139,8 @@ class Runner:
             listener = threading.Thread(target=_listen, args=(child.stdout, said), daemon=True)
             listener.start()
             try:
-                child.stdin.write(f"{json.dumps(order, default=str)}\n".encode())
-                child.stdin.flush()
+                with suppress(BrokenPipeError):  # it is already dead, and its exit status says why
+                    os.write(child.stdin.fileno(), f"{json.dumps(order, default=str)}\n".encode())
                 self._watch(job, listener, said)
             finally:
                 with suppress(ProcessLookupError, PermissionError):

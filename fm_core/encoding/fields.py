@@ -101,14 +101,14 @@ class Field:
         facts = {"name": self.name, "kind": self.kind, "open": self.open}
         facts |= {"required": self.required, "size": self.size}
         if self.span:
-            facts |= {"low": self._shown(self.span[0]), "high": self._shown(self.span[2])}
+            facts |= {"low": self.shown(self.span[0]), "high": self.shown(self.span[2])}
         if self.trend:
             facts["trend"] = {"centre": self.trend.centre, "scale": self.trend.scale}
         return facts
 
     def example(self) -> Any:
         if self.span:
-            return self._shown(self.span[1])
+            return self.shown(self.span[1])
         if self.kind == "multi":
             return self.vocabulary.texts.to_list(2)
         return next(iter(self.vocabulary.texts.to_list(1)), None)
@@ -128,7 +128,8 @@ class Field:
         named += [("(missing)", self.missing), ("(other)", self.fallback)]
         return [(label, feature) for label, feature in named if feature != NO_FEATURE]
 
-    def _shown(self, number: float) -> str | float:
+    def shown(self, number: float) -> str | float:
+        """A number of this field as a cell would hold it."""
         if self.kind == "datetime":
             return date_text(number)
         return int(number) if number.is_integer() and abs(number) < EXACT_IN_FLOAT else number

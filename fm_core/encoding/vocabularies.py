@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from fm_core.compiled.hashing import ABSENT, build, find_all
+from fm_core.encoding.basis import rows_for_own_feature
 from fm_core.encoding.cells import LONGEST_NORMALISED
 from fm_core.encoding.fields import NO_FEATURE, Field, Vocabulary
 from fm_core.encoding.ledger import Ledger
@@ -14,7 +15,6 @@ from fm_core.encoding.names import listed
 from fm_core.encoding.tally import Tally, combine
 from fm_core.errors import quoted
 
-_ENOUGH_SINGLETONS = 20  # to train a fallback on
 _MOST_COMPARED = 2000  # larger vocabularies hold ids, in which case often counts
 
 
@@ -39,8 +39,7 @@ def gather_values(field: Field, seen: Tally, min_count: int | None) -> Values:
     features = find_all(build(known.keys[own], old.features[own]), tally.keys)
     featureless = features == ABSENT
     if min_count is None:
-        singletons = np.count_nonzero(featureless & (tally.counts < 2))
-        min_count = 2 if singletons >= _ENOUGH_SINGLETONS else 1
+        min_count = rows_for_own_feature(tally.counts[featureless])
     deserving = featureless & (tally.counts >= min_count) & (tally.mass > 0)
     return Values(tally, features, np.flatnonzero(deserving))
 
