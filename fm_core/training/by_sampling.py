@@ -85,6 +85,15 @@ def _evenly(count: int, first: int, last: int) -> list[int]:
     return [first + (last - first) * step // count for step in range(1, count + 1)]
 
 
+def _in_pairs(count: int, first: int, last: int) -> list[int]:
+    """As `_evenly`, but two successive sweeps at a time.
+
+    Over-relaxation makes those antithetic: the noise of rare features cancels in their mean.
+    """
+    ends = _evenly(min(count, last - first) // 2, first, last)
+    return [sweep for end in ends for sweep in (end - 1, end)] or [last]
+
+
 @dataclass(frozen=True)
 class _Run:
     problem: Problem
@@ -154,7 +163,7 @@ def _measure(
 def _sample(job: Job, problem: Problem, recipe: Recipe, runs: list[_Run], first: int) -> Parameters:
     """Keep draws evenly from the sweeps after `first`."""
     each = max(1, _draws_that_fit(job, problem, recipe) // len(runs))
-    stops = _evenly(each, first, max(recipe.epochs, first + 1))
+    stops = _in_pairs(each, first, max(recipe.epochs, first + 1))
     parameters = empty_draws(problem, recipe.shape(problem), len(stops) * len(runs), len(runs))
 
     def keep(index: int) -> tuple[list[float], list[ScoreHistogram]]:
