@@ -48,7 +48,7 @@ class Gateway:
                 body = message.get("body", b"")
                 if message.get("more_body"):
                     body = await self._rest(body, receive)
-                answer = await service.predict(body)
+                answer = await service.dispatcher.predict(body)
             except Exception as error:
                 status = await self._refuse(error, request_id, send)
             else:

@@ -67,7 +67,7 @@ class _Batch:
         if not held:
             return
         try:
-            answers = self._service.shortcut.answer([body for _, body, _ in held])
+            answers = self._service.dispatcher.shortcut.answer([body for _, body, _ in held])
         except Exception as error:  # the long way gives each request an answer of its own
             log("fault", level="error", **fault(error))
             answers = [None] * len(held)

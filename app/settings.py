@@ -2,7 +2,15 @@
 
 from pathlib import Path
 
-from pydantic import ByteSize, Field, PositiveInt, SecretStr, ValidationInfo, field_validator
+from pydantic import (
+    ByteSize,
+    Field,
+    PositiveFloat,
+    PositiveInt,
+    SecretStr,
+    ValidationInfo,
+    field_validator,
+)
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from fm_core.storage.paths import home_folder, local_path
@@ -18,10 +26,17 @@ class Settings(BaseSettings):
     workers: PositiveInt = 1
     drain_seconds: PositiveInt = 30
     access_log: bool = True
+    root_path: str = ""
+    keep_alive_seconds: PositiveInt = 75
+    client_timeout: PositiveFloat = 10.0
+    request_timeout: PositiveFloat = 60.0
+    max_wait_seconds: PositiveFloat = 1.0
 
     home: Path = Field(default_factory=home_folder)
     data_dir: Path = Field(default_factory=lambda given: given["home"] / "data")
     cluster: str | None = None
+    keep_versions: PositiveInt | None = None
+    job_timeout: PositiveFloat = 600.0
     job_niceness: int = Field(default=19, ge=0, le=19)
 
     admin_key: SecretStr | None = None
@@ -30,6 +45,9 @@ class Settings(BaseSettings):
     max_body_bytes: ByteSize = ByteSize(32 << 20)
     max_train_body_bytes: ByteSize = ByteSize(128 << 20)
     max_upload_bytes: ByteSize = ByteSize(16 << 30)
+    max_response_bytes: ByteSize = ByteSize(128 << 20)
+    max_pending_bytes: ByteSize = ByteSize(96 << 20)
+    max_connections: PositiveInt = 4096
     max_rows: PositiveInt = 100_000
     max_fields: PositiveInt = 10_000
     max_value_length: PositiveInt = 10_000

@@ -7,10 +7,8 @@ from fastapi import APIRouter, Header, Request, Response
 from app.routes.common import SCORER, Running, body
 from app.routes.models import Name
 from app.routes.operations import RELEASE, ready
-from app.schemas import PredictRequest
-from app.service import Service
 from app.serving import tensors
-from app.serving.scoring import Scorer
+from app.serving.tensor_scoring import answer_tensors
 
 router = APIRouter(prefix="/v2", tags=["Open Inference Protocol"])
 JsonLength = Annotated[int | None, Header(alias=tensors.JSON_LENGTH, ge=0)]
@@ -57,22 +55,4 @@ async def infer(
     json_length: JsonLength = None,
 ) -> Response:  # fmt: skip
     """/predict with one input tensor for each field, as JSON or binary."""
-    raw = await request.body()
-    return await service.off_loop(len(raw), _infer, service, name, version, raw, json_length)
-
-
-def _infer(
-    service: Service, name: str, version: int | None, raw: bytes, json_length: int | None
-) -> Response:
-    request, rows = tensors.read(raw, json_length, service.settings.max_rows)
-    served = service.served(name, version)
-    if served.predictor.encoder.sparse:
-        rows = list(map(tensors.as_entries, rows))
-    unknown = request.parameters.unknown if request.parameters else "reject"
-    same = PredictRequest.model_construct(instances=rows, unknown=unknown)
-    answer = Scorer(served, same, service.settings, service.metrics).predict(same)
-    text, binary = tensors.write(request, answer)
-    if not binary:
-        return Response(text, media_type="application/json")
-    headers = {tensors.JSON_LENGTH: str(len(text))}
-    return Response(text + binary, headers=headers, media_type="application/octet-stream")
+    return await answer_tensors(request, service, name, version, json_length)

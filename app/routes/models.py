@@ -23,7 +23,7 @@ Version = Annotated[int | None, Query(description="The serving version if omitte
 async def _chosen(request: Request, service: Running, version: int | None = None) -> int | None:
     """The version in the body or the query. Read here, so that the key is checked first."""
     raw = await request.body() or b"{}"
-    choice = await service.off_loop(len(raw), parse_request, VersionChoice, raw)
+    choice = await service.dispatcher.off_loop(len(raw), parse_request, VersionChoice, raw)
     return choice.version or version
 
 

@@ -25,7 +25,7 @@ async def train(request: Request, response: Response, service: Running) -> schem
             job_id = await asyncio.to_thread(service.queue.submit_upload, *upload)
     else:
         raw = await request.body()
-        job_id = await service.off_loop(len(raw), service.queue.submit_json, raw)
+        job_id = await service.dispatcher.off_loop(len(raw), service.queue.submit_json, raw)
     response.headers["Location"] = f"/jobs/{job_id}"
     return schemas.Accepted(job_id=job_id)
 

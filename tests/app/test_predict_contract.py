@@ -336,5 +336,5 @@ def test_rows_read_straight_from_their_bytes_predict_the_same(source, registry, 
     rows = [row | {"launch": f"{row['launch']}T00:00:00"} for row in rows]
     client.app.service.served(None, None)
     body = json.dumps({"instances": rows}, ensure_ascii=False).encode()
-    [answer] = client.app.service.shortcut.answer([body])
+    [answer] = client.app.service.dispatcher.shortcut.answer([body])
     assert json.loads(answer)["predictions"] == model.predict(source["csv"]).tolist()

@@ -54,10 +54,10 @@ def body_of(cells, envelope=ENVELOPES[0]):
 
 
 def count_answered(service, bodies):
-    answers = service.shortcut.answer(bodies)
+    answers = service.dispatcher.shortcut.answer(bodies)
     for body, answer in zip(bodies, answers, strict=True):
         if answer is not None:
-            assert answer == service.answer(PredictRequest, Scorer.predict, body), body
+            assert answer == service.dispatcher.answer(PredictRequest, Scorer.predict, body), body
     return len(bodies) - answers.count(None)
 
 

@@ -1,0 +1,58 @@
+"""How `fm serve` runs uvicorn."""
+
+import multiprocessing.process
+import os
+import signal
+import sys
+import threading
+from typing import TYPE_CHECKING
+
+import uvicorn
+
+from app.monitoring.logs import SERVER_LOGGING
+from app.settings import Settings
+from app.startup import quick_imports
+
+if TYPE_CHECKING:
+    from app.main import Application
+
+_GIL_TURN = 0.001  # seconds; a small request waits this long for a thread with a large one
+
+
+def run(settings: Settings, host: str, port: int, workers: int) -> None:
+    # uvicorn drains, and then raises the signal again. That is a success.
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
+    uvicorn.run(
+        f"{__name__}:worker_app",
+        factory=True,
+        host=host,
+        port=port,
+        workers=workers,
+        log_config=SERVER_LOGGING,
+        access_log=False,  # the gateway keeps it
+        proxy_headers=False,  # a forwarded address earns no trust
+        server_header=False,
+        http="app.protocol:QuickProtocol",
+        ws="none",
+        lifespan="on",
+        timeout_keep_alive=settings.keep_alive_seconds,
+        timeout_graceful_shutdown=settings.drain_seconds,
+        timeout_worker_healthcheck=60,  # a busy worker is not a dead one
+    )
+
+
+def worker_app() -> "Application":
+    """The app, in a process that is tuned for it."""
+    with quick_imports():
+        from app.main import app
+
+    sys.setswitchinterval(_GIL_TURN)
+    if supervisor := multiprocessing.parent_process():
+        threading.Thread(target=_end_with, args=(supervisor,), daemon=True).start()
+    return app
+
+
+def _end_with(supervisor: multiprocessing.process.BaseProcess) -> None:
+    """Killing the supervisor must not leave workers behind, holding the port and training."""
+    supervisor.join()
+    os.kill(os.getpid(), signal.SIGTERM)
