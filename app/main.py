@@ -12,7 +12,7 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from app import console, openapi
 from app.errors import Refusal
-from app.gateway import Gateway
+from app.gateway import Gateway, answering_errors
 from app.routes import inference, models, operations, scoring, training
 from app.service import Service
 from app.settings import Settings
@@ -54,6 +54,8 @@ class Application(FastAPI):
     def build_middleware_stack(self) -> ASGIApp:
         # Without Starlette's error layers: every failure reaches the gateway, and gets one shape.
         stack: ASGIApp = AsyncExitStackMiddleware(self.router)
+        if self.user_middleware:
+            stack = answering_errors(stack)
         for middleware, arguments, keywords in reversed(self.user_middleware):
             stack = middleware(stack, *arguments, **keywords)
         return stack
@@ -61,11 +63,17 @@ class Application(FastAPI):
     def openapi(self) -> dict[str, Any]:
         return self.openapi_schema or openapi.complete(super().openapi())
 
+    def _is_extended(self) -> bool:
+        """Whether someone has added what the short cuts for /predict would skip."""
+        return bool(self.user_middleware or self.dependency_overrides or self.router.dependencies)
+
     @property
     def gateway(self) -> Gateway:
         with self._starting:
             if self._gateway is None:
-                self._gateway = Gateway(super().__call__, Service(self._settings or Settings()))
+                self._gateway = Gateway(
+                    super().__call__, Service(self._settings or Settings()), self._is_extended
+                )
             return self._gateway
 
     @asynccontextmanager

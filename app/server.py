@@ -2,9 +2,11 @@
 
 import multiprocessing.process
 import os
+import resource
 import signal
 import sys
 import threading
+from contextlib import suppress
 from typing import TYPE_CHECKING
 
 import uvicorn
@@ -20,6 +22,7 @@ _GIL_TURN = 0.001  # seconds; a small request waits this long for a thread with 
 
 
 def run(settings: Settings, host: str, port: int, workers: int) -> None:
+    _raise_descriptor_limit(settings)
     # uvicorn drains, and then raises the signal again. That is a success.
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
     uvicorn.run(
@@ -32,13 +35,23 @@ def run(settings: Settings, host: str, port: int, workers: int) -> None:
         access_log=False,  # the gateway keeps it
         proxy_headers=False,  # a forwarded address earns no trust
         server_header=False,
-        http="app.protocol:QuickProtocol",
+        http="app.http.selected:Protocol",
         ws="none",
         lifespan="on",
         timeout_keep_alive=settings.keep_alive_seconds,
         timeout_graceful_shutdown=settings.drain_seconds,
         timeout_worker_healthcheck=60,  # a busy worker is not a dead one
     )
+
+
+def _raise_descriptor_limit(settings: Settings) -> None:
+    """The usual soft limit of 1,024 is too low for a server. Any process may raise its own."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    wanted = 2 * settings.max_connections + 1024
+    if hard != resource.RLIM_INFINITY:
+        wanted = min(wanted, hard)
+    with suppress(ValueError, OSError):  # the limit on connections follows whatever it is
+        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, wanted), hard))
 
 
 def worker_app() -> "Application":

@@ -17,18 +17,17 @@ _JSON = "application/json"
 )
 async def predict(request: Request, service: Running) -> Response:
     """Score one row or many. For a binary task, this is the probability of the positive label."""
-    # The gateway takes a short cut to the same call, except when the app is under a path prefix.
-    return Response(await service.dispatcher.predict(await request.body()), media_type=_JSON)
+    # The gateway takes a short cut to the same call, unless the app has been extended.
+    answer = await service.dispatcher.predict(await request.body(), request.receive)
+    return Response(answer, media_type=_JSON)
 
 
 @router.post("/rank", response_model=schemas.Ranking, openapi_extra=body(schemas.RankRequest))
 async def rank(request: Request, service: Running) -> Response:
     """The best candidates for one context, or the best items of the model's catalogue."""
-    raw = await request.body()
-    answer = await service.dispatcher.off_loop(
-        len(raw), service.dispatcher.answer, schemas.RankRequest, Scorer.rank, raw
-    )
-    return Response(answer, media_type=_JSON)
+    raw, dispatcher = await request.body(), service.dispatcher
+    steps = dispatcher.steps(schemas.RankRequest, Scorer.rank, raw)
+    return Response(await dispatcher.run(raw, steps, request.receive), media_type=_JSON)
 
 
 @router.post(
@@ -38,8 +37,6 @@ async def rank(request: Request, service: Running) -> Response:
 )
 async def explain(request: Request, service: Running) -> Response:
     """Each field's Shapley contribution against the average training row, and the top pairs."""
-    raw = await request.body()
-    answer = await service.dispatcher.off_loop(
-        len(raw), service.dispatcher.answer, schemas.ExplainRequest, Scorer.explain, raw
-    )
-    return Response(answer, media_type=_JSON)
+    raw, dispatcher = await request.body(), service.dispatcher
+    steps = dispatcher.steps(schemas.ExplainRequest, Scorer.explain, raw)
+    return Response(await dispatcher.run(raw, steps, request.receive), media_type=_JSON)

@@ -1,59 +1,160 @@
-"""Decide where each scoring request runs: on the event loop, or in a thread."""
+"""Run each scoring request where its cost says: on the event loop, or in one of three threads.
+
+Short work therefore never waits behind long work. A request moves on to a slower queue as soon as
+it proves to be longer than its present one takes.
+"""
 
 import asyncio
+import math
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from typing import Any, TypeVar
+from weakref import WeakKeyDictionary
 
-from pydantic_core import to_json
+from starlette.requests import ClientDisconnect
+from starlette.types import Receive
 
+from app.admission import overloaded
+from app.admission.loop_queue import LoopQueue
+from app.admission.thread_queue import ThreadQueue
+from app.admission.work import Steps, Work
 from app.bodies import SMALL_BODY, parse_request
+from app.errors import Refusal
 from app.monitoring.metrics import Metrics
 from app.schemas import PredictRequest, Scoring
 from app.serving.models import Models
-from app.serving.scoring import BLOCK, Answer, Scorer
+from app.serving.scoring import Scorer
 from app.serving.shortcut import Shortcut
 from app.settings import Settings
 
 Result = TypeVar("Result")
 Request = TypeVar("Request", bound=Scoring)
 
+# The most seconds of work that each place takes.
+_LOOP_CEILING = 0.002
+_THREAD_CEILINGS = {"short-requests": 0.005, "medium-requests": 0.1, "long-requests": math.inf}
+# A first guess at a request's cost, until some of its rows have been timed.
+_SECONDS_PER_REQUEST, _SECONDS_PER_BYTE = 3e-4, 3e-8
+_LOADING_THREADS = 8
+
+
+def timed_out(settings: Settings) -> Refusal:
+    message = f"The request took over {settings.request_timeout:g} s (FM_REQUEST_TIMEOUT)."
+    refusal = Refusal(503, "timeout", message)
+    refusal.headers = overloaded().headers
+    return refusal
+
 
 class Dispatcher:
     def __init__(self, settings: Settings, models: Models, metrics: Metrics) -> None:
-        self.settings, self.models, self.metrics = settings, models, metrics
+        self._settings, self._models, self._metrics = settings, models, metrics
         self.shortcut = Shortcut(models, metrics, settings.max_rows)
-        # Few threads, because each large body takes many times its size while it is parsed.
-        self._large = ThreadPoolExecutor(2, "large-requests")
+        self._loop_queues = WeakKeyDictionary[asyncio.AbstractEventLoop, LoopQueue]()
+        self._thread_queues = [
+            ThreadQueue(name, ceiling, settings.max_wait_seconds)
+            for name, ceiling in _THREAD_CEILINGS.items()
+        ]
+        self._loading = ThreadPoolExecutor(_LOADING_THREADS, "loading")
+        # One thread, because a large body takes many times its size while it is parsed.
+        self._admin_bodies = ThreadPoolExecutor(1, "admin-bodies")
 
     def close(self) -> None:
-        self._large.shutdown()
+        for queue in self._thread_queues:
+            queue.close()
+        self._loading.shutdown()
+        self._admin_bodies.shutdown()
+
+    @property
+    def loop_queue(self) -> LoopQueue:
+        loop = asyncio.get_running_loop()  # a TestClient may start a loop for each request
+        if (queue := self._loop_queues.get(loop)) is None:
+            queue = self._loop_queues[loop] = LoopQueue(self._settings.max_wait_seconds)
+        return queue
 
     async def off_loop(self, size: int, work: Callable[..., Result], *arguments: Any) -> Result:
-        """Do the work for a body of that size in a thread. Small ones never wait behind large."""
-        executor = self._large if size > SMALL_BODY else None
-        return await asyncio.get_running_loop().run_in_executor(executor, work, *arguments)
+        """Do an admin route's work for a body of that size. Scoring load does not hold it up."""
+        if size <= SMALL_BODY:
+            return await asyncio.to_thread(work, *arguments)
+        return await asyncio.wrap_future(self._admin_bodies.submit(work, *arguments))
 
-    def answer(
-        self, schema: type[Request], score: Callable[[Scorer, Request], Answer], body: bytes
-    ) -> bytes:
+    async def predict(self, body: bytes, receive: Receive) -> bytes:
+        """`receive` has given the whole body. It is watched for the caller's leaving."""
+        work = _work_for(body, self._predict_steps(body))
+        if len(body) <= SMALL_BODY:
+            await self._advance_on_loop(work, len(body))
+        return work.result if work.done else await self._finish(work, receive)
+
+    async def run(self, body: bytes, steps: Steps[Result], receive: Receive) -> Result:
+        """For routes whose first step may be slow, such as building a model's explainer."""
+        return await self._finish(_work_for(body, steps), receive)
+
+    def steps(
+        self, schema: type[Request], score: Callable[[Scorer, Request], Steps[bytes]], body: bytes
+    ) -> Steps[bytes]:
         request = parse_request(schema, body)
-        served = self.models.get(request.model, request.version)
-        return to_json(score(Scorer(served, request, self.settings, self.metrics), request))
+        scorer = yield from self.scorer(request)
+        return (yield from score(scorer, request))
 
-    def _predict_at_once(self, body: bytes) -> bytes | None:
-        """The answer, unless it would keep the event loop waiting."""
-        if len(body) > SMALL_BODY:
-            return None
-        if answer := self.shortcut.answer([body])[0]:
+    def scorer(self, request: Scoring) -> Steps[Scorer]:
+        choice = request.model, request.version
+        served = self._models.at_hand(*choice) or (yield partial(self._models.get, *choice))
+        return Scorer(served, request, self._settings, self._metrics)
+
+    def _predict_steps(self, body: bytes) -> Steps[bytes]:
+        if len(body) <= SMALL_BODY and (answer := self.shortcut.answer([body])[0]):
             return answer
-        request = parse_request(PredictRequest, body)
-        served = self.models.at_hand(request.model, request.version)
-        if served is None or (request.instances and len(request.instances) > BLOCK):
-            return None
-        return to_json(Scorer(served, request, self.settings, self.metrics).predict(request))
+        return (yield from self.steps(PredictRequest, Scorer.predict, body))
 
-    async def predict(self, body: bytes) -> bytes:
-        return self._predict_at_once(body) or await self.off_loop(
-            len(body), self.answer, PredictRequest, Scorer.predict, body
-        )
+    async def _advance_on_loop(self, work: Work[Any], size: int) -> None:
+        advanced = asyncio.get_running_loop().create_future()
+
+        def advance() -> None:
+            if advanced.cancelled():
+                return
+            try:
+                work.advance(_LOOP_CEILING)
+                advanced.set_result(None)
+            except Exception as error:
+                advanced.set_exception(error)
+
+        if not self.loop_queue.submit(size, advance):
+            raise overloaded()
+        try:
+            await advanced
+        finally:
+            advanced = None  # type: ignore[assignment]  # an error's traceback would form a cycle
+
+    async def _finish(self, work: Work[Result], receive: Receive) -> Result:
+        caller_left = asyncio.ensure_future(receive())
+        try:
+            async with asyncio.timeout(self._settings.request_timeout):
+                while not work.done:
+                    await _unless(caller_left, self._submit(work))
+            return work.result
+        except TimeoutError:
+            raise timed_out(self._settings) from None
+        finally:
+            work.abandoned = True
+            caller_left.cancel()
+
+    def _submit(self, work: Work[Any]) -> asyncio.Future[None]:
+        if work.blocked_on:
+            return asyncio.wrap_future(self._loading.submit(work.unblock))
+        queue = next(queue for queue in self._thread_queues if work.seconds_left <= queue.ceiling)
+        return asyncio.wrap_future(queue.submit(work))
+
+
+def _work_for(body: bytes, steps: Steps[Result]) -> Work[Result]:
+    return Work(steps, _SECONDS_PER_REQUEST + _SECONDS_PER_BYTE * len(body))
+
+
+async def _unless(caller_left: asyncio.Future[Any], step: asyncio.Future[None]) -> None:
+    step.add_done_callback(asyncio.Future.exception)  # nobody else reads an abandoned step's error
+    await asyncio.wait([step, caller_left], return_when=asyncio.FIRST_COMPLETED)
+    if not step.done():
+        raise ClientDisconnect
+    try:
+        step.result()
+    finally:
+        del step  # an error's traceback would form a cycle, which keeps a large body alive

@@ -1,14 +1,19 @@
 """Predict, explain and rank for one request, under the vocabulary rules of the HTTP API."""
 
 import math
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
+from pydantic_core import to_json
 
+from app.admission.work import Steps, in_blocks
 from app.errors import Problem, Refusal
 from app.monitoring.metrics import Metrics
 from app.schemas import ExplainRequest, PredictRequest, RankRequest, Scoring
+from app.serving import costs
 from app.serving.models import Served
 from app.serving.rows import place
 from app.settings import Settings
@@ -18,14 +23,14 @@ from fm_core.errors import OptionError
 
 Answer = dict[str, Any]
 
-BLOCK = 256  # rows handled in one go: other threads get their turn, and a refusal comes early
+_LARGEST_BLOCK = 256  # rows
 _MOST_PAIR_TERMS = 4_000_000  # held at once by /explain
+_MOST_PAIRS = 16_000_000  # in one block
+_OFF_THE_LOOP = 0.003  # seconds; more than the event loop takes on
 
 
 class Scorer:
-    """Answers one request with one version."""
-
-    __slots__ = ("_fallback", "_metrics", "_served", "_settings", "_unknown", "_unknown_count")
+    """Answers one request with one version, in steps between which it can be dropped."""
 
     def __init__(
         self, served: Served, request: Scoring, settings: Settings, metrics: Metrics
@@ -33,37 +38,72 @@ class Scorer:
         self._served, self._settings, self._metrics = served, settings, metrics
         self._fallback = request.unknown == "fallback"
         self._unknown: list[Answer] = []
-        self._unknown_count = 0
+        self._fell_back = Counter[str]()
+        self._refused: list[Problem] = []
 
-    def predict(self, request: PredictRequest) -> Answer:
-        predictor, rows = self._served.predictor, self._encoded(request.rows)
-        predictions = predictor.predict_encoded(rows).tolist()
-        self._record(predictions)
+    @property
+    def reads_entries(self) -> bool:
+        return self._served.predictor.encoder.sparse
+
+    def predict(self, request: PredictRequest) -> Steps[bytes]:
+        # A model's first interval prepares its tables, which takes time too.
+        if request.interval is not None or costs.has_slow_rows(self._served.predictor):
+            yield _OFF_THE_LOOP
+        rows, level = request.rows, request.interval
+        predictions, ends = yield from self.predictions(len(rows), partial(_taken, rows), level)
         one = request.instances is None
-        answer = {"prediction": predictions[0]} if one else {"predictions": predictions}
-        if request.interval is not None:
-            ends = predictor.interval_encoded(rows, request.interval)
-            _require_finite(ends.sum(axis=1).tolist())
-            answer |= {"interval": ends[0].tolist()} if one else {"intervals": ends.tolist()}
-        return self._signed(answer)
+        answer: Answer = {"prediction": predictions[0]} if one else {"predictions": predictions}
+        if level is not None:
+            answer |= {"interval": ends[0]} if one else {"intervals": ends}
+        return to_json(self.signed(answer))
 
-    def explain(self, request: ExplainRequest) -> Answer:
-        predictor, explained = self._served.predictor, []
-        size = max(1, min(BLOCK, _MOST_PAIR_TERMS // len(self._served.schema.names) ** 2))
-        for rows in self._blocks(request.rows, None, size):
+    def predictions(
+        self, count: int, rows_of: Callable[[slice], list[Any]], level: float | None = None
+    ) -> Steps[tuple[list[float], list[list[float]]]]:
+        """Each row's prediction, and the ends of its interval if there is a `level`."""
+        predictor = self._served.predictor
+        predictions: list[float] = []
+        ends: list[list[float]] = []
+
+        def score(block: slice) -> None:
+            rows = self._block(rows_of(block), block.start, None)
+            predictions.extend(predictor.predict_encoded(rows).tolist())
+            if level is not None:
+                ends.extend(predictor.interval_encoded(rows, level).tolist())
+
+        yield from self._in_blocks(count, score)
+        _require_finite([low + high for low, high in ends])
+        self._record(predictions)
+        return predictions, ends
+
+    def explain(self, request: ExplainRequest) -> Steps[bytes]:
+        predictor, names, rows = self._served.predictor, self._served.schema.names, request.rows
+        self._check_count(len(rows))
+        self._check_response(len(rows), costs.explanation_bytes(names, request.pairs))
+        predictions: list[float] = []
+        pieces: list[bytes] = []  # as JSON, which takes a fraction of the room of dicts
+
+        def explain(block: slice) -> None:
+            encoded = self._block(_taken(rows, block), block.start, None)
             with np.errstate(all="ignore"):
-                explained += predictor.explain_encoded(rows, request.pairs)
-        _require_finite([row["score"] for row in explained])
-        self._record([row["prediction"] for row in explained])
-        return self._signed(
-            explained[0] if request.instances is None else {"explanations": explained}
-        )
+                explained = predictor.explain_encoded(encoded, request.pairs) if rows else []
+            _require_finite([row["score"] for row in explained], block.start)
+            predictions.extend(row["prediction"] for row in explained)
+            pieces.append(b"," * bool(pieces) + to_json(explained)[1:-1])
 
-    def rank(self, request: RankRequest) -> Answer:
+        largest = max(1, min(_LARGEST_BLOCK, _MOST_PAIR_TERMS // len(names) ** 2))
+        yield from self._in_blocks(len(rows), explain, largest)
+        self._record(predictions)
+        signature = b"," + to_json(self.signed({}))[1:]
+        if request.instances is None:
+            return pieces[0][:-1] + signature
+        return b"".join([b'{"explanations":[', *pieces, b"]", signature])
+
+    def rank(self, request: RankRequest) -> Steps[bytes]:
         predictor, names = self._served.predictor, self._served.schema.names
         context, candidates = request.context, request.candidates
         if candidates is not None:
-            self._check_count(candidates)
+            self._check_count(len(candidates))
             varying = {key for row in candidates if isinstance(row, dict) for key in row}
         elif predictor.catalogue is None:
             raise OptionError("Send `candidates`, or train with `item_field` to store a catalogue.")
@@ -75,32 +115,68 @@ class Scorer:
             varying = set(names) - context.keys()
         rest = {key: cell for key, cell in context.items() if key not in varying}
         shared = self._block([rest], None, [name for name in names if name not in varying])
+        self._raise_refused(math.inf)
         own = None
         if candidates is not None:
             # A field that only some candidates give comes from the context for the others.
-            if defaults := {name: context[name] for name in varying & context.keys()}:
-                candidates = [
-                    defaults | row if isinstance(row, dict) else row for row in candidates
-                ]
-            own = self._encoded(candidates, [name for name in names if name in varying])
+            defaults = {name: context[name] for name in varying & context.keys()}
+            only = [name for name in names if name in varying]
+            own = yield from self._encoded(candidates, defaults, only)
         top = min(request.top, self._settings.max_rows)
+        yield costs.ranking_seconds(predictor, own, top)
         results = predictor.rank_encoded(shared, own, top, request.exclude)
         self._record([result["prediction"] for result in results])
-        return self._signed({"results": results})
+        return to_json(self.signed({"results": results}))
 
-    def _encoded(self, rows: list[Any], only: list[str] | None = None) -> Rows:
-        if len(rows) <= min(BLOCK, self._settings.max_rows):
-            return self._block(rows, 0, only)
-        return stack_rows(list(self._blocks(rows, only, BLOCK)))
+    def _encoded(self, rows: list[Any], defaults: Answer, only: list[str]) -> Steps[Rows]:
+        parts: list[Rows] = []
+        entries = 0
 
-    def _blocks(self, rows: list[Any], only: list[str] | None, size: int) -> Iterator[Rows]:
-        self._check_count(rows)
-        for first in range(0, len(rows), size):
-            yield self._block(rows[first : first + size], first, only)
+        def encode(block: slice) -> None:
+            nonlocal entries
+            taken = _taken(rows, block)
+            if defaults:
+                taken = [defaults | row if isinstance(row, dict) else row for row in taken]
+            parts.append(self._block(taken, block.start, only))
+            entries += len(parts[-1].ids)
+            if entries > self._settings.max_body_bytes:  # only a long list in `defaults` can do it
+                message = "The candidates repeat too much of the context. Send fewer at a time."
+                raise Refusal(413, "too_large", message)
 
-    def _check_count(self, rows: list[Any]) -> None:
-        if len(rows) > (most := self._settings.max_rows):
+        yield from self._in_blocks(len(rows), encode)
+        return stack_rows(parts)
+
+    def _in_blocks(
+        self, count: int, handle: Callable[[slice], None], largest: int = _LARGEST_BLOCK
+    ) -> Steps[None]:
+        self._check_count(count)
+
+        def handle_and_check(block: slice) -> None:
+            handle(block)
+            self._raise_refused(math.inf if block.stop == count else block.stop)
+
+        yield from in_blocks(count, handle_and_check, largest, self._settings.request_timeout)
+
+    def _raise_refused(self, rows_seen: float) -> None:
+        """List the faults of a fixed span of rows, so that the blocks' sizes do not show."""
+        if not self._refused:
+            return
+        end = (self._refused[0].row or 0) + _LARGEST_BLOCK
+        if rows_seen >= end or len(self._refused) >= self._settings.max_errors:
+            listed = [problem for problem in self._refused if (problem.row or 0) < end]
+            raise self._counted(Refusal.of(listed))
+
+    def _check_count(self, count: int) -> None:
+        if count > (most := self._settings.max_rows):
             raise Refusal(413, "too_many_rows", f"Send at most {most} rows (FM_MAX_ROWS).")
+
+    def _check_response(self, rows: int, row_bytes: int) -> None:
+        if rows * row_bytes > (most := self._settings.max_response_bytes):
+            message = (
+                f"The answer would be larger than {most.human_readable()} (FM_MAX_RESPONSE_BYTES). "
+                f"Send at most {most // row_bytes:,} rows at a time, or ask for fewer pairs."
+            )
+            raise Refusal(413, "too_large", message)
 
     def _block(self, rows: list[Any], first: int | None, only: list[str] | None) -> Rows:
         served = self._served
@@ -116,26 +192,25 @@ class Scorer:
             raise self._counted(Refusal.of([problem])) from None
         except Refusal as refusal:
             raise self._counted(refusal) from None
+        if costs.scores_each_pair(served.predictor) and costs.pairs_in(encoded) > _MOST_PAIRS:
+            message = "This model scores each pair of a row's values. Send shorter lists."
+            raise Refusal(413, "too_large", message)
         return encoded
 
     def _judge(self, unknown: list[Any], first: int | None) -> None:
-        """Refuse unseen values and absent fields, or list them if the fallback may score them."""
+        """Note unseen values and absent fields as refused, or as scored by the fallback."""
         schema = self._served.schema
 
         def number(cell: Any) -> int | None:
             return None if first is None else first + cell.row
 
         refused = [] if self._fallback else [c for c in unknown if not schema.is_open(c.field)]
-        if refused:
-            refused.sort(key=lambda cell: cell.row)
-            raise Refusal.of(
-                [
-                    schema.unknown_problem(number(cell), cell.field, cell.value, cell.absent)
-                    for cell in refused[: self._settings.max_errors]
-                ]
-            )
-        self._metrics.fell_back(self._served.name, [schema.label(cell.field) for cell in unknown])
-        self._unknown_count += len(unknown)
+        refused.sort(key=lambda cell: cell.row)
+        self._refused += [
+            schema.unknown_problem(number(cell), cell.field, cell.value, cell.absent)
+            for cell in refused[: self._settings.max_errors - len(self._refused)]
+        ]
+        self._fell_back.update(schema.label(cell.field) for cell in unknown)
         room = self._settings.max_listed_unknown - len(self._unknown)
         self._unknown += [
             {"row": number(cell), "field": cell.field, "value": cell.value}
@@ -150,16 +225,26 @@ class Scorer:
     def _record(self, predictions: list[float]) -> None:
         _require_finite(predictions)
         self._metrics.predicted(self._served.name, predictions)
+        if self._fell_back:
+            self._metrics.fell_back(self._served.name, self._fell_back)  # type: ignore[arg-type]
 
-    def _signed(self, answer: Answer) -> Answer:
+    def signed(self, answer: Answer) -> Answer:
         answer["model"], answer["version"] = self._served.name, self._served.version
         if self._unknown:
-            answer["unknown"], answer["unknown_count"] = self._unknown, self._unknown_count
+            answer["unknown"], answer["unknown_count"] = self._unknown, self._fell_back.total()
         return answer
 
 
-def _require_finite(numbers: list[float]) -> None:
+def _taken(rows: list[Any], block: slice) -> list[Any]:
+    """Remove a block's rows from the request. Freeing them all at its end would hold the GIL."""
+    taken = rows[block]
+    rows[block] = [None] * len(taken)
+    return taken
+
+
+def _require_finite(numbers: list[float], first_row: int = 0) -> None:
     if not math.isfinite(sum(numbers)):
-        row = next((at for at, number in enumerate(numbers) if not math.isfinite(number)), 0)
+        bad = (at for at, number in enumerate(numbers) if not math.isfinite(number))
+        row = first_row + next(bad, 0)
         message = f"{place(row)} holds numbers too large to score."
         raise Refusal.of([Problem(code="invalid_value", message=message, row=row)])

@@ -16,6 +16,7 @@ from app.bodies import parse_request
 from app.errors import Refusal
 from app.monitoring.metrics import Metrics
 from app.schemas import PredictRequest
+from app.serving import costs
 from app.serving.models import Models, Served
 from fm_core.errors import DataError
 
@@ -23,6 +24,7 @@ from fm_core.errors import DataError
 _before_rows = re.compile(rb"[^{\[]{0,20}\{[^{\[]{0,300}[{\[]").match
 _CLOSING = {ord("{"): b"}", ord("["): b"]"}
 _LONGEST_ENDING = 300
+_MOST_SECONDS = 0.01  # this runs on the event loop
 
 
 @lru_cache(256)
@@ -65,6 +67,8 @@ class Shortcut:
         except DataError:
             return []
         if not 0 < max(heights) <= self._max_rows:
+            return []
+        if costs.scoring_seconds(served.predictor, len(rows.ids)) > _MOST_SECONDS:
             return []
         predictions = served.predictor.predict_encoded(rows).tolist()
         if not math.isfinite(sum(predictions)):

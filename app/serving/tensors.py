@@ -27,6 +27,8 @@ _NUMERIC_TYPES = {
 }
 _LENGTH = struct.Struct("<I")
 
+Columns = dict[str, list[Any]]
+
 
 class _Part(BaseModel):
     model_config = ConfigDict(defer_build=True)
@@ -72,8 +74,8 @@ def _invalid(message: str) -> Refusal:
     return Refusal(422, "invalid_tensor", message)
 
 
-def read(body: bytes, json_length: int | None, max_rows: int) -> tuple[InferRequest, list[Any]]:
-    """The request, and its tensors as rows."""
+def read(body: bytes, json_length: int | None, max_rows: int) -> tuple[InferRequest, Columns]:
+    """The request, and each tensor's cells."""
     # JSON has no NaN, but clients write it for a gap in a tensor of floats.
     request = parse_request(InferRequest, body[:json_length], allow_nan=True)
     binary = memoryview(body)[len(body) if json_length is None else json_length :]
@@ -97,9 +99,13 @@ def read(body: bytes, json_length: int | None, max_rows: int) -> tuple[InferRequ
         if width > 1:
             cells = [cells[at : at + width] for at in range(0, len(cells), width)]
         columns[tensor.name] = cells
-    return request, [
-        dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)
-    ]
+    return request, columns
+
+
+def rows_of(columns: Columns, block: slice) -> list[dict[str, Any]]:
+    """Made a block at a time, because dicts take many times the room of the cells."""
+    rows = zip(*(cells[block] for cells in columns.values()), strict=True)
+    return [dict(zip(columns, row, strict=True)) for row in rows]
 
 
 def _cells(tensor: Input) -> list[Any]:

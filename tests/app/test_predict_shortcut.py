@@ -1,6 +1,7 @@
 """The short cuts for /predict must never differ from the long way round."""
 
 import json
+import math
 import re
 import socket
 
@@ -10,6 +11,7 @@ from hypothesis import strategies as st
 from service_kit import QUICK, ROW, shop_rows
 
 import fm_core
+from app.admission.work import Work
 from app.schemas import PredictRequest
 from app.serving.scoring import Scorer
 
@@ -57,7 +59,9 @@ def count_answered(service, bodies):
     answers = service.dispatcher.shortcut.answer(bodies)
     for body, answer in zip(bodies, answers, strict=True):
         if answer is not None:
-            assert answer == service.dispatcher.answer(PredictRequest, Scorer.predict, body), body
+            work = Work(service.dispatcher.steps(PredictRequest, Scorer.predict, body), 0)
+            work.advance(math.inf)
+            assert answer == work.result, body
     return len(bodies) - answers.count(None)
 
 

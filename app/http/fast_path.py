@@ -1,26 +1,30 @@
-"""uvicorn's HTTP protocol, with a short cut for /predict. `fm serve` runs it.
+"""A short cut for /predict, below ASGI.
 
 For one row, an ASGI task costs several times what scoring does. So a /predict request that arrives
-whole in one read is held until the end of the event loop's turn, and answered with the others of
-that turn. Nothing waits for company. Whatever the short cut does not answer is handed, byte for
-byte, to uvicorn.
+whole in one read is held until the end of the event loop's iteration, and answered with the others
+of that iteration. There is no batching delay. Whatever the short cut does not answer is handed,
+byte for byte, to uvicorn.
 """
 
 import re
-from functools import cache, lru_cache
+from functools import cache, lru_cache, partial
 from time import perf_counter
 from typing import Any
 
-from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
-
+from app.admission.loop_queue import TINY_BODY
 from app.bodies import SMALL_BODY
-from app.gateway import Gateway
+from app.gateway import NO_SNIFFING, Gateway
+from app.http.guarded import GuardedProtocol
 from app.monitoring.logs import fault, log
 
+# A connection, all that it sent, the body within that, and the caller's request id.
+Held = tuple["QuickProtocol", bytes, bytes, bytes | None]
+
+_GROUP_BYTES = 384 << 10  # of the bodies that are scored in one call
 _END_OF_HEAD = b"\r\n\r\n"
 _LONGEST_HEAD = 4096
 _is_plain_head = re.compile(rb"POST /predict HTTP/1\.1(?:\r\n[A-Za-z0-9-]+: [ -~]*)+").fullmatch
-_CHANGE_THE_EXCHANGE = {b"transfer-encoding", b"expect", b"upgrade"}
+_CHANGE_THE_EXCHANGE = {b"transfer-encoding", b"expect", b"upgrade", b"content-encoding"}
 
 
 class _Batch:
@@ -28,7 +32,7 @@ class _Batch:
 
     def __init__(self, gateway: Gateway) -> None:
         self._gateway, self._service = gateway, gateway.service
-        self._held: list[tuple[QuickProtocol, bytes, bytes | None]] = []
+        self._held: list[Held] = []
         self._began = 0.0
         self._read_head = lru_cache(1024)(self._read_new_head)
 
@@ -41,6 +45,7 @@ class _Batch:
         length = headers.get(b"content-length", b"")
         if (
             len(headers) == len(lines)
+            and not self._gateway.is_extended()
             and length.isdigit()
             and int(length) <= min(SMALL_BODY, self._service.settings.max_body_bytes)
             and _CHANGE_THE_EXCHANGE.isdisjoint(headers)
@@ -57,17 +62,34 @@ class _Batch:
             return False
         if not self._held:
             self._began = perf_counter()
-            connection.loop.call_soon(self._answer)
-        self._held.append((connection, body, plain[1]))
+            connection.loop.call_soon(self._submit)
+        self._held.append((connection, data, body, plain[1]))
         return True
 
-    def _answer(self) -> None:
-        held = [request for request in self._held if request[0].held]
-        self._held = []
+    def _submit(self) -> None:
+        """Queue the tiny bodies as one group, and the others a few at a time."""
+        held, self._held = self._held, []
+        tiny = [request for request in held if len(request[2]) <= TINY_BODY]
+        groups, size = [tiny] if tiny else [], _GROUP_BYTES
+        for request in held if len(tiny) < len(held) else ():
+            if len(request[2]) > TINY_BODY:
+                if size >= _GROUP_BYTES:
+                    groups.append([])
+                    size = 0
+                groups[-1].append(request)
+                size += len(request[2])
+        queue = self._service.dispatcher.loop_queue
+        for group in groups:
+            if not queue.submit(len(group[0][2]), partial(self._answer, group, self._began)):
+                for connection, *_ in group:
+                    connection.hand_over()  # to be refused as any request would be
+
+    def _answer(self, group: list[Held], began: float) -> None:
+        held = [request for request in group if request[0].held is request[1]]
         if not held:
             return
         try:
-            answers = self._service.dispatcher.shortcut.answer([body for _, body, _ in held])
+            answers = self._service.dispatcher.shortcut.answer([request[2] for request in held])
         except Exception as error:  # the long way gives each request an answer of its own
             log("fault", level="error", **fault(error))
             answers = [None] * len(held)
@@ -75,11 +97,11 @@ class _Batch:
             b"%b: %b\r\n" % pair for pair in held[0][0].server_state.default_headers
         )
         form = (
-            b"HTTP/1.1 200 OK\r\n" + standard + b"content-type: application/json\r\n"
-            b"content-length: %d\r\nx-request-id: %b\r\n\r\n%b"
+            b"HTTP/1.1 200 OK\r\n%bcontent-length: %%d\r\ncontent-type: application/json\r\n"
+            b"x-request-id: %%b\r\n%b: %b\r\n\r\n%%b" % (standard, *NO_SNIFFING)
         )
-        seconds, finished = perf_counter() - self._began, self._service.metrics.finished
-        for (connection, _, given_id), answer in zip(held, answers, strict=True):
+        seconds, finished = perf_counter() - began, self._service.metrics.finished
+        for (connection, _, _, given_id), answer in zip(held, answers, strict=True):
             if answer is None:
                 connection.hand_over()
             else:
@@ -91,17 +113,20 @@ class _Batch:
 _batch_of = cache(_Batch)
 
 
-class QuickProtocol(HttpToolsProtocol):
+class QuickProtocol(GuardedProtocol):
     def __init__(self, *arguments: Any, **keywords: Any) -> None:
         super().__init__(*arguments, **keywords)
         self._batch = _batch_of(self.app.gateway)
-        self._in_message = self._answered = False
+        self._answered, self.held = False, b""
+
+    def connection_lost(self, exc: Exception | None) -> None:
         self.held = b""
+        super().connection_lost(exc)
 
     def data_received(self, data: bytes) -> None:
         if self.held:
             self.hand_over()
-        is_idle = not self._in_message and (self.cycle is None or self.cycle.response_complete)
+        is_idle = not self.in_message and (self.cycle is None or self.cycle.response_complete)
         if is_idle and not self.flow.write_paused and self._batch.hold(self, data):
             self.held, self._answered = data, True
         else:
@@ -116,24 +141,15 @@ class QuickProtocol(HttpToolsProtocol):
         self.held = b""
         if not self.transport.is_closing():
             self.transport.write(response)
-            if self.timeout_keep_alive_task is None:
-                self.on_response_complete()
 
-    def on_message_begin(self) -> None:
-        self._in_message = True
-        super().on_message_begin()
+    @property
+    def waits_for_caller(self) -> bool:
+        # Reading the clock for each request would cost more than noting that there was one.
+        return not (self.held or self._answered) and super().waits_for_caller
 
-    def on_message_complete(self) -> None:
-        self._in_message = False
-        super().on_message_complete()
-
-    def timeout_keep_alive_handler(self) -> None:
-        # Setting this timer anew for each request would cost more than checking here.
-        if self._answered:
-            self._answered = False
-            self.on_response_complete()
-        else:
-            super().timeout_keep_alive_handler()
+    def check_time(self, now: float) -> None:
+        super().check_time(now)
+        self._answered = False
 
     def shutdown(self) -> None:
         self.hand_over()

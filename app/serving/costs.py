@@ -1,0 +1,64 @@
+"""Rough costs of the work that cannot be timed a block at a time. A factor of three is no harm."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from fm_core.dataset import Rows
+from fm_core.models.parameters import FIELD_AWARE
+
+if TYPE_CHECKING:
+    from fm_core.predictor import Predictor
+
+_SECONDS_PER_FACTOR = 4e-10
+_SECONDS_PER_PAIR_WEIGHT = 4e-9
+_SECONDS_PER_RESULT = 2e-6
+_SECONDS_PER_CALL = 2e-4
+_MANY_FIELDS = 300
+_NUMBER_BYTES, _ROW_BYTES, _PAIR_BYTES = 25, 140, 55  # of JSON, beside the fields' names
+
+
+def scoring_seconds(predictor: "Predictor", entries: int) -> float:
+    """To score encoded rows that have this many entries in all."""
+    parameters = predictor.parameters
+    seconds = (parameters.factors.shape[1] + parameters.draws) * _SECONDS_PER_FACTOR
+    if parameters.pairs:
+        seconds += parameters.shape.fields * parameters.draws * _SECONDS_PER_PAIR_WEIGHT / 2
+    return entries * seconds
+
+
+def scores_each_pair(predictor: "Predictor") -> bool:
+    """Whether a row's cost grows with the square of its entries."""
+    return predictor.parameters.shape.kind in ("ffm", "poly2")
+
+
+def pairs_in(rows: Rows) -> int:
+    return int((np.diff(rows.starts) ** 2).sum()) // 2
+
+
+def has_slow_rows(predictor: "Predictor") -> bool:
+    """Whether a few rows of a small body could be too much for the event loop."""
+    fields = predictor.encoder.fields
+    if len(fields) > _MANY_FIELDS:
+        return True
+    return scores_each_pair(predictor) and any(f.kind in ("multi", "sparse") for f in fields)
+
+
+def ranking_seconds(predictor: "Predictor", candidates: Rows | None, top: int) -> float:
+    """With no candidates, for the catalogue."""
+    rows = predictor.catalogue.rows if candidates is None and predictor.catalogue else candidates
+    assert rows is not None
+    shape = predictor.parameters.shape
+    # A field-aware model scores the context again with each item.
+    entries = rows.height * shape.fields if shape.kind in FIELD_AWARE else len(rows.ids)
+    results = min(top, rows.height) * _SECONDS_PER_RESULT
+    return _SECONDS_PER_CALL + scoring_seconds(predictor, entries) + results
+
+
+def explanation_bytes(names: Sequence[str], pairs: int) -> int:
+    """Of one row's answer."""
+    name_bytes = len("".join(names).encode())
+    listed = min(pairs, len(names) * (len(names) - 1) // 2)
+    pair_bytes = listed * (_PAIR_BYTES + 2 * name_bytes // len(names))
+    return _ROW_BYTES + name_bytes + len(names) * _NUMBER_BYTES + pair_bytes
