@@ -14,7 +14,7 @@ run: .venv/run.stamp
 	$(BIN)/fm serve --demo
 
 test: .venv/test.stamp
-	$(BIN)/python -m pytest
+	$(BIN)/python -m pytest -n 2
 
 # The browser tests need Chromium on PATH.
 test-slow: .venv/dev.stamp

@@ -10,6 +10,7 @@ import subprocess
 import sys
 import time
 from contextlib import suppress
+from pathlib import Path
 
 import httpx2
 import psutil
@@ -17,6 +18,7 @@ import psutil
 ROW = {"colour": "black", "cut": "slim", "price": 30, "user": "user-7"}
 QUICK = {"target": "bought", "model": "fm", "solver": "adagrad", "rank": 4, "epochs": 5}
 ENDLESS = QUICK | {"epochs": 1_000_000, "validation": 0}
+SERVE = (sys.executable, "-m", "app.cli", "serve")
 
 
 def shop_rows(count=600, seed=0):
@@ -104,26 +106,52 @@ def is_gone(process):
         return True
 
 
-class Server:
-    """`fm serve` on a free loopback port."""
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return probe.getsockname()[1]
 
-    def __init__(self, home, log, workers=1, **settings):
-        with socket.create_server(("127.0.0.1", 0)) as probe:
-            self.port = probe.getsockname()[1]
+
+def bearer(key):
+    return {"Authorization": f"Bearer {key}"}
+
+
+class Server:
+    """`fm serve` on a free loopback port. `client` sends the admin key, and `keyless` sends none.
+
+    `command` is an argv to run instead. It finds the port in FM_PORT, or in place of `{port}`.
+    `env` adds variables, and the other keywords are settings.
+    """
+
+    def __init__(self, home, log, workers=1, env=None, command=SERVE, preexec_fn=None, **settings):
+        self.port = free_port()
         self.log, self.url = log, f"http://127.0.0.1:{self.port}"
         settings |= {"home": home, "port": self.port, "workers": workers}
         variables = {f"FM_{name.upper()}": str(value) for name, value in settings.items()}
+        variables = os.environ | variables | (env or {})
         with log.open("a") as output:
             self.process = subprocess.Popen(
-                [sys.executable, "-m", "app.cli", "serve"],
-                env=os.environ | variables,
+                [str(word).replace("{port}", str(self.port)) for word in command],
+                env=variables,
                 stdout=output,
                 stderr=output,
+                preexec_fn=preexec_fn,
             )
+        self.client, self.keyless = self._connect(), self._connect()
+        try:
+            eventually(lambda: self._started() == workers and self._answers())
+        except BaseException:
+            self.process.kill()
+            raise
+        self.key = variables.get("FM_ADMIN_KEY")
+        with suppress(FileNotFoundError):  # a home that cannot be written may have no key
+            self.key = self.key or Path(variables["FM_HOME"], "admin.key").read_text().strip()
+        if self.key:
+            self.client.headers.update(bearer(self.key))
+
+    def _connect(self):
         # A new connection for each request, so that all workers get some.
         limits = httpx2.Limits(max_keepalive_connections=0)
-        self.client = httpx2.Client(base_url=self.url, timeout=180, trust_env=False, limits=limits)
-        eventually(lambda: self._started() == workers and self._answers())
+        return httpx2.Client(base_url=self.url, timeout=180, trust_env=False, limits=limits)
 
     def _started(self):
         assert self.process.poll() is None, self.log.read_text()
@@ -135,5 +163,6 @@ class Server:
 
     def stop(self):
         self.client.close()
+        self.keyless.close()
         self.process.terminate()
         self.process.wait()
