@@ -1,19 +1,18 @@
 """How much memory and how many threads a job may use, and how it shares them out."""
 
 from dataclasses import dataclass
-from pathlib import Path
 
 import joblib
 import psutil
 
 from fm_core.errors import MemoryBudgetError
 from fm_core.options import Options
+from fm_core.training.cgroups import memory_limits
 
 MB = 10**6
 _SMALLEST = 512 * MB
 _INTERPRETER = 350 * MB  # Python with NumPy, Numba and Polars loaded
 _DEFAULT_SHARE = 0.5
-_CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 _LARGEST_BLOCK = 30 * MB  # past 32 MiB, the allocator maps fresh pages for every block
 _BLOCK_GROWTH = 8  # a block of text takes up to this many times its size while it is parsed
 _FEATURE_BYTES = 280  # its text, its hash slot, and two copies of a rank-16 FM's weights
@@ -21,8 +20,7 @@ _VALUE_BYTES = 200  # a value's tallies while they are merged
 
 
 def _machine_memory() -> int:
-    limits = [path.read_text().strip() for path in map(Path, _CONTAINER_LIMITS) if path.exists()]
-    return min([psutil.virtual_memory().total, *(int(text) for text in limits if text.isdigit())])
+    return min([psutil.virtual_memory().total, *memory_limits()])
 
 
 def _size(count: float) -> str:
