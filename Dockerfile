@@ -14,9 +14,12 @@ RUN pip install --no-cache-dir --constraint /source/constraints.txt "/source[das
 RUN python -m fm_core.precompile
 
 FROM base
-RUN useradd --uid 10001 --create-home fm && install --directory --owner fm --group fm /var/lib/fm /data
+# Any user may write to FM_HOME, because platforms such as OpenShift choose their own.
+RUN useradd --uid 10001 --create-home fm \
+    && install --directory --owner fm --group fm /data \
+    && install --directory --owner fm --group fm --mode 1777 /var/lib/fm
 COPY --from=build /opt/fm /opt/fm
-# Numba reads only a cache that it can also write to.
+# Any user can load these kernels. The default user can also add those for another CPU.
 COPY --from=build --chown=fm:fm /var/cache/fm /var/cache/fm
 USER 10001
 WORKDIR /var/lib/fm

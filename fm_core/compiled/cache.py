@@ -6,7 +6,7 @@ others. It also trusts its files, and writes its index before the code that the 
 
 import fcntl
 import hashlib
-import os
+import inspect
 import pickle
 import sys
 from collections.abc import Callable
@@ -17,24 +17,18 @@ from typing import Any
 import llvmlite
 import numba
 import numpy as np
-from numba.core.caching import FunctionCache, IndexDataCacheFile, NullCache
+from numba.core.caching import (
+    CompileResultCacheImpl,
+    FunctionCache,
+    IndexDataCacheFile,
+    InTreeCacheLocator,
+    UserProvidedCacheLocator,
+)
 from numba.core.runtime import rtsys
 from numba.core.serialize import dumps
 
+from fm_core.compiled.source import PACKAGE_DIGEST, package_digest
 
-def _package_digest() -> str:
-    """A hash of every source file in the package, with its path."""
-    package, digest = sys.modules["fm_core"].__path__[0], hashlib.sha256()
-    for folder, folders, names in os.walk(package):
-        folders[:] = sorted(set(folders) - {"__pycache__"})
-        for name in sorted(names):
-            if name.endswith(".py") and not name.startswith("."):  # editors leave hidden locks
-                digest.update(os.fsencode(f"\0{folder.removeprefix(package)}/{name}\0"))
-                digest.update(Path(folder, name).read_bytes())
-    return digest.hexdigest()
-
-
-_PACKAGE_DIGEST = _package_digest()
 _CHECKSUM_BYTES = hashlib.sha256().digest_size
 _LIBRARIES = (numba.__version__, llvmlite.__version__, np.__version__)
 
@@ -73,22 +67,46 @@ class _CheckedFiles(IndexDataCacheFile):
         return hashlib.sha256(repr(self._source_stamp).encode() + content).digest()
 
 
+class _ReadOnlyLocator:
+    """Numba's first choice of folder, which Numba itself skips if it cannot write there.
+
+    Kernels that were precompiled by another user are in that folder.
+    """
+
+    @staticmethod
+    def from_function(function: Callable[..., Any], source: str) -> Any:
+        config: Any = numba.config
+        locator = UserProvidedCacheLocator if config.CACHE_DIR else InTreeCacheLocator
+        return locator(function, source)
+
+
+class _Locators(CompileResultCacheImpl):
+    _locator_classes: Any = (*CompileResultCacheImpl._locator_classes, _ReadOnlyLocator)
+
+
 class _KernelCache(FunctionCache):
+    _impl_class = _Locators
+
     def __init__(self, function: Callable[..., Any]) -> None:
         super().__init__(function)
+        self.has_saved = False
         # The name holds no hash or line number, so new code overwrites the old and none piles up.
         name = f"{function.__module__}.{function.__qualname__}.{sys.implementation.cache_tag}"
-        stamp = (_PACKAGE_DIGEST, _LIBRARIES, self._impl.locator.get_source_stamp())
+        stamp = (PACKAGE_DIGEST, _LIBRARIES, self._impl.locator.get_source_stamp())
         self._cache_file = _CheckedFiles(self.cache_path, name, stamp)
+        first_choice = _ReadOnlyLocator.from_function(function, inspect.getfile(function))
+        self._precompiled = _CheckedFiles(first_choice.get_cache_path(), name, stamp)
 
     def load_overload(self, signature: Any, context: Any) -> Any:
         # Numba's own method first imports the whole compiler and SciPy, which a hit never needs.
         rtsys.initialize(context)
-        return self._load_overload(signature, context)
+        key = self._index_key(signature, context.codegen())
+        data = self._cache_file.load(key) or self._precompiled.load(key)
+        return data and self._impl.rebuild(context, data)
 
     def save_overload(self, signature: Any, compiled: Any) -> None:
         with suppress(OSError):  # on a full or read-only disk, the next process compiles again
-            if _package_digest() != _PACKAGE_DIGEST:
+            if package_digest() != PACKAGE_DIGEST:
                 return  # the source changed under this process, which may hold a mix of both
             self._impl.locator.ensure_cache_path()
             folder = Path(self.cache_path)
@@ -98,11 +116,30 @@ class _KernelCache(FunctionCache):
                 for left_by_a_kill in folder.glob(f"{self._py_func.__module__}.*.nb[ic].tmp.*"):
                     left_by_a_kill.unlink()
                 super().save_overload(signature, compiled)
+                self.has_saved = True
 
 
-def cache_for(function: Callable[..., Any]) -> Any:
-    """The cache of one kernel. It stores nothing if Numba finds no folder that it can write to."""
-    try:
-        return _KernelCache(function)
-    except RuntimeError:
-        return NullCache()
+def with_checked_cache(function: Callable[..., Any], **options: Any) -> Any:
+    """The function as Numba compiles it with those options, cached on disk."""
+    dispatcher: Any = numba.njit(function, **options)
+    dispatcher._cache = _KernelCache(function)
+    return dispatcher
+
+
+def self_test(**options: Any) -> None:
+    """Raise unless a small kernel passes through the cache, which extends Numba's private classes.
+
+    Once that kernel is stored, this only loads it.
+    """
+    probe = with_checked_cache(_probe, **options)
+    cache = probe._cache
+    if probe(20) != 41 or probe.stats.cache_path != cache.cache_path:
+        raise RuntimeError("Numba does not use the cache.")
+    if cache.has_saved:
+        loaded = with_checked_cache(_probe, **options)
+        if loaded(20) != 41 or not loaded.stats.cache_hits:
+            raise RuntimeError("A stored kernel does not load.")
+
+
+def _probe(number: int) -> int:
+    return 2 * number + 1

@@ -5,6 +5,7 @@ pass scratch space in. They check no bounds either: indices are validated where 
 """
 
 import inspect
+import logging
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
@@ -12,7 +13,7 @@ import numpy as np
 from numba import njit, types
 from numba.extending import overload, overload_method
 
-from fm_core.compiled.cache import cache_for
+from fm_core.compiled.fallback import with_numba_cache
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -32,11 +33,27 @@ INLINED: Any = {**_OPTIONS, "forceinline": True}
 _method_names: set[str] = set()
 
 
+def _select_cache() -> Callable[..., Any]:
+    try:
+        from fm_core.compiled import cache
+
+        cache.self_test(**_OPTIONS)
+    except Exception as error:
+        logging.getLogger(__name__).warning(
+            "The kernel cache failed its self-test (%r). Using Numba's own, which loads more "
+            "slowly and lacks the precompiled kernels.",
+            error,
+        )
+        return with_numba_cache
+    return cache.with_checked_cache
+
+
+_compile_cached = _select_cache()
+
+
 def kernel(function: Function) -> Function:
     """Compile an entry point that releases the GIL, and cache it on disk."""
-    dispatcher: Any = njit(function, nogil=True, **_OPTIONS)
-    dispatcher._cache = cache_for(function)
-    return cast(Function, dispatcher)
+    return cast(Function, _compile_cached(function, nogil=True, **_OPTIONS))
 
 
 def inline(function: Function) -> Function:

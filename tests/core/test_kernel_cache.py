@@ -13,6 +13,7 @@ import numba
 import pytest
 
 import fm_core
+import fm_core.compiled.jit  # its self-test must run before a test moves the cache
 
 SOURCE = """
 from fm_core.compiled.jit import kernel
@@ -131,8 +132,8 @@ def test_edits_and_kills_leave_no_stale_files(probe):
     assert probe.files() == first
 
 
-@pytest.mark.slow
-def test_key_covers_any_file_of_the_package(tmp_path):
+def package_with_probe(tmp_path, prelude="pass"):
+    """Gives a function that runs a kernel whose constant is in another file of the package."""
     package = shutil.copytree(
         Path(fm_core.__file__).parent,
         tmp_path / "fm_core",
@@ -145,7 +146,45 @@ def test_key_covers_any_file_of_the_package(tmp_path):
 
     def run(factor):
         (package / "new/place/constants.py").write_text(f"FACTOR = {factor}")
-        command = [sys.executable, "-B", "-c", script]
-        return subprocess.check_output(command, cwd=tmp_path, text=True).split()
+        command = [sys.executable, "-B", "-c", f"{prelude}; {script}"]
+        variables = os.environ | {"NUMBA_CACHE_DIR": str(tmp_path / "cache")}
+        return subprocess.run(command, cwd=tmp_path, env=variables, capture_output=True, text=True)
 
-    assert [run(2), run(2), run(3)] == [["20", "0"], ["20", "1"], ["30", "0"]]
+    return run
+
+
+@pytest.mark.slow
+def test_key_covers_any_file_of_the_package(tmp_path):
+    run = package_with_probe(tmp_path)
+    runs = [run(2), run(2), run(3)]
+    assert [done.stdout + done.stderr for done in runs] == ["20 0\n", "20 1\n", "30 0\n"]
+
+
+BROKEN_NUMBA = {
+    "a name is gone": "del caching.InTreeCacheLocator",
+    "a call has changed": "nrt.rtsys.initialize = lambda context, real=nrt.rtsys.initialize: "
+    "1 / ('fm_core' not in sys._getframe(1).f_code.co_filename) and real(context)",
+    "nothing is stored": "real = caching.IndexDataCacheFile.save; "
+    "caching.IndexDataCacheFile.save = lambda self, *entry: "
+    "type(self) is caching.IndexDataCacheFile and real(self, *entry)",
+}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("change", BROKEN_NUMBA)
+def test_failed_self_test_falls_back_to_numba_s_cache_and_never_to_old_code(tmp_path, change):
+    run = package_with_probe(
+        tmp_path,
+        f"import sys; from numba.core import caching; from numba.core.runtime import nrt; "
+        f"{BROKEN_NUMBA[change]}",
+    )
+    runs = [run(2), run(2), run(3)]
+    assert [done.stdout for done in runs] == ["20 0\n", "20 1\n", "30 0\n"]
+    assert all(done.stderr.count("failed its self-test") == 1 for done in runs)
+
+
+def test_self_test_needs_no_compiler_once_its_kernel_is_stored():
+    script = "import sys, fm_core.compiled.jit; print('numba.np.arraymath' in sys.modules)"
+    root = Path(fm_core.__file__).parents[1]
+    done = subprocess.run([sys.executable, "-c", script], cwd=root, capture_output=True, text=True)
+    assert (done.stdout, done.stderr) == ("False\n", "")
