@@ -1,24 +1,34 @@
 """Workers on a Dask cluster. Scheduling, transport and retries are Dask's."""
 
+import asyncio
 from collections import deque
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from functools import partial
 from operator import getitem
 from typing import Any
 
 import joblib
-from distributed import Client, Future
+from distributed import Client, Future, KilledWorker
+from distributed.client import ClosedClientError, FutureCancelledError
+from distributed.comm import CommClosedError
+from joblib.parallel import ThreadingBackend
 
+from fm_core import cluster_watch
+from fm_core.cluster_watch import ClusterError, ClusterWatch
 from fm_core.errors import OptionError
+from fm_core.progress import heartbeat
 from fm_core.workers import Calls, Handle, itself
 
-_PATIENCE = 30  # seconds to wait for the scheduler, and for its first worker
+_CLOSE_PATIENCE = 5  # seconds
 
 
 class Cluster:
-    def __init__(self, client: Client) -> None:
-        self._client = client
-        self.count = sum(client.nthreads().values())
+    def __init__(self, client: Client, watch: ClusterWatch, count: int) -> None:
+        self._client, self._watch, self.count = client, watch, count
+
+    def call(self, function: Callable[[], Any]) -> Any:
+        return self._watch.result(self._client.submit(function, pure=False))
 
     def fetch(self, function: Callable[..., Any], calls: Calls) -> Iterator[Any]:
         return self._ahead(function, calls, lambda result: (result, None), lambda result, _: result)
@@ -45,7 +55,7 @@ class Cluster:
 
         def finish() -> Any:
             wanted, rest = running.popleft()
-            return join(wanted.result(), rest)
+            return join(self._watch.result(wanted), rest)
 
         for call in calls:
             running.append(split(self._client.submit(function, *call, pure=False)))
@@ -55,17 +65,54 @@ class Cluster:
             yield finish()
 
 
+class _Client(Client):
+    async def _start(self, *arguments: Any, **keywords: Any) -> Any:
+        # Dask's own limit leaves out the handshake, which a suspended scheduler never answers.
+        async with asyncio.timeout(cluster_watch.PATIENCE + 1):
+            return await super()._start(*arguments, **keywords)
+
+
+class _JoblibBackend(ThreadingBackend):
+    """Each thread waits for one call on the cluster.
+
+    joblib's own Dask backend never returns once the workers or the scheduler are gone.
+    """
+
+    supports_sharedmem = False
+
+    def __init__(self, cluster: Cluster) -> None:
+        super().__init__()
+        self._cluster = cluster
+
+    def effective_n_jobs(self, n_jobs: int | None) -> int:
+        return self._cluster.count
+
+    def submit(self, func: Callable[[], Any], callback: Any = None) -> Any:
+        return super().submit(partial(self._cluster.call, func), callback)
+
+
 @contextmanager
 def connect(address: str) -> Iterator[Cluster]:
     """The cluster's workers. Meanwhile joblib runs its calls there too."""
     try:
-        client = Client(address, timeout=_PATIENCE, direct_to_workers=True)
+        client = _Client(
+            address, timeout=cluster_watch.PATIENCE, direct_to_workers=True, set_as_default=False
+        )
     except (OSError, ValueError) as error:
-        raise OptionError(f"No Dask scheduler answers at {address}: {error}") from error
-    with client:
-        try:
-            client.wait_for_workers(1, timeout=_PATIENCE)
-        except TimeoutError as error:
-            raise OptionError(f"The Dask scheduler at {address} has no workers.") from error
-        with joblib.parallel_config(backend="dask", client=client):
-            yield Cluster(client)
+        reason = str(error) or "the connection timed out."
+        raise OptionError(f"No Dask scheduler answers at {address}: {reason}") from error
+    watch = ClusterWatch(client, address, heartbeat.get())
+    try:
+        cluster = Cluster(client, watch, watch.wait_for_threads())
+        with joblib.parallel_config(backend=_JoblibBackend(cluster)):
+            yield cluster
+    except (FutureCancelledError, ClosedClientError, CommClosedError) as error:
+        raise watch.scheduler_lost() from error
+    except KilledWorker as error:
+        raise ClusterError(
+            "Several Dask workers died on the same task, which usually means that they ran out "
+            "of memory. Give them more, or lower `memory` to make the tasks smaller."
+        ) from error
+    finally:
+        with suppress(TimeoutError):  # a silent scheduler does not answer this either
+            client.close(timeout=_CLOSE_PATIENCE)

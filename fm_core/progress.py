@@ -1,6 +1,7 @@
 """How training tells its caller where it is."""
 
 from collections.abc import Callable
+from contextvars import ContextVar
 from typing import NamedTuple
 
 
@@ -16,3 +17,13 @@ Listener = Callable[[Progress], None]
 
 def ignore(progress: Progress) -> None:
     """The listener of callers who do not care."""
+
+
+class Heartbeat(NamedTuple):
+    """Tells a supervisor that other machines are working, while this process only waits."""
+
+    send: Callable[[], None]
+    interval: float  # seconds
+
+
+heartbeat: ContextVar[Heartbeat | None] = ContextVar("heartbeat", default=None)

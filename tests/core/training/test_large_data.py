@@ -139,7 +139,7 @@ def test_a_worker_killed_in_mid_epoch_costs_no_accuracy(cluster, sorted_files, u
 @pytest.mark.slow
 def test_candidates_run_on_the_cluster(cluster):
     trials = []
-    watch(cluster, "attempt", lambda: trials.append(1))
+    watch(cluster, "BatchedCalls", lambda: trials.append(1))
     report = fm_core.train(shop(4000), target="y", cluster=cluster.scheduler_address).report
     assert len(trials) > 2
     assert report["metrics"]["rmse"] < report["baselines"]["linear"]["rmse"] / 2
