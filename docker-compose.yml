@@ -1,5 +1,8 @@
 name: fm-service
 
+# An empty key would leave scoring open, and usually comes from a secret that failed to load.
+x-api-key-check: ${FM_API_KEY+${FM_API_KEY:?is empty. Give it a key, or unset it to leave scoring open.}}
+
 x-fm: &fm
   build: .
   init: true
@@ -8,7 +11,13 @@ x-fm: &fm
   security_opt: ["no-new-privileges:true"]
   volumes:
     - state:/var/lib/fm
-    - ${FM_DATA_DIR:-./data}:/data:ro
+    # The short form would take a bare name, such as `data`, for a named volume.
+    - type: bind
+      source: ${FM_DATA_DIR:-./data}
+      target: /data
+      read_only: true
+      bind:
+        create_host_path: true
 
 # Whoever can reach a Dask scheduler can run code on its workers, so it publishes no port.
 x-dask: &dask
