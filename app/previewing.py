@@ -1,13 +1,9 @@
 """What training would make of a file, judged from its first rows."""
 
-import json
-import subprocess
-import sys
 from itertools import pairwise
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from app.startup import child_command
 from fm_core.errors import DataError, FMError
 from fm_core.options import Options
 from fm_core.table import Chunk, Column
@@ -21,21 +17,6 @@ _MOST_FEATURES = 10_000_000
 
 
 def preview_file(path: Path, options: Options) -> dict[str, Any]:
-    """Read in a child process, since Polars ends its process on some damaged Parquet files."""
-    child = subprocess.run(
-        **child_command("app.previewing", str(path)),
-        input=options.model_dump_json(include=set(Options.model_fields) - {"cluster"}).encode(),
-        capture_output=True,
-    )
-    found = (
-        {"error": f"{path.name} cannot be read."} if child.returncode else json.loads(child.stdout)
-    )
-    if "error" in found:
-        raise DataError(found["error"])
-    return dict(found)
-
-
-def _look_at(path: Path, options: Options) -> dict[str, Any]:
     """`problem` says why these options would not train, such as a target still to be chosen."""
     from fm_core.reading import parts, read_with
 
@@ -86,11 +67,3 @@ def _cells(column: Column, height: int) -> list[Any]:
         return column.values.gather(column.codes[:height]).to_list()
     values = column.values.gather(column.codes[: column.starts[height]]).to_list()
     return [values[start:end] for start, end in pairwise(column.starts[: height + 1])]
-
-
-if __name__ == "__main__":
-    try:
-        answer = _look_at(Path(sys.argv[1]), Options.model_validate_json(sys.stdin.buffer.read()))
-    except FMError as refusal:
-        answer = {"error": str(refusal)}
-    json.dump(answer, sys.stdout)

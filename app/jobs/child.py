@@ -23,13 +23,14 @@ def _train(order: dict[str, Any], tell: Any) -> None:
     with quick_imports():
         import fm_core.training  # noqa: F401
         from app.publishing import train_version
-        from fm_core.progress import Progress
+        from fm_core.progress import Heartbeat, Progress, heartbeat
         from fm_core.storage.registry import Registry
 
     def report(progress: Progress) -> None:
         loss = progress.loss if progress.loss is not None and math.isfinite(progress.loss) else None
         tell(progress=progress._replace(loss=loss)._asdict())
 
+    heartbeat.set(Heartbeat(lambda: tell(alive=True), order["heartbeat_seconds"]))
     source = files = list(map(Path, order["files"]))
     if order["source"] == "rows":
         source = json.loads(files[0].read_bytes())["rows"]

@@ -1,5 +1,6 @@
 """The files that jobs read: uploads in the job's own folder, and paths inside FM_DATA_DIR."""
 
+import os
 import re
 import shutil
 from pathlib import Path, PurePath
@@ -51,5 +52,6 @@ def store_upload(folder: Path, filename: str | None, content: BinaryIO) -> Path:
     plain = re.sub(r"[^A-Za-z0-9._-]", "_", filename or "")[-80:].lstrip("._-")
     path = folder / (plain or "upload")
     with replacing(path) as file:
+        os.fchmod(file.fileno(), 0o600)
         shutil.copyfileobj(content, file, 1 << 20)
     return path

@@ -10,9 +10,9 @@ import re
 import shutil
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import BinaryIO
+from typing import IO, BinaryIO
 
 from app.jobs.files import store_upload
 from app.jobs.store import JobStore
@@ -20,29 +20,37 @@ from fm_core.errors import FMError
 from fm_core.storage.atomic import sync_folder
 
 _JOB_ID = re.compile("[0-9a-f]{32}")
+_PRIVATE = 0o700
+
+
+def open_lock(path: Path) -> IO[bytes]:
+    """A file whose `flock` holds across the hosts that share it over NFS.
+
+    There it must be a regular file, readable for a shared lock and writable for an exclusive one.
+    """
+    return os.fdopen(os.open(path, os.O_RDWR | os.O_CREAT, 0o600), "r+b")
 
 
 class JobFolders:
     """One folder for each unfinished job, or for an upload that a request is still using."""
 
     def __init__(self, home: Path) -> None:
-        self.root = home / "jobs"
-        self.root.mkdir(parents=True, exist_ok=True)
+        self.root, self._lock_path = home / "jobs", home / "jobs.lock"
+        with suppress(OSError):  # scoring needs no folder, and `new` tries again
+            self.root.mkdir(_PRIVATE, parents=True, exist_ok=True)
 
     @contextmanager
     def _locked(self, how: int) -> Iterator[None]:
-        descriptor = os.open(self.root, os.O_RDONLY)
-        try:
-            fcntl.flock(descriptor, how)
+        with open_lock(self._lock_path) as lock:
+            fcntl.flock(lock, how)
             yield
-        finally:
-            os.close(descriptor)
 
     @contextmanager
     def new(self, name: str) -> Iterator[Path]:
         """An empty folder, which no sweep touches during the block, and which a failure removes."""
+        self.root.mkdir(_PRIVATE, parents=True, exist_ok=True)
         with self._locked(fcntl.LOCK_SH):
-            (self.root / name).mkdir()
+            (self.root / name).mkdir(_PRIVATE)
             try:
                 self._marker(name).touch()
                 sync_folder(self.root)
@@ -62,12 +70,17 @@ class JobFolders:
                 raise
             self.remove(folder.name)
 
+    def make_private(self, name: str) -> None:
+        """Release 0.1.0 left the folders of queued jobs readable by all."""
+        with suppress(OSError):  # it is gone, or another user's
+            (self.root / name).chmod(_PRIVATE)
+
     def remove(self, name: str) -> None:
         shutil.rmtree(self.root / name, ignore_errors=True)
 
     def sweep(self, jobs: JobStore) -> None:
         """Remove what cancelled jobs and killed workers left."""
-        if names := [path.name for path in self.root.iterdir() if _JOB_ID.fullmatch(path.name)]:
+        if names := [path.name for path in self.root.glob("*") if _JOB_ID.fullmatch(path.name)]:
             try:
                 with self._locked(fcntl.LOCK_EX | fcntl.LOCK_NB):
                     statuses = jobs.statuses(names)

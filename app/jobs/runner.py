@@ -16,8 +16,9 @@ from contextlib import suppress
 from typing import IO, Any
 
 from app.errors import Refusal
+from app.jobs.activity import Activity
 from app.jobs.files import inside
-from app.jobs.folders import JobFolders
+from app.jobs.folders import JobFolders, open_lock
 from app.jobs.store import Job, JobStore, Status
 from app.monitoring.logs import Chore, log
 from app.monitoring.metrics import Metrics
@@ -59,16 +60,18 @@ class Runner:
             self._wake.wait(_IDLE_POLL)
 
     def _run_queue(self) -> None:
-        with (self._settings.home / "runner.lock").open("a") as lock:
+        with open_lock(self._settings.home / "runner.lock") as lock:
             try:
                 fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
             except BlockingIOError:
                 return
             while not self._stopping.is_set() and (jobs := self._store.active()):
+                for job in jobs:
+                    self._folders.make_private(job.job_id)
                 self._advance(jobs[0], lock)
             self._folders.sweep(self._store)
 
-    def _advance(self, job: Job, lock: IO[str]) -> None:
+    def _advance(self, job: Job, lock: IO[bytes]) -> None:
         if job.status == "running":
             error = f"The service ended during each of {job.attempts} attempts to run this job."
             if self._settle(job, error if job.attempts >= self._settings.max_attempts else None):
@@ -117,13 +120,14 @@ class Runner:
             files = [folder / name for name in work.files]
         scratch = folder / ".scratch"
         shutil.rmtree(scratch, ignore_errors=True)
-        scratch.mkdir(parents=True)
+        scratch.mkdir(0o700, parents=True)
         cluster = self._settings.cluster if work.options.get("cluster", True) else None
         places = {"files": files, "scratch": scratch, "home": self._settings.home}
         options = work.options | {"cluster": cluster}
-        return work.model_dump() | places | {"options": options, "job_id": job.job_id}
+        about = {"job_id": job.job_id, "heartbeat_seconds": self._settings.job_timeout / 4}
+        return work.model_dump() | places | about | {"options": options}
 
-    def _train(self, job: Job, lock: IO[str]) -> str:
+    def _train(self, job: Job, lock: IO[bytes]) -> str:
         """Run the child to its end. Returns the reason to give if it stored no version."""
         order, said = self._order(job), dict[str, Any]()
         niceness, scratch = str(self._settings.job_niceness), str(order["scratch"])
@@ -135,13 +139,15 @@ class Runner:
             pass_fds=[lock.fileno()],
             process_group=0,  # not a session, which Linux would give a full share of the CPU
         ) as child:
-            assert child.stdin and child.stdout
-            listener = threading.Thread(target=_listen, args=(child.stdout, said), daemon=True)
+            activity = Activity(child.pid, self._settings.job_timeout)
+            listener = threading.Thread(
+                target=_converse, args=(child, order, said, activity), daemon=True
+            )
             listener.start()
             try:
-                with suppress(BrokenPipeError):  # it is already dead, and its exit status says why
-                    os.write(child.stdin.fileno(), f"{json.dumps(order, default=str)}\n".encode())
-                self._watch(job, listener, said)
+                if self._watch(job, listener, said, activity):
+                    log("job_stalled", level="error", job_id=job.job_id)
+                    return _cause_of_stall(activity, self._settings.job_timeout, order)
             finally:
                 with suppress(ProcessLookupError, PermissionError):
                     os.killpg(child.pid, signal.SIGKILL)
@@ -156,20 +162,43 @@ class Runner:
             )  # a supervisor may be stopping us all, and the job is not at fault
         return said.get("error") or _cause_of_death(child.returncode)
 
-    def _watch(self, job: Job, listener: threading.Thread, said: dict[str, Any]) -> None:
+    def _watch(
+        self, job: Job, listener: threading.Thread, said: dict[str, Any], activity: Activity
+    ) -> bool:
+        """Follow the child until it ends or is to be ended. True if that is because it stalled."""
         while listener.is_alive() and not self._stopping.is_set():
+            if activity.is_stalled():
+                return True
             listener.join(_BUSY_POLL)
             with suppress(sqlite3.OperationalError):  # no reason to throw a long fit away
                 if progress := said.pop("progress", None):
                     self._store.report(job.job_id, progress)
                 if self._store.get(job.job_id).cancelling:
-                    return
+                    break
+        return False
 
 
-def _listen(reports: IO[bytes], said: dict[str, Any]) -> None:
-    for line in reports:
+def _converse(
+    child: subprocess.Popen[bytes], order: dict[str, Any], said: dict[str, Any], activity: Activity
+) -> None:
+    """Send the order and read the reports. A stalled child can block either."""
+    assert child.stdin and child.stdout
+    with suppress(BrokenPipeError):  # it is already dead, and its exit status says why
+        os.write(child.stdin.fileno(), f"{json.dumps(order, default=str)}\n".encode())
+    for line in child.stdout:
         if line.endswith(b"\n"):  # a kill may cut the last one short
             said.update(json.loads(line))
+            activity.note_report()
+
+
+def _cause_of_stall(activity: Activity, timeout: float, order: dict[str, Any]) -> str:
+    if activity.is_suspended():
+        cause = "Its process was suspended."
+    elif cluster := order["options"]["cluster"]:
+        cause = f"Check that the Dask scheduler at {cluster} answers, and has workers that run."
+    else:
+        cause = "Its process was blocked, perhaps on a lock or on a file that never answers."
+    return f"Training made no progress for {timeout:g} s (FM_JOB_TIMEOUT). {cause}"
 
 
 def _cause_of_death(code: int) -> str:

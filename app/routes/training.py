@@ -7,9 +7,10 @@ from fastapi import APIRouter, Query, Request, Response
 
 from app import schemas
 from app.bodies import parse_request
+from app.jobs.file_tasks import run_on_upload
 from app.jobs.store import Job, Status
-from app.previewing import preview_file
 from app.routes.common import ADMIN, Running, body, is_upload, uploaded
+from fm_core.options import Options
 
 router = APIRouter(tags=["Training"], dependencies=ADMIN)
 
@@ -34,13 +35,10 @@ async def train(request: Request, response: Response, service: Running) -> schem
 async def preview(request: Request, service: Running) -> dict[str, Any]:
     """A file's columns, first rows and inferred field types, judged from its start."""
     async with uploaded(request, most_files=1) as (text, [file]):
-        options = parse_request(schemas.TrainOptions, text)
-
-        def look() -> dict[str, Any]:
-            with service.folders.holding(*file) as path:
-                return preview_file(path, options)
-
-        return await asyncio.to_thread(look)
+        options = parse_request(schemas.TrainOptions, text).model_dump(
+            mode="json", include=set(Options.model_fields) - {"cluster"}
+        )
+        return await run_on_upload(service.folders, file, "preview", options=options)
 
 
 @router.get("/jobs")

@@ -1,3 +1,4 @@
+import fcntl
 import shutil
 import sqlite3
 import uuid
@@ -161,3 +162,27 @@ def test_newer_job_database_is_refused(fm_home):
         database.execute("PRAGMA user_version = 2")
     with pytest.raises(ArtifactError, match="Upgrade"):
         JobStore(Settings(home=fm_home))
+
+
+def test_other_users_cannot_read_the_files_of_jobs(connect, fm_home):
+    (fm_home / "jobs").mkdir()
+    (fm_home / "jobs").chmod(0o755)  # as the user's own folder may be
+    client = connect()
+    submit(client, rows=ROWS, **ENDLESS)
+    client.post("/train", **upload(as_csv(ROWS), **QUICK))
+    eventually(trainers)
+    private = [*leftovers(fm_home), *fm_home.glob("jobs/*/[!.]*"), *fm_home.glob("jobs/*/.scratch")]
+    assert len(private) == 5
+    assert not [path for path in private if path.stat().st_mode & 0o077]
+
+
+def test_sweep_waits_for_an_upload_that_holds_the_lock_file(fm_home):
+    """NFS keeps a lock on a folder to one host, so the lock has to be on a regular file."""
+    folders, store = JobFolders(fm_home), JobStore(Settings(home=fm_home))
+    with folders.new(uuid.uuid4().hex) as arriving, (fm_home / "jobs.lock").open("r+") as lock:
+        with pytest.raises(BlockingIOError):
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        JobFolders(fm_home).sweep(store)
+        assert arriving.exists()
+    folders.sweep(store)
+    assert not arriving.exists()
