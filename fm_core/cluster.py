@@ -1,6 +1,7 @@
 """Workers on a Dask cluster. Scheduling, transport and retries are Dask's."""
 
 import asyncio
+import logging
 from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -114,5 +115,19 @@ def connect(address: str) -> Iterator[Cluster]:
             "of memory. Give them more, or lower `memory` to make the tasks smaller."
         ) from error
     finally:
+        _close(client)
+
+
+def _close(client: Client) -> None:
+    """Closing cancels any attempt to reconnect, whose traceback would bury our own message."""
+
+    def is_news(record: logging.LogRecord) -> bool:
+        return not (record.exc_info and isinstance(record.exc_info[1], asyncio.CancelledError))
+
+    logger = logging.getLogger("distributed.client")
+    logger.addFilter(is_news)
+    try:
         with suppress(TimeoutError):  # a silent scheduler does not answer this either
             client.close(timeout=_CLOSE_PATIENCE)
+    finally:
+        logger.removeFilter(is_news)
