@@ -16,8 +16,8 @@ run: .venv/run.stamp
 test: .venv/test.stamp
 	$(BIN)/python -m pytest -n 2
 
-# The browser tests need Chromium on PATH.
-test-slow: .venv/dev.stamp
+# The browser tests need Chromium on PATH, and the proxy tests nginx.
+test-slow: .venv/dev.stamp .venv/generator.stamp
 	$(BIN)/python -m pytest -m "slow or browser"
 
 lint: .venv/dev.stamp
@@ -40,6 +40,11 @@ $(BIN)/python:
 
 .venv/test.stamp .venv/dev.stamp: .venv/%.stamp: pyproject.toml constraints.txt | $(BIN)/python
 	$(INSTALL) ".[$*]"
+	touch $@
+
+# openapi-python-client needs an older Typer than ours, so it gets a folder of its own.
+.venv/generator.stamp: tests/app/generator-requirements.txt | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --upgrade --no-warn-conflicts --target .venv/generator --requirement $<
 	touch $@
 
 $(FM_BENCH_PEERS)/peers.stamp: benchmarks/peers/requirements.txt

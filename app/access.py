@@ -1,60 +1,69 @@
-"""Who may do what: anyone, whoever may score, and the admin."""
+"""Who may do what: anyone, whoever may score, and the admin.
+
+A caller's address earns it nothing: behind a proxy on the same machine, every caller is local.
+"""
 
 import fcntl
-import ipaddress
 import os
 import secrets
-from functools import cached_property
-from urllib.parse import urlsplit
+from contextlib import suppress
 
-from starlette.datastructures import Headers
 from starlette.types import Scope
 
 from app.errors import Refusal
 from app.settings import Settings
 
-_FORWARDING = ("forwarded", "x-forwarded", "x-original-", "via", "x-real-ip", "x-envoy-")
-_IN_PROCESS_CLIENT = "testclient"  # no socket has this address
+_ADMIN_SOURCE = "what `fm key` prints on the server, with the service's FM_HOME and FM_ADMIN_KEY"
 
 
 class Access:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
-        self._api_key = settings.api_key and settings.api_key.get_secret_value()
-
-    @cached_property
-    def admin_key(self) -> str:
-        return admin_key(self._settings)
+        self._api_key = settings.api_key.get_secret_value() if settings.api_key else None
+        self._admin_key: str | None = None
 
     def is_admin(self, scope: Scope) -> bool:
-        return _is_local(scope) or _carries(scope, self.admin_key)
+        return _is_in_process(scope) or self._sends_admin_key(scope)
 
     def may_score(self, scope: Scope) -> bool:
-        return not self._api_key or _carries(scope, self._api_key, self.admin_key)
+        return not self._api_key or _sends(scope, self._api_key) or self._sends_admin_key(scope)
 
     def may_list(self, scope: Scope) -> bool:
-        return self.may_score(scope) or _is_local(scope)
+        return self.may_score(scope) or _is_in_process(scope)
+
+    def may_see_values(self, scope: Scope) -> bool:
+        """Whether hints and examples may quote the training rows. Either key allows it."""
+        return _sends(scope, self._api_key) or self.is_admin(scope)
 
     def require_admin(self, scope: Scope) -> None:
         if not self.is_admin(scope):
-            raise _missing_key("the admin key, which `fm key` prints on the server,")
+            raise _unauthorized(scope, "the admin key", _ADMIN_SOURCE)
 
     def require_scorer(self, scope: Scope) -> None:
         if not self.may_score(scope):
-            raise _missing_key("the API key")
+            raise _unauthorized(scope, "the API key", "the service's FM_API_KEY")
 
     def require_lister(self, scope: Scope) -> None:
-        if not _is_local(scope):
+        if not self.may_list(scope):
             self.require_scorer(scope)
+
+    def _sends_admin_key(self, scope: Scope) -> bool:
+        if self._admin_key is None:
+            with suppress(OSError):  # nobody is the admin until the key can be read or stored
+                self._admin_key = admin_key(self._settings)
+        return _sends(scope, self._admin_key)
 
 
 def admin_key(settings: Settings) -> str:
     """FM_ADMIN_KEY, or the key under FM_HOME, which the first caller generates."""
     if settings.admin_key:
         return settings.admin_key.get_secret_value()
+    path = settings.home / "admin.key"
+    with suppress(FileNotFoundError):  # reading alone also works in a read-only home
+        if key := path.read_text().strip():
+            return key
     settings.home.mkdir(parents=True, exist_ok=True)
-    descriptor = os.open(settings.home / "admin.key", os.O_RDWR | os.O_CREAT, 0o600)
-    with os.fdopen(descriptor, "r+") as file:
+    with os.fdopen(os.open(path, os.O_RDWR | os.O_CREAT, 0o600), "r+") as file:
         fcntl.flock(file, fcntl.LOCK_EX)
         if not (key := file.read().strip()):
             key = secrets.token_urlsafe(32)
@@ -62,41 +71,26 @@ def admin_key(settings: Settings) -> str:
         return key
 
 
-def _missing_key(which: str) -> Refusal:
-    return Refusal(401, "unauthorized", f"Send {which} as `Authorization: Bearer KEY`.")
+def _unauthorized(scope: Scope, which: str, source: str) -> Refusal:
+    reason = f"That is not {which}." if _bearer(scope) else f"This route needs {which}."
+    advice = f"Send the header `Authorization: Bearer KEY`, where KEY is {source}."
+    return Refusal(401, "unauthorized", f"{reason} {advice}")
 
 
-def _carries(scope: Scope, *keys: str) -> bool:
+def _bearer(scope: Scope) -> bytes:
     scheme, _, given = dict(scope["headers"]).get(b"authorization", b"").partition(b" ")
-    return scheme.lower() == b"bearer" and any(
-        secrets.compare_digest(given.strip(), key.encode()) for key in keys
-    )
+    return given.strip() if scheme.lower() == b"bearer" else b""
 
 
-def _is_local(scope: Scope) -> bool:
-    """Whether a program on this machine made the request, and not for a web page or a stranger."""
-    headers = Headers(scope=scope)
-    if any(
-        name.startswith(_FORWARDING) or name.endswith(("client-ip", "connecting-ip"))
-        for name in headers
-    ):
-        return False
-    host = headers.get("host", "")
-    if any(origin.partition("://")[2] != host for origin in headers.getlist("origin")):
-        return False
-    client = (scope.get("client") or [""])[0]
-    if client == _IN_PROCESS_CLIENT and host == "testserver":
-        return True
-    return (client == _IN_PROCESS_CLIENT or _is_loopback(client)) and _is_loopback(host)
+def _sends(scope: Scope, key: str | None) -> bool:
+    return key is not None and secrets.compare_digest(_bearer(scope), key.encode())
 
 
-def _is_loopback(host: str) -> bool:
-    """For a bare address, or a Host header with its port."""
-    try:
-        name = host if host.count(":") > 1 and "[" not in host else urlsplit(f"//{host}").hostname
-        if name == "localhost":
-            return True
-        address = ipaddress.ip_address(name or "")
-    except ValueError:
-        return False
-    return (getattr(address, "ipv4_mapped", None) or address).is_loopback
+def _is_in_process(scope: Scope) -> bool:
+    """Whether Starlette's TestClient made the request, without posing as another address.
+
+    The name alone proves nothing, because a server may copy it from X-Forwarded-For. No header can
+    add the extension, which only the TestClient offers.
+    """
+    offered, client = scope.get("extensions") or (), scope.get("client") or [""]
+    return "http.response.debug" in offered and client[0] == "testclient"

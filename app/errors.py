@@ -37,6 +37,12 @@ class Problem(BaseModel):
     near: list[str] | None = Field(default=None, description="The nearest known fields or values.")
 
 
+class ProblemWithHint(Problem):
+    """A fault whose hint quotes training values, so only a caller with a key gets `hinted`."""
+
+    hinted: Problem = Field(exclude=True)
+
+
 class Error(BaseModel):
     error: str = Field(description="What went wrong, and what to do about it.")
     code: str
@@ -56,6 +62,11 @@ class Refusal(Exception):
     def of(cls, problems: Sequence[Problem]) -> "Refusal":
         more = " See detail for more." if len(problems) > 1 else ""
         return cls(422, problems[0].code, problems[0].message + more, problems)
+
+    def with_hints(self) -> "Refusal":
+        if not any(isinstance(problem, ProblemWithHint) for problem in self.problems):
+            return self
+        return Refusal.of([getattr(problem, "hinted", problem) for problem in self.problems])
 
     def response(self, request_id: str, max_errors: int) -> Response:
         detail = [problem.model_dump(exclude_none=True) for problem in self.problems[:max_errors]]

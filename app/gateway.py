@@ -17,6 +17,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from app.admission.memory import MemoryPool, Reservation
 from app.errors import Refusal, as_refusal
 from app.monitoring.logs import fault, log
+from app.prefix import PathPrefix
 from app.receiving import BodyPools, RequestBody
 from app.service import Service
 from app.serving.dispatch import timed_out
@@ -28,15 +29,23 @@ _METHODS = frozenset(method.value for method in HTTPMethod)
 _UPLOAD_ROUTES = ("/train", "/preview", "/import")
 _PIECE = 1 << 20  # bytes of a response that are handed to the server at a time
 _SLOWEST_DISK = 5e6  # bytes a second: an upload earns the time to store it
-_REQUEST_ID = "fm.request_id"  # a key of the scope
+_REQUEST_ID, _ROUTE_PATH = "fm.request_id", "fm.route_path"  # keys of the scope
 
 
 class Gateway:
-    def __init__(self, routes: ASGIApp, service: Service, is_extended: Callable[[], bool]) -> None:
+    def __init__(
+        self,
+        routes: ASGIApp,
+        service: Service,
+        is_extended: Callable[[], bool],
+        methods_of: Callable[[str], set[str]],
+    ) -> None:
         self.service, self._routes, self.is_extended = service, routes, is_extended
         self._id_prefix, self._numbers = secrets.token_hex(6), count(1)
         self._settings, self._pools = service.settings, BodyPools(service.settings)
         self._responses = MemoryPool(service.settings.max_response_bytes)
+        self._methods_of = methods_of
+        self._prefix = PathPrefix(service.settings.root_path, methods_of)
 
     def request_id(self, given: bytes | None) -> str:
         if given and _is_plain_id(given):
@@ -46,10 +55,11 @@ class Gateway:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         began, headers, method = perf_counter(), dict(scope["headers"]), scope["method"]
         request_id = scope[_REQUEST_ID] = self.request_id(headers.get(b"x-request-id"))
-        limit = _limit_of(scope["path"], headers)
+        path = scope[_ROUTE_PATH] = self._prefix.enter(scope)
+        limit = _limit_of(path, headers)
         body = RequestBody(receive, headers, limit, self._settings, self._pools)
         response = _Response(send, request_id, self._responses if method == "POST" else None)
-        is_direct = scope["path"] == "/predict" and method == "POST" and not self.is_extended()
+        is_direct = path == "/predict" and method == "POST" and not self.is_extended()
         try:
             if is_direct:
                 await self._predict(scope, body, response)
@@ -77,6 +87,7 @@ class Gateway:
     async def _route(self, scope: Scope, body: RequestBody, response: "_Response") -> None:
         """The time limit runs from the body's last piece until the response starts."""
         loop, seconds = asyncio.get_running_loop(), self._settings.request_timeout
+        arrived = dict(scope)  # routing changes the scope
 
         async def receive() -> Message:
             message = await body.receive()
@@ -87,6 +98,8 @@ class Gateway:
         async def send(message: Message) -> None:
             if not (response.status or limit.expired()):
                 limit.reschedule(None)
+            if message["type"] == "http.response.start" and arrived.get("root_path"):
+                self._prefix.fix_location(arrived, message)
             await response.send(message)
 
         try:
@@ -101,6 +114,11 @@ class Gateway:
             log("fault", level="error", request_id=request_id, **fault(error))
             message = "The service failed. Its log has the details under this request id."
             refusal = Refusal(500, "internal_error", message)
+        # The router names the methods of only the first route that has the path.
+        if refusal.status == 405 and (methods := self._methods_of(scope[_ROUTE_PATH])):
+            refusal.headers = {"Allow": ", ".join(sorted(methods))}
+        if refusal.problems and self.service.access.may_see_values(scope):
+            refusal = refusal.with_hints()
         response = refusal.response(request_id, self._settings.max_errors)
         fields = response.raw_headers
         await send({"type": "http.response.start", "status": refusal.status, "headers": fields})

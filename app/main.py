@@ -8,6 +8,7 @@ from typing import Any
 
 from fastapi import FastAPI
 from fastapi.middleware.asyncexitstack import AsyncExitStackMiddleware
+from fastapi.routing import iter_route_contexts
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from app import console, openapi
@@ -67,12 +68,21 @@ class Application(FastAPI):
         """Whether someone has added what the short cuts for /predict would skip."""
         return bool(self.user_middleware or self.dependency_overrides or self.router.dependencies)
 
+    def _methods_of(self, path: str) -> set[str]:
+        """The methods that any route has for this path."""
+        methods: set[str] = set()
+        for route in iter_route_contexts(self.routes):
+            if (pattern := getattr(route, "path_regex", None)) and pattern.match(path):
+                methods |= route.methods or {"GET"}  # the console's files are a mount, with none
+        return methods | {"HEAD"} if "GET" in methods else methods
+
     @property
     def gateway(self) -> Gateway:
         with self._starting:
             if self._gateway is None:
+                service = Service(self._settings or Settings())
                 self._gateway = Gateway(
-                    super().__call__, Service(self._settings or Settings()), self._is_extended
+                    super().__call__, service, self._is_extended, self._methods_of
                 )
             return self._gateway
 

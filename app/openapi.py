@@ -1,5 +1,6 @@
 """The OpenAPI document, completed with the rows and examples of the models that now serve."""
 
+import json
 from copy import deepcopy
 from typing import Any
 
@@ -8,6 +9,7 @@ from fastapi.openapi.docs import get_swagger_ui_html
 from fastapi.responses import HTMLResponse, JSONResponse
 from pydantic.json_schema import models_json_schema
 
+from app.demo import is_demo
 from app.errors import Error
 from app.routes.common import BODY_SCHEMAS, Running
 from app.schemas import ROW_TITLE
@@ -18,6 +20,12 @@ router = APIRouter(include_in_schema=False)
 
 _SCHEMAS = "#/components/schemas"
 _MOST_MODELS = 20
+_REQUEST_ID = {
+    "name": "X-Request-ID",
+    "in": "header",
+    "description": "Your own id for this request, which the response and the log repeat.",
+    "schema": {"type": "string"},
+}
 _TRAIN_EXAMPLE = {
     "name": "shop",
     "target": "bought",
@@ -39,7 +47,11 @@ _TRAIN_EXAMPLE = {
 def document(request: Request, service: Running) -> JSONResponse:
     serving = service.models.serving() if service.access.may_list(request.scope) else []
     serving.sort(key=lambda served: served.name != DEFAULT_NAME)
-    return JSONResponse(_with_models(request.app.openapi(), serving[:_MOST_MODELS]))
+    has_key = service.access.may_see_values(request.scope)
+    found = _with_models(request.app.openapi(), serving[:_MOST_MODELS], has_key)
+    if prefix := request.scope.get("root_path"):
+        found["servers"] = [{"url": prefix}]
+    return JSONResponse(found, headers={"Cache-Control": "no-store"})  # it depends on the key
 
 
 @router.get("/docs")
@@ -56,6 +68,14 @@ def complete(found: dict[str, Any]) -> dict[str, Any]:
     for name in ("PredictRequest", "ExplainRequest"):
         properties, row = schemas[name]["properties"], {"$ref": f"{_SCHEMAS}/{ROW_TITLE}"}
         properties["features"] = properties["instances"]["anyOf"][0]["items"] = row
+    # Generated clients send every default. With `base`, that would override what is inherited.
+    for name in ("TrainRequest", "TrainOptions"):
+        for option in schemas[name]["properties"].values():
+            if (default := option.pop("default", None)) not in (None, []):
+                note = f"Default: {json.dumps(default)}."
+                option["description"] = f"{option.get('description', '')} {note}".strip()
+    # For two kinds of body and no optional parameter, openapi-python-client omits an import.
+    found["paths"]["/train"]["post"]["parameters"] = [_REQUEST_ID]
     for unused in ("HTTPValidationError", "ValidationError"):
         schemas.pop(unused, None)
     content = {"application/json": {"schema": {"$ref": f"{_SCHEMAS}/Error"}}}
@@ -71,20 +91,23 @@ def _json_body(found: dict[str, Any], path: str) -> dict[str, Any]:
     return found["paths"][path]["post"]["requestBody"]["content"]["application/json"]
 
 
-def _with_models(general: dict[str, Any], serving: list[Served]) -> dict[str, Any]:
-    found = deepcopy(general)
-    if serving:
-        rows = [served.schema.json_schema() | {"title": served.name} for served in serving]
-        found["components"]["schemas"][ROW_TITLE] = rows[0] if len(rows) == 1 else {"anyOf": rows}
+def _with_models(general: dict[str, Any], serving: list[Served], has_key: bool) -> dict[str, Any]:
+    found, rows = deepcopy(general), []
     for served in serving:
-        for path, label, example in _examples(served):
+        with_values = has_key or is_demo(served.predictor)
+        # Generators name a class after the title, and a model may be called `job` or `error`.
+        title = ROW_TITLE if len(serving) == 1 else f"{ROW_TITLE} of {served.name}"
+        rows.append(served.schema.json_schema(with_values) | {"title": title})
+        for path, label, example in _examples(served, with_values):
             examples = _json_body(found, path).setdefault("examples", {})
             examples[f"{served.name}: {label}"] = {"value": {"model": served.name} | example}
+    if rows:
+        found["components"]["schemas"][ROW_TITLE] = rows[0] if len(rows) == 1 else {"anyOf": rows}
     return found
 
 
-def _examples(served: Served) -> list[tuple[str, str, dict[str, Any]]]:
-    row, catalogue = served.schema.public_example(), served.predictor.catalogue
+def _examples(served: Served, with_values: bool) -> list[tuple[str, str, dict[str, Any]]]:
+    row, catalogue = served.schema.example(with_values), served.predictor.catalogue
     varying = catalogue.fields if catalogue else list(row)[-1:]
     context = {name: cell for name, cell in row.items() if name not in varying}
     candidates = [{name: row.get(name) for name in varying}, dict.fromkeys(varying)]

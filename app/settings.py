@@ -1,6 +1,8 @@
 """Every setting of the service. Each is read from the variable FM_<NAME>."""
 
+import re
 from pathlib import Path
+from typing import Any
 
 from pydantic import (
     ByteSize,
@@ -13,7 +15,11 @@ from pydantic import (
 )
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
+from fm_core.errors import OptionError
 from fm_core.storage.paths import home_folder, local_path
+
+_SERVICE_LINK = re.compile(r"(tcp|udp|sctp)://.*")
+_PATH_PREFIX = re.compile(r"(/[\w~-][\w.~-]*)*", re.ASCII)
 
 
 class Settings(BaseSettings):
@@ -63,3 +69,27 @@ class Settings(BaseSettings):
     @classmethod
     def _local(cls, path: Path, setting: ValidationInfo) -> Path:
         return local_path(path, f"FM_{setting.field_name}".upper()).absolute()
+
+    @field_validator("port", mode="before")
+    @classmethod
+    def _not_a_service_link(cls, port: Any) -> Any:
+        """For a Service named `fm`, Kubernetes sets FM_PORT=tcp://ADDRESS:PORT in every pod."""
+        return cls.model_fields["port"].default if _SERVICE_LINK.fullmatch(str(port)) else port
+
+    @field_validator("root_path")
+    @classmethod
+    def _prefix(cls, given: str) -> str:
+        prefix = f"/{given.strip('/')}".rstrip("/")
+        if not _PATH_PREFIX.fullmatch(prefix):
+            raise OptionError("FM_ROOT_PATH must be a path such as /fm: letters, digits and _.~-/")
+        return prefix
+
+    @field_validator("admin_key", "api_key")
+    @classmethod
+    def _trimmed(cls, key: SecretStr | None, setting: ValidationInfo) -> SecretStr | None:
+        """A key that came from a file often ends in a newline, which no header can carry."""
+        if key is None:
+            return None
+        if not (text := key.get_secret_value().strip()):
+            raise OptionError(f"FM_{setting.field_name}".upper() + " is blank. Set a key.")
+        return SecretStr(text)

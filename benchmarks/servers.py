@@ -2,12 +2,13 @@
 
 import json
 import os
+import secrets
 import socket
 import subprocess
 import tempfile
 import time
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -69,14 +70,18 @@ def _answers(ready: Callable[[httpx2.Client], httpx2.Response], client: httpx2.C
     return False
 
 
-def our_service(home: Path, *flags: str, pinned: bool = True) -> AbstractContextManager[Server]:
-    """`fm serve` on the models under `home`, with every default left on."""
-    return running(
+@contextmanager
+def our_service(home: Path, *flags: str, pinned: bool = True) -> Iterator[Server]:
+    """`fm serve` on the models under `home`, with its defaults. The client sends the admin key."""
+    key = secrets.token_urlsafe()
+    with running(
         lambda port: [FM, "serve", "--host", "127.0.0.1", "--port", port, *flags],
         lambda client: client.get("/ready"),
-        {"FM_HOME": str(home)},
+        {"FM_HOME": str(home), "FM_ADMIN_KEY": key},
         pinned,
-    )
+    ) as server:
+        server.client.headers["Authorization"] = f"Bearer {key}"
+        yield server
 
 
 def wrk(server: Server, route: str, bodies: Path, seconds: int) -> Load:

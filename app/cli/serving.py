@@ -1,15 +1,13 @@
 """fm serve and fm key."""
 
 import os
+import sys
 import tempfile
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
 from app.cli.display import tell
-
-if TYPE_CHECKING:
-    from app.settings import Settings
 
 commands = typer.Typer()
 
@@ -36,33 +34,28 @@ def serve(
     tempfile.tempdir = os.environ["TMPDIR"] = str(spool)
     JobStore(settings)  # a database that is too new gets one clear line, not a worker's traceback
     if demo:
-        shown = {"0.0.0.0": "127.0.0.1", "::": "[::1]"}.get(
-            host, f"[{host}]" if ":" in host else host
-        )
-        _prepare_demo(settings, f"http://{shown}:{port}")
+        _prepare_demo()
+    on_terminal = sys.stdout is not None and sys.stdout.isatty()
+    if demo or on_terminal:
+        from app.cli.welcome import Welcome
+
+        Welcome(settings, on_terminal).print_when_listening()
     server.run(settings, host, port, workers or settings.workers)
 
 
-def _prepare_demo(settings: "Settings", url: str) -> None:
+def _prepare_demo() -> None:
     from app import demo
-    from app.serving.models import Models
-    from fm_core.options import DEFAULT_NAME
     from fm_core.storage.registry import Registry
 
     registry = Registry()
     if not registry.names():
         tell("Training the demo model. The first run also compiles the kernels.")
     demo.ensure_model(registry)
-    # Loaded as a worker would, so that no kernel is left to compile once the line is shown.
-    if serving := Models(registry, settings).serving():
-        served = min(serving, key=lambda served: served.name != DEFAULT_NAME)
-        line = demo.curl_line(served.predictor, served.name, url)
-        print(f"Open {url} for the console, or try:\n\n{line}\n", flush=True)
 
 
 @commands.command()
 def key() -> None:
-    """Print the admin key, which callers on other machines need."""
+    """Print the admin key, which training and every other admin route need."""
     from app.access import admin_key
     from app.settings import Settings
 

@@ -26,7 +26,7 @@ _TRAINING = {"kinds": get_args(Kind), "solvers": get_args(Solver)}
 
 @router.get("/")
 def overview(request: Request, service: Running) -> HTMLResponse:
-    return _show(request, lambda: _overview(service), locked_status=200)
+    return _show(request, lambda: _overview(service), is_entrance=True)
 
 
 @router.get("/console/train")
@@ -50,10 +50,15 @@ def plotly() -> FileResponse:
     return FileResponse(str(path), headers={"Cache-Control": "max-age=86400"})
 
 
-def _show(request: Request, page: Callable[[], Page], locked_status: int = 401) -> HTMLResponse:
+def _show(request: Request, page: Callable[[], Page], is_entrance: bool = False) -> HTMLResponse:
     """Pages reveal stored data, so they are the admin's. Anyone else is asked for the key."""
     if not request.app.service.access.is_admin(request.scope):
-        return render(request, "locked", locked_status)
+        # A browser sends no key when it follows a link. The page's script then asks again with it.
+        if is_entrance or "text/html" in request.headers.get("accept", ""):
+            return render(request, "locked")
+        response = render(request, "locked", 401)
+        response.headers["WWW-Authenticate"] = "Bearer"
+        return response
     try:
         template, values = page()
     except Exception as error:

@@ -24,7 +24,11 @@ _POLICY = (
     "form-action 'none'",
     "frame-ancestors 'none'",
 )
-_HEADERS = {"Content-Security-Policy": "; ".join(_POLICY), "Cache-Control": "no-store"}
+_HEADERS = {
+    "Content-Security-Policy": "; ".join(_POLICY),
+    "Cache-Control": "no-store",
+    "Referrer-Policy": "no-referrer",
+}
 _WORDS = {"auc": "AUC", "rmse": "RMSE", "mae": "MAE", "r2": "R²", "ndcg": "NDCG"}
 
 

@@ -8,6 +8,7 @@ from app.routes.common import SCORER, Running, body
 from app.routes.models import Name
 from app.routes.operations import RELEASE, ready
 from app.serving import tensors
+from app.serving.readiness import require_ready
 from app.serving.tensor_scoring import answer_tensors
 
 router = APIRouter(prefix="/v2", tags=["Open Inference Protocol"])
@@ -29,19 +30,28 @@ def server_ready(service: Running) -> dict[str, bool]:
     return {"ready": bool(ready(service))}
 
 
+# A path parameter cannot be optional in OpenAPI, so each form of a path has its own function.
+
+
 @router.get("/models/{name}/ready")
-@router.get("/models/{name}/versions/{version}/ready")
-def model_ready(name: Name, service: Running, version: int | None = None) -> dict[str, Any]:
-    entry = service.registry.entry(name)
-    # This route needs no key, so it loads nothing that does not serve.
-    if entry.resolve(version) == entry.serving:
-        service.served(name, None)
+def model_ready(name: Name, service: Running) -> dict[str, Any]:
+    require_ready(service, name, None)
+    return {"name": name, "ready": True}
+
+
+@router.get("/models/{name}/versions/{version}/ready", name="model_ready")
+def version_ready(name: Name, version: int, service: Running) -> dict[str, Any]:
+    require_ready(service, name, version)
     return {"name": name, "ready": True}
 
 
 @router.get("/models/{name}", dependencies=SCORER)
-@router.get("/models/{name}/versions/{version}", dependencies=SCORER)
-def model_metadata(name: Name, service: Running, version: int | None = None) -> dict[str, Any]:
+def model_metadata(name: Name, service: Running) -> dict[str, Any]:
+    return tensors.metadata(service.served(name, None), service.registry.entry(name).numbers)
+
+
+@router.get("/models/{name}/versions/{version}", dependencies=SCORER, name="model_metadata")
+def version_metadata(name: Name, version: int, service: Running) -> dict[str, Any]:
     return tensors.metadata(service.served(name, version), service.registry.entry(name).numbers)
 
 
@@ -49,10 +59,16 @@ _INFER: dict[str, Any] = {"dependencies": SCORER, "openapi_extra": body(tensors.
 
 
 @router.post("/models/{name}/infer", **_INFER)
-@router.post("/models/{name}/versions/{version}/infer", **_INFER)
 async def infer(
-    name: Name, request: Request, service: Running, version: int | None = None,
-    json_length: JsonLength = None,
-) -> Response:  # fmt: skip
+    name: Name, request: Request, service: Running, json_length: JsonLength = None
+) -> Response:
     """/predict with one input tensor for each field, as JSON or binary."""
+    return await answer_tensors(request, service, name, None, json_length)
+
+
+@router.post("/models/{name}/versions/{version}/infer", name="infer", **_INFER)
+async def infer_version(
+    name: Name, version: int, request: Request, service: Running, json_length: JsonLength = None
+) -> Response:
+    """The same, from that version."""
     return await answer_tensors(request, service, name, version, json_length)

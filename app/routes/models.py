@@ -56,7 +56,8 @@ def get_schema(name: Name, service: Running, version: Version = None) -> dict[st
     """The JSON Schema of a row, with a valid example. It lists small vocabularies."""
     served = service.served(name, version)
     about = {"title": name, "model": name, "version": served.version}
-    return about | served.schema.json_schema() | {"examples": [served.schema.public_example()]}
+    examples = {"examples": [served.schema.example(with_values=True)]}
+    return about | served.schema.json_schema(with_values=True) | examples
 
 
 @router.get("/{name}/values", dependencies=ADMIN)

@@ -8,7 +8,7 @@ from pydantic.json_schema import GenerateJsonSchema
 from pydantic_core import CoreSchema, SchemaValidator, ValidationError
 from pydantic_core import core_schema as core
 
-from app.errors import Problem, Refusal, listed, shortened
+from app.errors import Problem, ProblemWithHint, Refusal, listed, shortened
 from app.settings import Settings
 from fm_core.errors import did_you_mean, quoted
 
@@ -74,12 +74,14 @@ def invalid_rows(
 
 
 class RowSchema:
-    def __init__(self, encoder: "Encoder", settings: Settings) -> None:
-        self._encoder, self._max_errors = encoder, settings.max_errors
+    """`public` says that the training values are no secret, as with the demo's."""
+
+    def __init__(self, encoder: "Encoder", settings: Settings, public: bool = False) -> None:
+        self._encoder, self._max_errors, self._public = encoder, settings.max_errors, public
         self.names = [field.name for field in encoder.fields]
         self._known = set(self.names)
         self._open = {field.name for field in encoder.fields if field.open}
-        # Only these values ever appear in hints and documents. Ids are large or open.
+        # Only these values ever appear in hints and documents, given a key. Ids are large or open.
         self._listed = {
             field.name: encoder.values(field.name)
             for field in encoder.fields
@@ -124,21 +126,30 @@ class RowSchema:
         text, known = shortened(value), self._listed.get(field, [])
         by_folded = {name.casefold(): name for name in known}
         near = [by_folded[name] for name in get_close_matches(text.casefold(), by_folded)]
-        message = (
-            f"{place(row, field)}: {quoted(value)} was not seen in training."
-            f"{did_you_mean(text, known)} {allow}, or train with this field in `open`."
-        )
-        return Problem(
-            code="unknown_value", message=message, row=row, field=field, value=text, near=near
-        )
 
-    def json_schema(self) -> dict[str, Any]:
+        def problem(hint: str, near: list[str]) -> Problem:
+            message = (
+                f"{place(row, field)}: {quoted(value)} was not seen in training."
+                f"{hint} {allow}, or train with this field in `open`."
+            )
+            return Problem(
+                code="unknown_value", message=message, row=row, field=field, value=text, near=near
+            )
+
+        hinted = problem(did_you_mean(text, known), near)
+        if self._public or not known:
+            return hinted
+        # The same words whether or not a value is near, so that they tell nothing.
+        plain = problem(" A request with a key also gets the nearest known values.", [])
+        return ProblemWithHint(**dict(plain), hinted=hinted)
+
+    def json_schema(self, with_values: bool) -> dict[str, Any]:
         schema = GenerateJsonSchema().generate(self._row)
         if self._encoder.sparse:
             return schema | {"description": "Each index, or field:index, with its value."}
         for field in self._encoder.fields:
             cell = schema["properties"][field.name]
-            if field.name in self._listed:
+            if with_values and field.name in self._listed:
                 cell.clear()
                 values = self._listed[field.name]
                 if field.kind == "multi":
@@ -152,8 +163,10 @@ class RowSchema:
         ]
         return schema | {"required": required}
 
-    def public_example(self) -> dict[str, Any]:
-        """A valid row that holds null in place of any value of an unlisted vocabulary."""
+    def example(self, with_values: bool) -> dict[str, Any]:
+        """A valid row. It holds null in place of any value that may not be shown."""
+        if not with_values:
+            return {} if self._encoder.sparse else dict.fromkeys(self.names)
         unlisted = {
             field.name: None
             for field in self._encoder.fields

@@ -111,6 +111,12 @@ def free_port():
         return probe.getsockname()[1]
 
 
+def shell(line, **options):
+    """What a command line prints, as a user's shell would run it."""
+    variables = os.environ | {"no_proxy": "*"} | options.pop("env", {})
+    return subprocess.check_output(["sh", "-ec", line], env=variables, text=True, **options)
+
+
 def bearer(key):
     return {"Authorization": f"Bearer {key}"}
 

@@ -1,15 +1,12 @@
 import stat
+import sys
 
 import pytest
-from service_kit import ROW, predict, refused
+from service_kit import ROW, bearer, predict, refused
 
 STRANGER = "203.0.113.9"  # only a label in the in-process client; nothing connects to it
 PUBLIC = {"/health", "/ready", "/metrics", "/v2", "/v2/health/live", "/v2/health/ready"}
 SCORING = {"/predict", "/rank", "/explain", "/models"}
-
-
-def bearer(key):
-    return {"Authorization": f"Bearer {key}"}
 
 
 def operations(client):
@@ -35,23 +32,36 @@ def test_generated_key_is_private_and_survives_a_restart(connect, fm_home):
 
 
 @pytest.mark.parametrize("peer", ["127.0.0.1", "::1", "::ffff:127.0.0.1"])
-def test_loopback_is_trusted_only_when_nothing_points_elsewhere(connect, peer):
+def test_loopback_earns_nothing(connect, peer):
     client = connect(peer, "http://localhost:8000", admin_key="secret")
-    trusted = [{}, {"Origin": "http://localhost:8000"}, {"Host": "[::1]:80"}, {"Host": "127.0.0.1"}]
-    for headers in trusted:
-        assert client.get("/jobs", headers=headers).status_code == 200
-    for name, value in [
-        ("Host", "shop.example"), ("Host", "localhost.example"), ("Host", "testserver"),
-        ("Host", "127.0.0.1.example"), ("Origin", "http://shop.example"), ("Origin", "null"),
-        ("Origin", "http://localhost:3000"), ("X-Forwarded-For", "127.0.0.1"),
-        ("Forwarded", "for=127.0.0.1"), ("X-Real-IP", "127.0.0.1"), ("Via", "1.1 proxy"),
-    ]:  # fmt: skip
-        refused(client.get("/jobs", headers={name: value}), 401)
-        assert client.get("/jobs", headers={name: value} | bearer("secret")).status_code == 200
+    refused(client.get("/jobs"), 401)
+    assert client.get("/jobs", headers=bearer("secret")).status_code == 200
 
 
-def test_loopback_host_header_earns_a_stranger_nothing(connect):
-    refused(connect(STRANGER, "http://localhost").get("/jobs"), 401)
+@pytest.mark.parametrize("url", ["http://testserver", "http://localhost", "https://shop.example"])
+def test_in_process_client_needs_no_admin_key(connect, url):
+    assert connect(url=url).get("/jobs").status_code == 200
+
+
+def test_no_socket_passes_for_the_in_process_client(serve):
+    uvicorn = [sys.executable, "-m", "uvicorn", "app.main:app", "--port", "{port}"]
+    server = serve(command=[*uvicorn, "--proxy-headers", "--forwarded-allow-ips", "*"])
+    for name in ("testclient", "testclient:50000", "127.0.0.1"):
+        headers = {"X-Forwarded-For": name, "Host": "testserver", "User-Agent": "testclient"}
+        refused(server.keyless.get("/jobs", headers=headers), 401)
+    assert "testclient:50000" in server.log.read_text()  # uvicorn did believe the header
+    assert server.client.get("/jobs").status_code == 200
+
+
+def test_401_says_what_to_send(connect):
+    stranger = connect(STRANGER, api_key="scoring")
+    for route, source in (("/train", "`fm key`"), ("/predict", "FM_API_KEY")):
+        for headers, reason in (({}, "This route needs"), (bearer("a-guess"), "That is not")):
+            response = stranger.post(route, headers=headers)
+            message = refused(response, 401)["error"]
+            assert message.startswith(reason) and source in message and "a-guess" not in message
+            assert "Authorization: Bearer KEY" in message
+            assert response.headers["www-authenticate"] == "Bearer"
 
 
 def test_api_key_guards_scoring_and_grants_nothing_more(shop, connect):
@@ -71,8 +81,14 @@ def test_api_key_guards_scoring_and_grants_nothing_more(shop, connect):
 def test_large_vocabularies_appear_in_no_hint_or_document(shop, connect):
     stranger = connect(STRANGER)
     hint = stranger.post("/predict", json={"features": ROW | {"user": "usr-7"}})
-    assert refused(hint, 422)["detail"][0]["near"] == []
-    for response in (hint, shop.get("/openapi.json"), shop.get("/models/default/schema")):
+    keyed_hint = shop.post("/predict", json={"features": ROW | {"user": "usr-7"}})
+    assert refused(keyed_hint, 422)["detail"][0]["near"] == []
+    for response in (
+        hint,
+        keyed_hint,
+        shop.get("/openapi.json"),
+        shop.get("/models/default/schema"),
+    ):
         assert "user-" not in response.text
     assert len(shop.get("/models/default/values", params={"field": "user"}).json()["values"]) == 60
 

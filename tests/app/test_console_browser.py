@@ -10,13 +10,17 @@ import threading
 
 import pytest
 import uvicorn
+from service_kit import bearer
 
+import fm_core
 from app.main import Application
 from app.settings import Settings
 
 pytestmark = pytest.mark.browser
 
 FIELD, VALUE = "<a href=x>c</a>'\"", "<img src=x onerror=alert(1)>'$(echo no)"
+KEY = "open+sesame&"  # characters that a link must escape
+LINK = "#key=open%2Bsesame%26"
 PATIENCE = 300_000  # milliseconds, because a first job compiles its kernels
 
 
@@ -33,7 +37,7 @@ def browser():
 
 @pytest.fixture
 def url():
-    app = Application(Settings(admin_key="open-sesame", access_log=False))
+    app = Application(Settings(admin_key=KEY, access_log=False))
     server = uvicorn.Server(uvicorn.Config(app, log_level="warning"))
     with socket.create_server(("127.0.0.1", 0)) as listener:
         thread = threading.Thread(target=server.run, args=[[listener]])
@@ -57,6 +61,14 @@ def page(browser, url, faults):
         page.on("pageerror", lambda error: faults.append(str(error)))
         page.on("dialog", lambda dialog: (faults.append(dialog.message), dialog.dismiss()))
         page.on("request", lambda sent: sent.url.startswith(url) or faults.append(sent.url))
+        page.on(
+            "request",
+            lambda sent: (
+                "sesame" in sent.headers.get("referer", "") and faults.append(sent.headers)
+            ),
+        )
+        page.goto(LINK)
+        page.get_by_role("button", name="Forget key").wait_for()
         yield page
 
 
@@ -78,7 +90,8 @@ def shop():
 
 
 def submit(page, rows, **options):
-    answer = page.request.post("train", data={"target": "bought", "rows": rows, **options})
+    request = {"target": "bought", "rows": rows, **options}
+    answer = page.request.post("train", data=request, headers=bearer(KEY))
     return answer.json()["job_id"]
 
 
@@ -137,18 +150,19 @@ def test_roll_back_promote_and_cancel(page, faults, shop):
     page.reload()
     page.get_by_role("button", name="Cancel").click()
     page.locator(".badge.cancelled").wait_for()
-    assert page.request.get(f"jobs/{endless}").json()["status"] == "cancelled"
+    assert page.request.get(f"jobs/{endless}", headers=bearer(KEY)).json()["status"] == "cancelled"
     assert faults == []
 
 
-def test_remote_caller_gets_in_with_the_admin_key_only(page, shop):
+def test_caller_without_the_link_gets_in_with_the_admin_key_only(page, shop):
     train(page, shop)
-    page.set_extra_http_headers({"X-Forwarded-For": "203.0.113.9"})
+    with page.expect_navigation():
+        page.get_by_role("button", name="Forget key").click()
     page.goto("")
     page.get_by_label("Admin key").fill("a guess")
     page.get_by_role("button", name="Unlock").click()
     page.get_by_text("That is not the admin key.").wait_for()
-    page.get_by_label("Admin key").fill("open-sesame")
+    page.get_by_label("Admin key").fill(KEY)
     page.get_by_role("button", name="Unlock").click()
     page.locator(".versions").get_by_role("link", name="Version 1").click()
 
@@ -158,3 +172,28 @@ def test_remote_caller_gets_in_with_the_admin_key_only(page, shop):
     with page.expect_navigation():
         page.get_by_role("button", name="Forget key").click()
     page.get_by_label("Admin key").wait_for()
+    page.evaluate("(link) => { location.hash = link; }", LINK)  # as when it is pasted into this tab
+    page.locator("#predict").wait_for()
+
+
+@pytest.mark.parametrize("stripped", ["/", ""], ids=["stripped", "kept"])
+def test_link_signs_in_behind_a_prefix_and_downloads_a_model(
+    browser, serve, nginx, registry, shop_model, stripped, tmp_path
+):
+    registry.publish(shop_model)
+    server, failures = serve(admin_key=KEY, root_path="/tools/fm"), []
+    url = str(nginx(server.url + stripped, "/tools/fm/").base_url)
+    with browser.new_page() as page:
+        page.on("response", lambda answer: answer.ok or failures.append(answer.url))
+        page.goto(url + LINK)
+        page.locator(".versions").get_by_role("link", name="Version 1").wait_for()
+        assert page.url == url
+        page.locator(".versions").get_by_role("link", name="Version 1").click()
+        page.get_by_role("button", name="Predict").click()
+        page.locator("#curl", has_text=f"{url}predict").wait_for()
+        with page.expect_download() as saving:
+            page.get_by_role("button", name="Download").click()
+        assert saving.value.suggested_filename == "default-1.fm"
+        assert fm_core.load(saving.value.path()).report["rows"] == shop_model.report["rows"]
+    assert failures == []
+    assert "sesame" not in (tmp_path / "nginx/access.log").read_text() + server.log.read_text()

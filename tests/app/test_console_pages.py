@@ -13,7 +13,6 @@ from fm_core.storage.registry import Registry
 
 FIELD, VALUE = "<img src=x onerror=alert(1)>'\"", "</option><script>alert(2)</script>"
 VERSION_PAGE = "/console/models/shop/1"
-STRANGER = {"X-Forwarded-For": "203.0.113.9"}
 
 
 @pytest.fixture(scope="module")
@@ -28,6 +27,11 @@ def client(tmp_path_factory):
     Registry(home).publish(fm_core.train(rows, **options, validation=0), "shop")
     with TestClient(Application(Settings(home=home, admin_key="open-sesame"))) as client:
         yield client
+
+
+@pytest.fixture
+def stranger(client):
+    return TestClient(client.app, client=("127.0.0.1", 50000))
 
 
 def parsed(response):
@@ -76,15 +80,16 @@ def test_pages_load_only_files_that_the_service_has(client):
 
 
 @pytest.mark.parametrize("path", ["/", VERSION_PAGE, "/console/train", "/console/jobs/1"])
-def test_stranger_is_asked_for_the_key_and_shown_nothing(client, path):
-    response = client.get(path, headers=STRANGER)
+def test_stranger_is_asked_for_the_key_and_shown_nothing(stranger, path):
+    response = stranger.get(path)
     assert response.status_code == (200 if path == "/" else 401)
     assert parsed(response).select("#unlock")
     assert "shop" not in response.text
+    assert stranger.get(path, headers={"Accept": "text/html"}).text == response.text
 
 
-def test_admin_key_opens_the_pages(client):
-    response = client.get(VERSION_PAGE, headers=STRANGER | {"Authorization": "Bearer open-sesame"})
+def test_admin_key_opens_the_pages(stranger):
+    response = stranger.get(VERSION_PAGE, headers={"Authorization": "Bearer open-sesame"})
     assert parsed(response).select("#predict")
 
 

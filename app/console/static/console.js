@@ -1,6 +1,6 @@
 // Brings each server-rendered page to life: its forms, its buttons and its live progress.
 
-import { adminKey, post, request } from "./api.js";
+import { adminKey, download, post, request, takeKeyFromLink } from "./api.js";
 import { drawCharts } from "./charts.js";
 import { byId, reporting, say } from "./dom.js";
 import { startPredictionForm } from "./prediction.js";
@@ -38,13 +38,23 @@ function pollWhileLive() {
 
 async function unlock(key) {
   adminKey.set(key);
+  rendered = null;
+  if (byId("unlock")) byId("unlock").hidden = true;
   try {
     await refresh();
   } finally {
-    if (byId("unlock")) adminKey.forget();
+    if (byId("unlock")) {
+      adminKey.forget();
+      byId("unlock").hidden = false;
+    }
     byId("lock").hidden = !adminKey.get();
   }
   if (byId("unlock")) throw new Error("That is not the admin key.");
+}
+
+function signIn() {
+  const key = takeKeyFromLink() ?? adminKey.get();
+  if (key) reporting(alert, () => unlock(key))();
 }
 
 async function act({ currentTarget: button }) {
@@ -61,7 +71,12 @@ function start() {
   for (const button of document.querySelectorAll("[data-post]")) {
     button.onclick = reporting(alert, act);
   }
+  for (const button of document.querySelectorAll("[data-download]")) {
+    const { download: route, filename } = button.dataset;
+    button.onclick = reporting(alert, () => download(route, filename));
+  }
   if (byId("unlock")) {
+    byId("unlock").hidden = false;
     byId("unlock").onsubmit = reporting(alert, () => unlock(byId("key").value.trim()));
   }
   if (byId("train")) startTrainingForm(byId("train"));
@@ -74,5 +89,6 @@ byId("lock").onclick = () => {
   adminKey.forget();
   location.reload();
 };
+window.onhashchange = signIn; // the link was pasted into a tab that already shows the console
 start();
-if (byId("unlock") && adminKey.get()) reporting(alert, () => unlock(adminKey.get()))();
+signIn();
