@@ -11,6 +11,7 @@ export function startTrainingForm(form) {
   const target = byId("target");
   let columns = new Map(); // a column's name -> its row of the table
   let previews = 0;
+  let pending; // the service runs only a few previews at once
 
   function options() {
     const chosen = {};
@@ -54,7 +55,10 @@ export function startTrainingForm(form) {
       // Only categories can be open, and the next preview has yet to say what this column is.
       event.target.closest("tr").querySelector("input").disabled = true;
     }
-    const found = await upload("preview", PREVIEW_BYTES);
+    await Promise.allSettled([pending]);
+    if (number !== previews) return;
+    pending = upload("preview", PREVIEW_BYTES);
+    const found = await pending;
     if (number !== previews) return; // a later change is on its way
     if (!columns.size) listColumns(found.columns, found.rows);
     // Only a libsvm or libffm file needs no target, and its one column is the label.
