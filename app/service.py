@@ -8,23 +8,46 @@ from app.jobs.folders import JobFolders
 from app.jobs.queue import JobQueue
 from app.jobs.runner import Runner
 from app.jobs.store import JobStore
-from app.monitoring.logs import Chore, log_requests
+from app.monitoring.logs import Chore, log, log_requests
 from app.monitoring.metrics import Metrics
 from app.serving.dispatch import Dispatcher
 from app.serving.models import Models, Served
 from app.settings import Settings
+from fm_core.errors import FMError
+from fm_core.storage.permissions import make_private_folder
 from fm_core.storage.registry import Registry
 
 TICK = 0.2  # seconds between the background chores
 _TALLY_BATCH = 250  # requests; counting and logging many more at once would delay the next ones
 
 
+def _repair(registry: Registry) -> None:
+    """Mend what can be mended at the start. Scoring goes on without it."""
+    try:
+        make_private_folder(registry.folder.parent)
+        if problem := registry.state.read().problem:
+            log("registry_unreadable", level="error", reason=problem)
+        registry.repair()
+    except (FMError, OSError) as error:
+        log("registry_not_writable", level="error", reason=str(error))
+
+
+def _store_admin_key(settings: Settings) -> None:
+    """Make the key exist from the first start."""
+    try:
+        admin_key(settings)
+    except OSError as error:
+        reason = f"admin.key cannot be used: {error.strerror}. Set FM_ADMIN_KEY for admin routes."
+        log("admin_key_unavailable", level="error", reason=reason)
+
+
 class Service:
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
         self.access = Access(settings)
-        admin_key(settings)  # so that it exists from the first start
-        self.registry = Registry(settings.home)
+        self.registry = Registry(settings.home, settings.keep_versions)
+        _repair(self.registry)
+        _store_admin_key(settings)
         self.models = Models(self.registry, settings)
         self.metrics = Metrics(settings.home)
         self.dispatcher = Dispatcher(settings, self.models, self.metrics)

@@ -13,7 +13,8 @@ from app.publishing import import_version
 from fm_core.errors import ConflictError
 from fm_core.options import DEFAULT_NAME
 from fm_core.storage.atomic import replacing
-from fm_core.storage.registry import Entry, Registry
+from fm_core.storage.entries import Entry
+from fm_core.storage.registry import Registry
 
 commands = typer.Typer()
 
@@ -119,7 +120,7 @@ def export(
         out = Path(f"{entry.name}-{version}.fm")
         if out.exists() and not filecmp.cmp(source, out, shallow=False):
             raise ConflictError(f"Another {out} exists. To replace it, name it with --out.")
-    with source.open("rb") as stored, replacing(out) as copy:
+    with source.open("rb") as stored, replacing(out, private=True) as copy:
         shutil.copyfileobj(stored, copy)
     print(out)
 

@@ -2,27 +2,25 @@
 
 import json
 import sqlite3
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
 from datetime import UTC, datetime
 from typing import Any, Literal, get_args
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from app.database import transaction
+from app.database import Database, verify
 from app.errors import Refusal
 from app.schemas import BaselineWarning
 from app.settings import Settings
 from fm_core.errors import ArtifactError, ConflictError, NotFoundError, quoted
+from fm_core.storage.permissions import restrict
 
 FORMAT = 1
 Status = Literal["queued", "running", "succeeded", "failed", "cancelled"]
 
 _JSON_COLUMNS = ("work", "progress", "result")
 _ACTIVE = "status IN ('queued', 'running')"
-_NOT_OURS = (
-    "jobs.sqlite is damaged, or another program wrote it. "
-    "Move it away, or set FM_HOME to another folder."
-)
+_NOT_OURS = "jobs.sqlite is another program's. Move it away, or set FM_HOME to another folder."
 _TABLE = """
 CREATE TABLE jobs (
     number INTEGER PRIMARY KEY AUTOINCREMENT,
@@ -39,6 +37,11 @@ CREATE TABLE jobs (
     result TEXT,
     error TEXT
 )"""
+_SCHEMA = [
+    _TABLE,
+    "CREATE INDEX by_status ON jobs (status, number)",
+    f"PRAGMA user_version = {FORMAT}",
+]
 
 
 class Work(BaseModel):
@@ -89,41 +92,37 @@ def _job(row: sqlite3.Row) -> Job:
     return Job(**record | (record["result"] or {}))
 
 
-def _prepare(database: sqlite3.Connection) -> None:
-    """Make the table in an empty database, and refuse any other that is not ours."""
+def _check(database: sqlite3.Connection) -> None:
+    """Refuse a database that is too new, or that holds anything but our table."""
     found = database.execute("PRAGMA user_version").fetchone()[0]
     if found > FORMAT:
         raise ArtifactError(
             f"jobs.sqlite has format {found}, and this release reads up to {FORMAT}. "
             "Upgrade fm-service."
         )
-    if not found and not database.execute("SELECT 1 FROM sqlite_master").fetchone():
-        database.execute(_TABLE)
-        database.execute("CREATE INDEX by_status ON jobs (status, number)")
-        database.execute(f"PRAGMA user_version = {FORMAT}")
+    tables = database.execute("SELECT 1 FROM sqlite_master").fetchall()
     columns = {column["name"] for column in database.execute("PRAGMA table_info(jobs)").fetchall()}
-    if not columns >= {"job_id", "cancelling", *_JSON_COLUMNS}:
+    if tables and not columns >= {"job_id", "cancelling", *_JSON_COLUMNS}:
         raise ArtifactError(_NOT_OURS)
 
 
 class JobStore:
     def __init__(self, settings: Settings) -> None:
-        self._settings, self._path = settings, settings.home / "jobs.sqlite"
-        try:
-            with self._transaction() as database:
-                _prepare(database)
-        except sqlite3.DatabaseError as error:
-            if error.sqlite_errorcode == sqlite3.SQLITE_NOTADB:
-                raise ArtifactError(_NOT_OURS) from None
-            raise
+        self._settings = settings
+        has_run = (settings.home / "runner.lock").exists()
+        self._database = Database(settings.home / "jobs.sqlite", _SCHEMA, _check, expected=has_run)
+        # Scoring needs no job records, so the service starts without them. The log has the reason.
+        with suppress(sqlite3.OperationalError), self._transaction() as database:
+            verify(database)
+        restrict(self._database.path)
 
     def _transaction(self) -> AbstractContextManager[sqlite3.Connection]:
-        return transaction(self._path)
+        return self._database.transaction()
 
     def _select(self, clause: str, *values: Any) -> list[Job]:
         with self._transaction() as database:
             rows = database.execute(f"SELECT * FROM jobs {clause}", values).fetchall()
-        return list(map(_job, rows))
+            return list(map(_job, rows))  # Inside the transaction, bad JSON counts as damage.
 
     def _update(self, job_id: str, changes: str, *values: Any) -> None:
         with self._transaction() as database:

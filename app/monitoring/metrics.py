@@ -1,7 +1,11 @@
 """Prometheus metrics, summed over the workers of one host.
 
 A request only appends to a queue. A background thread tallies the queues and adds the tallies to
-a small database, so counts outlive any one worker and cost a request almost nothing.
+a small database, so counts outlive any one worker and cost a request almost nothing. While that
+database cannot be written, each worker keeps its tallies in memory.
+
+prometheus_client's multiprocess mode maps its files, so a full disk or a truncated file would end
+the worker with SIGBUS.
 """
 
 import json
@@ -10,17 +14,19 @@ import sqlite3
 import threading
 from collections import Counter, defaultdict, deque
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import suppress
 from itertools import accumulate
 from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
 
-from app.database import transaction
-from app.monitoring.logs import Finished
+from app.database import Database
+from app.monitoring.logs import Finished, log
+from fm_core.storage.permissions import restrict
 
 Item = TypeVar("Item")
+Totals = dict[tuple[Any, ...], float]  # by a metric's name and its labels
 
 _COUNTERS = {
     "fm_requests": ("Requests answered.", "method", "route", "status"),
@@ -34,10 +40,9 @@ _COUNTERS = {
     "fm_jobs_finished": ("Training jobs that ended.", "status"),
 }
 _SECONDS = (1e-4, 2.5e-4, 5e-4, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 5, 30)
-_PREDICTIONS = (
-    -1000, -100, -10, -1, 0, 0.001, 0.01, 0.05, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9,
-    1, 2, 3, 4, 5, 10, 20, 50, 100, 1e3, 1e4, 1e5, 1e6,
-)  # fmt: skip
+_PROBABILITIES = (0, 0.001, 0.01, 0.05, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 1)
+_AMOUNTS = (2, 3, 4, 5, 10, 20, 50, 100, 1e3, 1e4, 1e5, 1e6)
+_PREDICTIONS = (-1000, -100, -10, -1, *_PROBABILITIES, *_AMOUNTS)
 _HISTOGRAMS: dict[str, tuple[str, str, Sequence[float]]] = {
     "fm_request_seconds": ("Time to answer a request.", "route", _SECONDS),
     "fm_predictions": ("The predictions returned.", "model", _PREDICTIONS),
@@ -52,7 +57,7 @@ def _drain(queue: deque[Item]) -> list[Item]:
 
 
 def _database_path(home: Path) -> Path:
-    """HOST.sqlite, unless another program's file has that name. We reset our file if it breaks."""
+    """HOST.sqlite, unless another program's file has that name."""
     # Replicas may share FM_HOME, and each must report only its own requests.
     path = home / "metrics" / f"{socket.gethostname()}.sqlite"
     spare = path.with_suffix(".fm-service.sqlite")
@@ -64,16 +69,22 @@ def _database_path(home: Path) -> Path:
     except OSError:
         return spare
     is_ours = not first_page or _TABLE.encode() in first_page
+    if not is_ours and not spare.exists():
+        reason = f"metrics/{path.name} is damaged or another program's. {spare.name} is used."
+        log("database_damaged", level="error", reason=reason)
     return path if is_ours and not spare.exists() else spare
 
 
 class Metrics:
     def __init__(self, home: Path) -> None:
-        self._path = _database_path(home)
+        path = _database_path(home)
+        restrict(path)
+        self._database = Database(path, [f"CREATE TABLE {_TABLE}"], durable=False, patience=2)
+        self._saved: Totals = {}  # as the database last gave them
         self._requests = deque[Finished](maxlen=_MOST_QUEUED)
         self._predictions = deque[tuple[str, list[float]]](maxlen=_MOST_QUEUED)
         self._cells = deque[tuple[str, str, Counter[str]]](maxlen=_MOST_QUEUED)
-        self._unsaved: dict[tuple[Any, ...], float] = defaultdict(float)
+        self._unsaved: Totals = defaultdict(float)
         self._lock = threading.Lock()
         self.finished = self._requests.append
 
@@ -117,8 +128,10 @@ class Metrics:
 
     def save(self) -> None:
         with self._lock:
-            if self._unsaved:
-                with self._database() as database:
+            if not self._unsaved:
+                return
+            with suppress(sqlite3.OperationalError):  # It is logged, and the next save tries again.
+                with self._database.transaction() as database:
                     database.executemany(
                         "INSERT INTO totals VALUES (?, ?) "
                         "ON CONFLICT (key) DO UPDATE SET value = value + excluded.value",
@@ -129,32 +142,23 @@ class Metrics:
     def render(self, jobs: dict[str, int], serving: dict[str, int]) -> bytes:
         from prometheus_client import generate_latest  # not needed to start serving
 
-        with self._database() as database:
-            totals = dict(database.execute("SELECT key, value FROM totals").fetchall())
-        return generate_latest(_Snapshot(totals, jobs, serving))
+        return generate_latest(_Snapshot(self._totals(), jobs, serving))
 
-    @contextmanager
-    def _database(self) -> Iterator[sqlite3.Connection]:
-        self._path.parent.mkdir(parents=True, exist_ok=True)
-        try:
-            with transaction(self._path, durable=False) as database:
-                database.execute(f"CREATE TABLE IF NOT EXISTS {_TABLE}")
-                yield database
-        except sqlite3.DatabaseError as error:
-            if error.sqlite_errorcode in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB):
-                self._path.unlink(missing_ok=True)  # after a power cut; Prometheus expects resets
-            raise
+    def _totals(self) -> Totals:
+        with self._lock:
+            with suppress(sqlite3.OperationalError), self._database.transaction() as database:
+                rows = database.execute("SELECT key, value FROM totals").fetchall()
+                self._saved = {tuple(json.loads(key)): value for key, value in rows}
+            keys = self._saved.keys() | self._unsaved.keys()
+            return {key: self._saved.get(key, 0) + self._unsaved.get(key, 0) for key in keys}
 
 
 class _Snapshot:
     """The totals, as the collector that prometheus_client renders."""
 
-    def __init__(
-        self, totals: dict[str, float], jobs: dict[str, int], serving: dict[str, int]
-    ) -> None:
-        self._samples: dict[str, dict[tuple[Any, ...], float]] = defaultdict(dict)
-        for key, value in sorted(totals.items()):
-            name, *labels = json.loads(key)
+    def __init__(self, totals: Totals, jobs: dict[str, int], serving: dict[str, int]) -> None:
+        self._samples: dict[str, Totals] = defaultdict(dict)
+        for (name, *labels), value in sorted(totals.items(), key=str):
             self._samples[name][tuple(labels)] = value
         self._gauges = {
             ("fm_jobs", "Stored jobs.", "status"): jobs,
@@ -174,9 +178,13 @@ class _Snapshot:
             samples, edges = self._samples[name], [*map(str, map(float, bounds)), "+Inf"]
             for label in dict.fromkeys(label for label, _ in samples):
                 counts = accumulate(samples.get((label, at), 0) for at in range(len(edges)))
-                histogram.add_metric(
-                    [label], list(zip(edges, counts, strict=True)), samples[label, _SUM]
-                )
+                buckets = list(zip(edges, counts, strict=True))
+                histogram.add_metric([label], buckets, None)
+                # The library omits these where a bound is negative, as OpenMetrics asks. We write
+                # the Prometheus text format, in which every histogram has them.
+                histogram.add_sample(f"{name}_count", {label_name: label}, buckets[-1][1])
+                total = samples.get((label, _SUM), 0)
+                histogram.add_sample(f"{name}_sum", {label_name: label}, total)
             yield histogram
         for (name, meaning, label_name), values in self._gauges.items():
             gauge = families.GaugeMetricFamily(name, meaning, labels=[label_name])

@@ -1,7 +1,8 @@
 """Liveness, readiness and metrics."""
 
+import asyncio
+import multiprocessing
 import sqlite3
-import time
 from contextlib import suppress
 from importlib.metadata import version
 from typing import Any
@@ -11,7 +12,8 @@ from fastapi.responses import PlainTextResponse
 
 from app.errors import Refusal
 from app.routes.common import Running
-from app.service import TICK
+from app.service import TICK, Service
+from fm_core.errors import ArtifactError
 
 router = APIRouter(tags=["Operations"])
 RELEASE = version("fm-service")
@@ -25,18 +27,34 @@ async def health() -> dict[str, str]:
 
 @router.get("/ready")
 def ready(service: Running) -> dict[str, Any]:
-    """200 when a model is loaded and warm, and 503 until then."""
-    if not (serving := service.models.serving()):
-        raise Refusal(503, "not_ready", "No model serves yet. Train one with POST /train.")
-    return {"status": "ready", "models": {served.name: served.version for served in serving}}
+    """200 when a model is loaded and warm, and 503 until then.
+
+    The status is `degraded` while a promoted version does not load, or a stored file is damaged.
+    """
+    serving, problems = service.models.serving(), service.models.problems()
+    if not serving:
+        reason = problems[0] if problems else "No model serves yet. Train one with POST /train."
+        raise Refusal(503, "not_ready", reason)
+    models = {served.name: served.version for served in serving}
+    if problems:
+        return {"status": "degraded", "models": models, "problems": problems}
+    return {"status": "ready", "models": models}
 
 
 @router.get("/metrics", response_class=PlainTextResponse)
-def metrics(service: Running) -> PlainTextResponse:
+async def metrics(service: Running) -> PlainTextResponse:
     """Prometheus metrics, summed over this host's workers."""
-    time.sleep(1.5 * TICK)  # by then, every worker has saved what it answered before this request
-    with suppress(sqlite3.Error):  # a full disk is when the other figures matter most
-        service.flush()
-    serving = {served.name: served.version for served in service.models.serving()}
-    text = service.metrics.render(service.jobs.counts(), serving)
+    if multiprocessing.parent_process():
+        # This is one of several workers. The others need a tick to save what they have answered.
+        await asyncio.sleep(1.5 * TICK)
+    text = await asyncio.to_thread(_render_metrics, service)
     return PlainTextResponse(text, media_type="text/plain; version=0.0.4")
+
+
+def _render_metrics(service: Service) -> bytes:
+    service.flush()
+    jobs: dict[str, int] = {}
+    with suppress(sqlite3.OperationalError, ArtifactError):  # The other figures still matter.
+        jobs = service.jobs.counts()
+    serving = {served.name: served.version for served in service.models.serving()}
+    return service.metrics.render(jobs, serving)

@@ -1,19 +1,22 @@
 """The versions that one worker holds in memory, kept in step with the registry."""
 
+import math
 import os
 import threading
+import time
 from collections import defaultdict
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from app.errors import Refusal
-from app.monitoring.logs import log
+from app.monitoring.logs import fault, log
 from app.serving.rows import RowSchema
 from app.settings import Settings
 from fm_core.encoding.from_json import PlainRows
-from fm_core.errors import FMError
-from fm_core.storage.registry import Entry, Registry, choose
+from fm_core.errors import ArtifactError, FMError
+from fm_core.storage.entries import Entry, choose
+from fm_core.storage.registry import Registry
 
 if TYPE_CHECKING:
     from fm_core.predictor import Predictor
@@ -21,12 +24,14 @@ if TYPE_CHECKING:
 Stamp = tuple[int, int, int] | None
 Choice = tuple[str | None, int | None]  # a model and a version, as a request names them
 
+_RETRY_SECONDS = 1.0  # between attempts after an error that may pass, such as a lack of descriptors
+
 
 def _stamp(path: str) -> Stamp:
     """Changes whenever the file does."""
     try:
         status = os.stat(path)  # noqa: PTH116 (on every request, where Path.stat costs too much)
-    except FileNotFoundError:
+    except OSError:
         return None
     return status.st_ino, status.st_mtime_ns, status.st_size
 
@@ -43,94 +48,176 @@ class Served:
     path: str
     stamp: Stamp
 
-    def is_intact(self) -> bool:
-        # The weights are mapped: a file altered in place would change answers, or end the worker.
-        return _stamp(self.path) == self.stamp
+
+class _Failure(NamedTuple):
+    """Why a file could not be used. It is tried again when it changes, or at `retry_at`."""
+
+    stamp: Stamp
+    reason: str
+    retry_at: float
+
+    def holds_for(self, stamp: Stamp) -> bool:
+        return stamp == self.stamp and time.monotonic() < self.retry_at
+
+
+def _failure(stamp: Stamp, reason: str, error: Exception) -> _Failure:
+    is_damage = isinstance(error, ArtifactError) and not isinstance(error.__cause__, OSError)
+    return _Failure(stamp, reason, math.inf if is_damage else time.monotonic() + _RETRY_SECONDS)
+
+
+def _is_news(failure: _Failure, last: _Failure | None) -> bool:
+    return last is None or last.reason != failure.reason
+
+
+class _Listing(NamedTuple):
+    """The models that a worker knows of, and the stamp of state.json when it looked."""
+
+    stamp: Stamp
+    entries: dict[str, Entry]
+    failure: _Failure | None = None
 
 
 class Models:
     def __init__(self, registry: Registry, settings: Settings) -> None:
         self._registry, self._settings = registry, settings
         self._state_path = str(registry.state_path)
-        self._state: tuple[Stamp, dict[str, Entry]] = None, {}
-        self._followed: Stamp = None
+        self._listing: _Listing | None = None
         self._chosen: dict[Choice, tuple[Stamp, Served]] = {}
-        self._failures: dict[str, tuple[Stamp, Stamp, str]] = {}
+        self._failures: dict[tuple[str, int], _Failure] = {}
         self._turns: dict[str, threading.Lock] = defaultdict(threading.Lock)
 
     def at_hand(self, name: str | None, version: int | None) -> Served | None:
-        """What `get` would return, if that needs no loading."""
+        """What `get` last returned, if the registry has not changed since."""
         held = self._chosen.get((name, version))
-        if held and held[0] == _stamp(self._state_path) and held[1].is_intact():
+        if held and held[0] == _stamp(self._state_path):
             return held[1]
         return None
 
     def get(self, name: str | None, version: int | None = None) -> Served:
         """That version, or else the last promoted one that loads."""
-        stamp, entries = self._current_state()
+        stamp, entries, failure = self._current_listing()
+        if failure and not entries:
+            raise Refusal(503, "model_unavailable", failure.reason)
         entry = choose(entries, name)
         wanted = entry.resolve(version)
         reasons = []
         with self._turns[entry.name]:
             for number in entry.promotions[::-1] if version is None else [wanted]:
-                served = self._held(entry.name, number) or self._load(entry.name, number, stamp)
+                served = self._version(entry.name, number)
                 if isinstance(served, Served):
                     self._keep((name, version), stamp, served)
                     return served
-                reasons.append(served)
+                reasons.append(served.reason)
         raise Refusal(503, "model_unavailable", reasons[0])
 
     def serving(self) -> list[Served]:
         """The version that answers for each model."""
         found = []
-        for name in self._current_state()[1]:
+        for name, entry in self._current_listing().entries.items():
+            served = self.at_hand(name, None)
             with suppress(FMError, Refusal):
-                found.append(self.at_hand(name, None) or self.get(name))
+                if not (served and self._is_current(served, entry)):
+                    served = self.get(name)
+                found.append(served)
         return found
 
-    def follow(self) -> None:
-        """After a change, load what now serves before it is asked for, and release the rest."""
-        stamp, _ = self._current_state()
-        if stamp != self._followed:
-            self.serving()
-            for choice, held in self._chosen.copy().items():
-                if held[0] != stamp:
-                    self._chosen.pop(choice, None)
-            self._followed = stamp
+    def problems(self) -> list[str]:
+        """What keeps the promoted versions from serving, now or after a restart."""
+        listing = self._current_listing()
+        promoted = [(name, entry.serving or 0) for name, entry in listing.entries.items()]
+        failures = [listing.failure, *map(self._failures.get, promoted)]
+        return [failure.reason for failure in failures if failure]
 
-    def _current_state(self) -> tuple[Stamp, dict[str, Entry]]:
-        stamp, state = _stamp(self._state_path), self._state
-        if stamp != state[0]:
-            try:
-                state = stamp, self._registry.entries()
-            except FMError as error:
-                if not state[1]:
-                    raise Refusal(503, "model_unavailable", str(error)) from None
-                log("registry_unreadable", level="error", reason=str(error))
-                state = stamp, state[1]
-            self._state = state
-        return state
+    def follow(self) -> None:
+        """Load what should serve before it is asked for, and release what is out of date."""
+        before = self._chosen.copy()
+        stamp = self._current_listing().stamp
+        self.serving()
+        for choice, held in before.items():
+            is_wanted = held[0] == stamp and self._refresh(choice)
+            if not is_wanted and self._chosen.get(choice) is held:
+                self._chosen.pop(choice, None)
+
+    def _refresh(self, choice: Choice) -> bool:
+        """Follow a choice that `serving` does not cover. False if nothing answers for it now."""
+        name, version = choice
+        if name is not None and version is None:
+            return name in self._current_listing().entries
+        with suppress(FMError, Refusal):
+            return bool(self.get(name, version))
+        return False
+
+    def _is_current(self, served: Served, entry: Entry) -> bool:
+        """Whether it is the promoted version, and its file is as it was loaded."""
+        if served.version != entry.serving or (served.name, served.version) in self._failures:
+            return False
+        return served.stamp == _stamp(served.path)
+
+    def _current_listing(self) -> _Listing:
+        stamp, listing = _stamp(self._state_path), self._listing
+        if (
+            listing is None
+            or listing.stamp != stamp
+            or (listing.failure and not listing.failure.holds_for(stamp))
+        ):
+            listing = self._listing = self._read_listing(stamp, listing or _Listing(None, {}))
+        return listing
+
+    def _read_listing(self, stamp: Stamp, last: _Listing) -> _Listing:
+        """The registry's models. If it cannot say, the ones that it last listed go on serving."""
+        entries, failure = last.entries, None
+        try:
+            stored, problem = self._registry.state.read()
+        except (FMError, OSError) as error:
+            reason = str(error)
+            if isinstance(error, OSError):
+                reason = f"models/state.json cannot be read: {error.strerror}."
+            failure = _failure(stamp, reason, error)
+        else:
+            if stamp is None and entries and not stored:
+                problem = "The models folder is missing or empty, so only loaded versions serve."
+            else:
+                entries = {name: entry for name, entry in stored.items() if entry.versions}
+            failure = _Failure(stamp, problem, math.inf) if problem else None
+        if failure and _is_news(failure, last.failure):
+            log("registry_unreadable", level="error", reason=failure.reason)
+        return _Listing(stamp, entries, failure)
+
+    def _version(self, name: str, version: int) -> Served | _Failure:
+        """The version as its file now has it. If that does not load, the copy in memory."""
+        path = str(self._registry.path(name, version))
+        stamp, held = _stamp(path), self._held(name, version)
+        if held and held.stamp == stamp:
+            self._failures.pop((name, version), None)
+            return held
+        last = self._failures.get((name, version))
+        if last and last.holds_for(stamp):
+            return held or last
+        try:
+            served = self._load(name, version, path, stamp)
+        except Exception as error:  # Whatever went wrong, another version may still answer.
+            reason, details = str(error), {}
+            if not isinstance(error, FMError):
+                reason = f"Version {version} of {name!r} does not load: {type(error).__name__}."
+                details = fault(error)
+            failure = self._failures[name, version] = _failure(stamp, reason, error)
+            if _is_news(failure, last):
+                log("load_failed", "error", model=name, version=version, reason=reason, **details)
+            return held or failure
+        self._failures.pop((name, version), None)
+        log("loaded", model=name, version=version)
+        return served
 
     def _held(self, name: str, version: int) -> Served | None:
-        for _, served in self._chosen.copy().values():
-            if (served.name, served.version) == (name, version) and served.is_intact():
+        # The last to be chosen comes first, because it has the file's latest content.
+        for _, served in reversed(self._chosen.copy().values()):
+            if (served.name, served.version) == (name, version):
                 return served
         return None
 
-    def _load(self, name: str, version: int, state: Stamp) -> Served | str:
-        """The version, or the reason why it does not load."""
-        path = str(self._registry.path(name, version))
-        stamp, failure = _stamp(path), self._failures.get(path)
-        if failure and failure[:2] == (state, stamp):
-            return failure[2]
-        try:
-            predictor = self._registry.open(name, version)
-            predictor.warm()
-        except FMError as error:
-            log("load_failed", level="error", model=name, version=version, reason=str(error))
-            self._failures[path] = state, stamp, str(error)
-            return str(error)
-        log("loaded", model=name, version=version)
+    def _load(self, name: str, version: int, path: str, stamp: Stamp) -> Served:
+        predictor = self._registry.open(name, version)
+        predictor.warm()
         schema = RowSchema(predictor.encoder, self._settings)
         plain_rows = PlainRows.of(predictor.encoder, self._settings.max_value_length)
         return Served(name, version, predictor, schema, plain_rows, path, stamp)

@@ -1,4 +1,4 @@
-"""The model file: a header, a JSON manifest, then raw arrays that map from disk.
+"""The model file: a header, a JSON manifest, then raw arrays.
 
 The header is the magic, the format version, and the manifest's length and CRC-32. The manifest's
 `arrays` gives each array's type, shape, offset and CRC-32. Nothing in the file is ever run.
@@ -7,8 +7,12 @@ The header is the magic, the format version, and the manifest's length and CRC-3
 import json
 import math
 import mmap
+import os
 import struct
 import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from io import BufferedReader
 from pathlib import Path
 from typing import Any
 
@@ -44,7 +48,7 @@ def write(path: Path, manifest: Manifest, arrays: Arrays) -> None:
         }
         offset = _aligned(offset + array.nbytes)
     text = json.dumps({"format": FORMAT, **manifest, "arrays": places}, allow_nan=False).encode()
-    with replacing(path) as file:
+    with replacing(path, private=True) as file:
         written = file.write(_HEADER.pack(MAGIC, FORMAT, len(text), zlib.crc32(text)) + text)
         for array in arrays.values():
             written += file.write(bytes(-written % _ALIGNMENT))
@@ -52,25 +56,51 @@ def write(path: Path, manifest: Manifest, arrays: Arrays) -> None:
 
 
 def read(path: Path) -> tuple[Manifest, Arrays]:
-    """The manifest and read-only arrays, all checked against their checksums."""
+    """The manifest and read-only arrays, all checked against their checksums.
+
+    The arrays are a copy in memory. A mapped file would change under a running process when someone
+    copies over it, and would end that process with SIGBUS when it is cut short.
+    """
+    with _opened(path) as file:
+        manifest = _read_manifest(file, path.name)
+        file.seek(_aligned(file.tell()))
+        # Anonymous pages are aligned, and go back to the system as soon as the model is released.
+        pages = mmap.mmap(-1, max(_bytes_left(file), 1), flags=mmap.MAP_PRIVATE)
+        body = memoryview(pages)[: file.readinto(pages)].toreadonly()
+        places = manifest.pop("arrays")
+        return manifest, {name: _array(body, name, place) for name, place in places.items()}
+
+
+def read_manifest(path: Path) -> Manifest:
+    with _opened(path) as file:
+        return _read_manifest(file, path.name)
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[BufferedReader]:
     with local_path(path, "A model file").open("rb") as file:
-        header = file.read(_HEADER.size)
-        if len(header) < _HEADER.size or not header.startswith(MAGIC):
-            raise ArtifactError(f"{path.name} is not a model file.")
-        mapped = memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
+        try:
+            yield file
+        except (ValueError, TypeError, LookupError, AttributeError, RecursionError) as error:
+            raise ArtifactError(f"{path.name} is damaged: {error}.") from error
+
+
+def _bytes_left(file: BufferedReader) -> int:
+    return max(os.fstat(file.fileno()).st_size - file.tell(), 0)
+
+
+def _read_manifest(file: BufferedReader, name: str) -> Manifest:
+    header = file.read(_HEADER.size)
+    if len(header) < _HEADER.size or not header.startswith(MAGIC):
+        raise ArtifactError(f"{name} is not a model file.")
     _, version, length, checksum = _HEADER.unpack(header)
     if version > FORMAT:
         raise ArtifactError(
-            f"{path.name} has format {version}, and this release reads up to {FORMAT}. "
+            f"{name} has format {version}, and this release reads up to {FORMAT}. "
             "Upgrade fm-service."
         )
-    try:
-        text = _checked(mapped[_HEADER.size :], length, checksum, "the manifest")
-        manifest, body = json.loads(bytes(text)), mapped[_aligned(_HEADER.size + length) :]
-        places = manifest.pop("arrays")
-        return manifest, {name: _array(body, name, place) for name, place in places.items()}
-    except (ValueError, TypeError, LookupError, AttributeError, RecursionError) as error:
-        raise ArtifactError(f"{path.name} is damaged: {error}.") from error
+    text = memoryview(file.read(min(length, _bytes_left(file))))
+    return json.loads(bytes(_checked(text, length, checksum, "the manifest")))
 
 
 def _checked(rest: memoryview, size: int, checksum: int, what: str) -> memoryview:

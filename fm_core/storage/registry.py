@@ -5,102 +5,67 @@
     models/.NAME.N.fm-pending   marks a version that is being added or deleted
 
 Writers take turns under a file lock. Readers take no lock: they see the old state or the new one.
+A model file is written and removed outside that lock, so a slow publisher delays no rollback.
 
 The folder may also hold the user's own files. So a model file is removed only if it was marked as
 pending and the state does not list it, and a new version takes a number that no file has.
 """
 
 import fcntl
-import json
 import os
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
-from dataclasses import asdict, dataclass, field
-from datetime import UTC, datetime
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import fm_core
-from fm_core.baselines import baseline_warning
-from fm_core.errors import (
-    ArtifactError,
-    ConflictError,
-    NotFoundError,
-    OptionError,
-    did_you_mean,
-    quoted,
-)
+from fm_core.errors import ArtifactError, ConflictError, OptionError, quoted
 from fm_core.options import DEFAULT_NAME, parse_options
-from fm_core.storage.atomic import remove_partials, replacing
+from fm_core.storage.atomic import is_disk_full, remove_partials
+from fm_core.storage.entries import Entry, choose, summarise
+from fm_core.storage.locks import locked
 from fm_core.storage.paths import home_folder
+from fm_core.storage.permissions import make_private_folder, open_private, restrict
+from fm_core.storage.state import StateFile
 
 if TYPE_CHECKING:
     from fm_core.predictor import Predictor
 
-FORMAT = 1
-_SUMMARY_KEYS = ("task", "chosen", "rows", "fingerprint", "metrics")
-_HOW_TO_TRAIN = (
-    'Train one with `fm train FILE --target COLUMN`, or POST /train {"target": ..., "rows": [...]}.'
-)
 _PENDING = re.compile(r"\.([\w-]+)\.([0-9]+)\.fm-pending")
+_WITHOUT_WAITING = fcntl.LOCK_EX | fcntl.LOCK_NB
 
 
-@dataclass
-class Entry:
-    """What is known of one name. It outlives its versions, so no number is used twice."""
-
-    name: str
-    versions: list[dict[str, Any]] = field(default_factory=list)
-    promotions: list[int] = field(default_factory=list)  # oldest first; the last one serves
-    pinned: bool = False
-    last_number: int = 0
-
-    @property
-    def serving(self) -> int | None:
-        return self.promotions[-1] if self.promotions else None
-
-    @property
-    def numbers(self) -> list[int]:
-        return [summary["version"] for summary in self.versions]
-
-    def resolve(self, version: int | None) -> int:
-        """That version if it exists, or the serving one."""
-        if version is None:
-            if self.serving is None:
-                raise NotFoundError(f"No version of {self.name!r} serves. Promote or name one.")
-            return self.serving
-        if version not in self.numbers:
-            raise NotFoundError(f"Model {self.name!r} has no version {quoted(version)}.")
-        return version
-
-    def promote(self, version: int) -> None:
-        self.promotions = [number for number in self.promotions if number != version] + [version]
-
-    def describe(self) -> dict[str, Any]:
-        return {key: getattr(self, key) for key in ("name", "serving", "pinned", "versions")}
+def _keep_versions_setting() -> int | None:
+    if not (text := os.environ.get("FM_KEEP_VERSIONS", "").strip()):
+        return None
+    if not text.isdecimal() or int(text) < 1:
+        raise OptionError(f"FM_KEEP_VERSIONS must be a whole number from 1, not {quoted(text)}.")
+    return int(text)
 
 
-def choose(entries: dict[str, Entry], name: str | None) -> Entry:
-    """The named model. With no name: the one named `default`, else the only one."""
-    if not entries:
-        raise NotFoundError(f"There is no model yet. {_HOW_TO_TRAIN}")
-    if name is None:
-        if len(entries) > 1 and DEFAULT_NAME not in entries:
-            raise OptionError(f"Name a model: {', '.join(sorted(entries)[:20])}.")
-        return entries.get(DEFAULT_NAME) or next(iter(entries.values()))
-    if name not in entries:
-        raise NotFoundError(f"No model is named {quoted(name)}.{did_you_mean(name, entries)}")
-    return entries[name]
+def _listed(entries: dict[str, Entry]) -> set[tuple[str, int]]:
+    return {(name, number) for name, entry in entries.items() for number in entry.numbers}
+
+
+def _entry_for_publishing(entries: dict[str, Entry], name: str) -> Entry:
+    twin = {other.lower(): other for other in entries}.get(name.lower(), name)
+    if twin != name:  # some file systems would give both one folder
+        raise ConflictError(f"{name!r} differs from the model {twin!r} only in case.")
+    return entries.setdefault(name, Entry(name))
 
 
 class Registry:
-    def __init__(self, home: Path | str | None = None) -> None:
+    """The models under `home`. The arguments default to FM_HOME and FM_KEEP_VERSIONS."""
+
+    def __init__(self, home: Path | str | None = None, keep_versions: int | None = None) -> None:
         self.folder = home_folder(home) / "models"
-        self.state_path = self.folder / "state.json"
+        self.state = StateFile(self.folder)
+        self.state_path = self.state.path
+        self._keep_versions = keep_versions or _keep_versions_setting()
 
     def entries(self) -> dict[str, Entry]:
-        return {name: entry for name, entry in self._read().items() if entry.versions}
+        return {name: entry for name, entry in self.state.read().entries.items() if entry.versions}
 
     def names(self) -> list[str]:
         return sorted(self.entries())
@@ -120,7 +85,7 @@ class Registry:
             return fm_core.load(self.path(name, version))
         except (ArtifactError, OSError) as error:
             reason = str(error).replace(f"{self.folder}{os.sep}", "")
-            raise ArtifactError(f"Version {version} of {name!r} does not load. {reason}") from None
+            raise ArtifactError(f"Version {version} of {name!r} does not load. {reason}") from error
 
     def publish(
         self,
@@ -136,29 +101,26 @@ class Registry:
         It serves unless the model is pinned, or `instead_of` names a version that no longer serves.
         """
         parse_options({"name": name})  # the name becomes a folder
-        with self._changing() as entries:
-            twin = {other.lower(): other for other in entries}.get(name.lower(), name)
-            if twin != name:  # some file systems would give both one folder
-                raise ConflictError(f"{name!r} differs from the model {twin!r} only in case.")
-            entry = entries.setdefault(name, Entry(name))
-            version = self._claim_version(entry)
-            model.save(self.path(name, version))
-            fm_core.load(self.path(name, version)).warm()
-            created = datetime.now(UTC).isoformat(timespec="seconds")
-            summary = {key: model.report.get(key) for key in _SUMMARY_KEYS}
-            warning = {"warning": baseline_warning(model.report)}
-            entry.versions.append(
-                warning | {"version": version, "created": created, "job_id": job_id} | summary
-            )
-            if promote and not entry.pinned and instead_of in (None, entry.serving):
-                entry.promote(version)
+        with self._new_version(name) as version:
+            path = self.path(name, version)
+            model.save(path)
+            fm_core.load(path).warm()
+            with self._changing() as entries:
+                entry = _entry_for_publishing(entries, name)
+                # This also fails if a process of release 0.1.0 has removed the unlisted file.
+                written = path.stat().st_mtime
+                entry.add(summarise(model.report, version, written, job_id))
+                if promote and not entry.pinned and instead_of in (None, entry.serving):
+                    entry.promote(version)
+                if self._keep_versions:
+                    entry.prune(self._keep_versions, version)
         return version
 
     def published_by(self, job_id: str) -> tuple[str, int] | None:
         """The model and version that a job stored, if it got that far."""
         for entry in self.entries().values():
             for summary in entry.versions:
-                if summary["job_id"] == job_id:
+                if summary.get("job_id") == job_id:
                     return entry.name, summary["version"]
         return None
 
@@ -196,30 +158,54 @@ class Registry:
                 raise ConflictError(
                     f"Version {version} serves. Promote another first, or delete the whole model."
                 )
-            for number in entry.numbers if version is None else [version]:
-                self._mark_pending(entry.name, number)
-            entry.versions = [v for v in entry.versions if version not in (None, v["version"])]
-            entry.promotions = [n for n in entry.promotions if version not in (None, n)]
+            entry.remove(entry.numbers if version is None else [version])
             entry.pinned &= version is not None
         return entry
 
-    def _claim_version(self, entry: Entry) -> int:
-        """The next number whose file name is free, marked as pending."""
-        folder = self.folder / entry.name
+    def repair(self) -> None:
+        """Restore state.json and its copy, and make the files of earlier releases private."""
+        if not self.state_path.exists() and not self.state.lock_path.exists():
+            return
+        self._restrict_files()
+        # Whoever holds the lock repairs the state, so a service need not wait to start.
+        with suppress(BlockingIOError), self._locked(_WITHOUT_WAITING):
+            self.state.refresh_copy()
+
+    def _restrict_files(self) -> None:
+        if versions := [self.path(*version) for version in _listed(self.entries())]:
+            for path in (self.state_path, self.state.lock_path, *versions):
+                restrict(path)
+
+    @contextmanager
+    def _new_version(self, name: str) -> Iterator[int]:
+        """The next free number. The lock on its marker shows that its publisher is alive."""
+        self._restrict_files()
+        self._clean_up()  # so that the number of a killed publisher is free again
         try:
-            folder.mkdir(exist_ok=True)
+            with ExitStack() as claim:
+                with self._locked() as entries:
+                    version = _entry_for_publishing(entries, name).last_number + 1
+                    self._make_model_folder(name)
+                    while self._is_taken(name, version):
+                        version += 1
+                    claim.enter_context(locked(self._marker(name, version)))
+                yield version
+        finally:
+            self._clean_up()
+
+    def _make_model_folder(self, name: str) -> None:
+        try:
+            make_private_folder(self.folder / name)
         except FileExistsError:
             raise ConflictError(
-                f"models/{entry.name} in FM_HOME is not a folder. Choose another name."
+                f"models/{name} in FM_HOME is not a folder. Choose another name."
             ) from None
-        entry.last_number += 1
-        while os.path.lexists(self.path(entry.name, entry.last_number)):
-            entry.last_number += 1
-        self._mark_pending(entry.name, entry.last_number)
-        return entry.last_number
 
-    def _mark_pending(self, name: str, version: int) -> None:
-        (self.folder / f".{name}.{version}.fm-pending").touch()
+    def _is_taken(self, name: str, version: int) -> bool:
+        return os.path.lexists(self.path(name, version)) or self._marker(name, version).exists()
+
+    def _marker(self, name: str, version: int) -> Path:
+        return self.folder / f".{name}.{version}.fm-pending"
 
     def _serve(self, entry: Entry, version: int | None) -> None:
         number = entry.resolve(version)
@@ -233,63 +219,60 @@ class Registry:
             yield choose({key: entry for key, entry in entries.items() if entry.versions}, chosen)
 
     @contextmanager
+    def _locked(self, how: int = fcntl.LOCK_EX) -> Iterator[dict[str, Entry]]:
+        """The entries, which nobody else changes during the block."""
+        # The lock file marks the folder as ours, so what it holds is judged before that is made.
+        used_before = self.state.lock_path.exists()
+        if not used_before:
+            self.state.read()
+            make_private_folder(self.folder)
+        with locked(self.state.lock_path, how):
+            yield self.state.repair(used_before)
+
+    @contextmanager
     def _changing(self) -> Iterator[dict[str, Entry]]:
-        self.folder.mkdir(parents=True, exist_ok=True)
-        lock_path = self.folder / ".lock"
-        used_before = lock_path.exists()
-        with lock_path.open("a") as lock:
-            fcntl.flock(lock, fcntl.LOCK_EX)
-            if not self.state_path.exists():
-                self._start(used_before)
-            entries = self._read()
-            self._clean_up()
-            try:
-                yield entries
-                self._write(entries)
-            finally:
-                self._clean_up()
-
-    def _start(self, used_before: bool) -> None:
-        if used_before and any(path.stem.isdecimal() for path in self.folder.glob("*/*.fm")):
-            raise ArtifactError(
-                "models/state.json is missing. Restore it, or move the models folder away "
-                "and `fm import` its files."
-            )
-        self._write({})
-
-    def _read(self) -> dict[str, Entry]:
+        """The entries, which are stored after the block. Versions that it removes are deleted."""
         try:
-            state = json.loads(self.state_path.read_bytes())
-            if state["format"] > FORMAT:
-                raise ArtifactError(
-                    f"The models are stored in format {state['format']}, and this release reads "
-                    f"up to format {FORMAT}. Upgrade fm-service."
-                )
-            if state != {"format": FORMAT, "models": list(state["models"])}:
-                raise ValueError("another program's state")
-            return {entry["name"]: Entry(**entry) for entry in state["models"]}
-        except FileNotFoundError:
-            return {}
-        except (ValueError, KeyError, TypeError, IsADirectoryError):
-            raise ArtifactError(
-                "models/state.json is damaged, or another program wrote it. "
-                "Restore it from a backup, or set FM_HOME to another folder."
-            ) from None
+            with self._locked() as entries:
+                remove_partials(self.state_path)
+                before = _listed(entries)
+                yield entries
+                removed = before - _listed(entries)
+                unmarked = [version for version in removed if not self._mark(*version)]
+                self.state.write(entries)
+                for version in unmarked:
+                    self.path(*version).unlink(missing_ok=True)
+        finally:
+            self._clean_up()
 
-    def _write(self, entries: dict[str, Entry]) -> None:
-        state = {"format": FORMAT, "models": list(map(asdict, entries.values()))}
-        with replacing(self.state_path) as file:
-            file.write(json.dumps(state).encode())
+    def _mark(self, name: str, version: int) -> bool:
+        """Mark a version as pending. False if the disk has no room even for an empty file."""
+        try:
+            os.close(open_private(self._marker(name, version)))
+        except OSError as error:
+            if not is_disk_full(error):
+                raise
+            return False
+        return True
 
     def _clean_up(self) -> None:
-        """Remove deleted versions, and whatever a failed or killed writer left."""
-        with suppress(OSError):  # the next change tries again
-            entries = self._read()
-            remove_partials(self.state_path)
-            for marker in list(self.folder.iterdir()):
-                if pending := _PENDING.fullmatch(marker.name):
-                    name, version = pending[1], int(pending[2])
-                    if name not in entries or version not in entries[name].numbers:
-                        remove_partials(self.path(name, version))
-                        self.path(name, version).unlink(missing_ok=True)
-                    marker.unlink()
+        """Remove deleted versions, and whatever a failed or killed publisher left."""
+        # What fails here is tried again by the next change.
+        with suppress(OSError), ExitStack() as claims:
+            if not any(self.folder.glob(".*.fm-pending")):
+                return
+            abandoned = []
+            with self._locked() as entries:
+                listed = _listed(entries)
+                for marker in list(self.folder.iterdir()):
+                    if pending := _PENDING.fullmatch(marker.name):
+                        with suppress(BlockingIOError):  # Its publisher is still at work.
+                            claims.enter_context(locked(marker, _WITHOUT_WAITING))
+                            if (version := (pending[1], int(pending[2]))) in listed:
+                                marker.unlink()
+                            elif marker.exists():  # Another cleaner may have just finished.
+                                abandoned.append(version)
+            for version in abandoned:
+                remove_partials(self.path(*version))
+                self.path(*version).unlink(missing_ok=True)
+                self._marker(*version).unlink()

@@ -1,11 +1,18 @@
+import os
 import pickle
+import subprocess
+import sys
 import weakref
 
 import pytest
-from service_kit import QUICK, ROW, eventually, predict, refused, shop_rows, upload
+from hypothesis import given
+from hypothesis import strategies as st
+from service_kit import QUICK, ROW, as_csv, eventually, predict, refused, shop_rows, trained, upload
 
 from app.publishing import train_version
 from fm_core.progress import ignore
+from fm_core.storage.entries import Entry
+from fm_core.storage.registry import Registry
 
 DAMAGE = {
     "truncated": lambda whole: whole[: len(whole) // 2],
@@ -65,18 +72,20 @@ def test_text_model_import_asks_for_what_the_file_lacks(client):
 def test_failed_load_keeps_the_last_good_version(shop, connect, registry, other_model, damage):
     before = predict(shop)
     path = registry.path("default", registry.publish(other_model))
-    assert predict(shop)["version"] == 2
-    path.write_bytes(damage(path.read_bytes()))
-    assert predict(shop) == predict(connect()) == before
-    refused(shop.post("/predict", json={"features": ROW, "version": 2}), 503, "model_unavailable")
+    loaded = predict(shop)
+    path.write_bytes(damage(whole := path.read_bytes()))
+    eventually(lambda: shop.get("/ready").json()["status"] == "degraded")
+    assert predict(shop) == loaded and loaded["version"] == 2
+    restarted = connect()
+    assert predict(restarted) == before
+    named = restarted.post("/predict", json={"features": ROW, "version": 2})
+    refused(named, 503, "model_unavailable")
     refused(shop.post("/models/default/promote", json={"version": 2}), 422, "invalid_model")
-    assert shop.get("/ready").json()["models"] == {"default": 1}
-
-
-def test_damaged_state_file_leaves_the_loaded_version_serving(shop, registry):
-    before = predict(shop)
-    registry.state_path.write_text("{")
-    assert predict(shop) == before
+    ready = restarted.get("/ready").json()
+    assert ready["models"] == {"default": 1} and "Version 2" in ready["problems"][0]
+    path.write_bytes(whole)
+    eventually(lambda: predict(restarted) == loaded)
+    assert shop.get("/ready").json() == {"status": "ready", "models": {"default": 2}}
 
 
 def test_replica_follows_at_once_and_releases_the_old_version(shop, connect, registry, other_model):
@@ -87,10 +96,59 @@ def test_replica_follows_at_once_and_releases_the_old_version(shop, connect, reg
     eventually(lambda: old() is None)
 
 
+def test_old_versions_are_removed_but_none_that_may_serve(registry, fm_home, shop_model):
+    def publish(**how):
+        Registry(fm_home, keep_versions=3).publish(shop_model, **how)
+        stored = sorted(int(path.stem) for path in registry.folder.glob("default/*"))
+        assert stored == registry.entry().numbers
+        return stored
+
+    assert [publish() for _ in range(4)][-1] == [2, 3, 4]
+    assert [publish(promote=False) for _ in range(2)] == [[3, 4, 5], [3, 4, 6]]
+    registry.pin("default", 3)
+    assert publish() == [3, 4, 7]
+    assert registry.rollback("default").serving == 4
+
+
+@given(st.integers(1, 4), st.lists(st.sampled_from(["serve", "store", "back"]), max_size=30))
+def test_pruning_keeps_the_serving_version_and_the_one_before(keep, steps):
+    entry = Entry("shop")
+    for number, step in enumerate(steps, 1):
+        if step == "back":
+            entry.promotions = entry.promotions[:-1] or entry.promotions
+            continue
+        entry.add({"version": number})
+        if step == "serve":
+            entry.promote(number)
+        last_two, count = entry.promotions[-2:], len(entry.numbers)
+        entry.prune(keep, number)
+        assert entry.promotions[-2:] == last_two and {number, *last_two} <= set(entry.numbers)
+        assert len(entry.numbers) == max(min(count, keep), len({number, *last_two}))
+
+
+@pytest.mark.slow
+def test_keep_versions_holds_for_jobs_and_commands(serve, registry, shop_model, tmp_path):
+    def fm(*arguments, keep="2"):
+        command = [sys.executable, "-m", "app.cli", *map(str, arguments)]
+        variables = os.environ | {"FM_KEEP_VERSIONS": keep}
+        return subprocess.run(command, env=variables, capture_output=True, text=True, timeout=180)
+
+    for _ in range(3):
+        registry.publish(shop_model)
+    trained(serve(keep_versions=2).client, rows=shop_rows(), **QUICK)
+    assert registry.entry().numbers == [3, 4]
+    (rows := tmp_path / "rows.csv").write_bytes(as_csv(shop_rows()))
+    fm("train", rows, *(f"--{name}={value}" for name, value in QUICK.items()))
+    assert registry.entry().numbers == [4, 5]
+    fm("import", registry.path("default", 4))
+    assert registry.entry().numbers == [5, 6]
+    assert "FM_KEEP_VERSIONS must be" in fm("train", rows, keep="0").stderr
+
+
 def test_if_better_promotes_only_a_winner(registry):
     def train(rows, promote, **options):
-        given = QUICK | {"promote": promote} | options
-        return train_version(registry, rows, given, ignore)["promoted"]
+        options = QUICK | {"promote": promote} | options
+        return train_version(registry, rows, options, ignore)["promoted"]
 
     backwards = [row | {"bought": 1 - row["bought"]} for row in shop_rows(3000)]
     assert train(backwards, "if_better")

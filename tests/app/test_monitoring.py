@@ -1,7 +1,7 @@
 import json
 
 from prometheus_client.parser import text_string_to_metric_families
-from service_kit import ROW, predict, refused
+from service_kit import ROW, predict, refused, upload
 
 from app.serving.scoring import Scorer
 
@@ -36,12 +36,18 @@ def test_metrics_count_requests_rows_cells_predictions_jobs_and_versions(shop):
     assert "made-up" not in text
 
 
-def test_damaged_counters_are_reset(shop, fm_home):
-    shop.get("/metrics")
-    shop.app.close()
-    next((fm_home / "metrics").glob("*.sqlite")).write_bytes(b"damaged" * 100)
-    predict(shop)
-    assert 'fm_rows_total{model="default"} 1.0' in shop.get("/metrics").text
+def test_prediction_histogram_counts_and_sums_negative_values(client):
+    text = b"bias: 0\ni_0: 0\ni_1: 1\n"
+    client.post("/models/default/import", **upload(text, task="regression", normalised=False))
+    for value in (-50, -2, 7):
+        assert predict(client, features={"1": value})["prediction"] == value
+    families = text_string_to_metric_families(client.get("/metrics").text)
+    [histogram] = [family for family in families if family.name == "fm_predictions"]
+    samples = {(sample.name, sample.labels.get("le")): sample.value for sample in histogram.samples}
+    assert histogram.type == "histogram" and len(samples) == len(histogram.samples)
+    assert (samples["fm_predictions_count", None], samples["fm_predictions_sum", None]) == (3, -45)
+    buckets = [samples["fm_predictions_bucket", le] for le in ("-100.0", "-10.0", "0.0", "+Inf")]
+    assert buckets == [0, 1, 2, 3]
 
 
 def test_logs_carry_the_request_id_and_no_values_or_keys(shop, capsys, monkeypatch):

@@ -1,12 +1,15 @@
 """Whatever interrupts a change, the registry holds the whole old state or the whole new one."""
 
 import errno
+import fcntl
 import json
 import os
 import random
 import shutil
+import stat
 import subprocess
 import sys
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from itertools import count
@@ -37,7 +40,7 @@ def state(registry):
     return entry.serving, {n: registry.load(version=n).predict(ROW)[0] for n in entry.numbers}
 
 
-def fail_at(patch, step, registry, killed):
+def fail_at(patch, step, registry, killed, code):
     """Make that step fail, and copy to `killed` what a kill at that moment would leave."""
     steps = count()
 
@@ -45,7 +48,7 @@ def fail_at(patch, step, registry, killed):
         def call(*arguments, **keywords):
             if next(steps) == step:
                 shutil.copytree(registry.folder.parent, killed)
-                raise OSError(errno.ENOSPC, "No space left on device")
+                raise OSError(code, os.strerror(code))
             return real(*arguments, **keywords)
 
         return call
@@ -55,8 +58,9 @@ def fail_at(patch, step, registry, killed):
 
 
 @pytest.mark.parametrize("change", CHANGES.values(), ids=CHANGES)
+@pytest.mark.parametrize("code", [errno.ENOSPC, errno.EIO], ids=errno.errorcode.get)
 def test_failure_at_each_step_leaves_the_old_or_the_new(
-    change, registry, shop_model, other_model, tmp_path
+    code, change, registry, shop_model, other_model, tmp_path
 ):
     for promote in (True, True, False):
         registry.publish(shop_model, promote=promote)
@@ -69,7 +73,7 @@ def test_failure_at_each_step_leaves_the_old_or_the_new(
     for step in count():
         trial, killed = copy(f"failed-{step}"), tmp_path / f"killed-{step}"
         with pytest.MonkeyPatch.context() as patch:
-            fail_at(patch, step, trial, killed)
+            fail_at(patch, step, trial, killed, code)
             try:
                 change(trial, other_model)
                 allowed = [new]
@@ -82,7 +86,8 @@ def test_failure_at_each_step_leaves_the_old_or_the_new(
         assert seen[-1] in (old, new)
         survivor.unpin("default")  # any later change clears the debris
         files = {path.name for path in survivor.folder.rglob("*") if path.is_file()}
-        assert files == {".lock", "state.json", *(f"{n}.fm" for n in survivor.entry().numbers)}
+        versions = {f"{number}.fm" for number in survivor.entry().numbers}
+        assert files == {".lock", ".state-copy", "state.json", *versions}
     assert old in seen and new in seen
 
 
@@ -120,6 +125,48 @@ def test_concurrent_publishers_get_distinct_numbers(registry, shop_model):
         assert sorted(pool.map(registry.publish, [shop_model] * 8)) == list(range(1, 9))
 
 
+def test_changes_do_not_wait_for_a_publisher_that_is_writing(registry, shop_model, monkeypatch):
+    for _ in range(2):
+        registry.publish(shop_model)
+    writing, resume, real_fsync = threading.Event(), threading.Event(), os.fsync
+
+    def stall_once(descriptor):
+        if not writing.is_set():
+            writing.set()
+            assert resume.wait(60)
+        real_fsync(descriptor)
+
+    monkeypatch.setattr(os, "fsync", stall_once)
+    with ThreadPoolExecutor(1) as pool:
+        slow = pool.submit(registry.publish, shop_model)
+        try:
+            assert writing.wait(60) and list(registry.folder.glob("default/.3.fm.*.partial"))
+            assert registry.rollback("default").serving == 1
+            assert registry.publish(shop_model) == 4
+            assert not slow.done()
+        finally:
+            resume.set()
+        assert slow.result() == 3
+    assert (registry.entry().numbers, registry.entry().serving) == ([1, 2, 3, 4], 3)
+    assert registry.publish(shop_model) == 5
+
+
+def test_every_lock_is_of_the_kind_that_nfs_shares(registry, shop_model, monkeypatch):
+    """NFS sends `flock` to its server only for a regular file that is open for writing."""
+    kinds, real_flock = set(), fcntl.flock
+
+    def flock(descriptor, how):
+        access = fcntl.fcntl(descriptor, fcntl.F_GETFL) & os.O_ACCMODE
+        kinds.add((stat.S_IFMT(os.fstat(descriptor).st_mode), access))
+        real_flock(descriptor, how)
+
+    shop_model.warm()
+    monkeypatch.setattr(fcntl, "flock", flock)
+    registry.publish(shop_model)
+    registry.delete("default")
+    assert kinds == {(stat.S_IFREG, os.O_RDWR)}
+
+
 def test_challenger_does_not_replace_a_version_it_never_met(registry, shop_model):
     for instead_of in (None, None, 1):
         registry.publish(shop_model, instead_of=instead_of)
@@ -144,12 +191,9 @@ def test_restoring_an_older_state_destroys_no_model(registry, shop_model, other_
     assert registry.path("default", 2).read_bytes() == newer
 
 
-def test_newer_or_lost_state_is_refused_and_no_model_is_removed(registry, shop_model):
+def test_newer_state_is_refused_and_no_model_is_removed(registry, shop_model):
     registry.publish(shop_model)
     registry.state_path.write_text(json.dumps({"format": 2}))
     with pytest.raises(ArtifactError, match="Upgrade"):
         registry.publish(shop_model)
-    registry.state_path.unlink()
-    with pytest.raises(ArtifactError, match="missing"):
-        registry.publish(shop_model, "other")
     assert registry.path("default", 1).exists()

@@ -35,10 +35,19 @@ def test_format_1_models_open_predict_the_same_and_continue(name):
     assert fm_core.update(model, STORED["rows"]).report["rows"] == len(STORED["rows"])
 
 
-def test_arrays_map_from_disk():
+def test_arrays_are_read_only_and_aligned():
     factors = fm_core.load(FORMAT_1 / "gibbs.fm").parameters.factors
-    assert not factors.flags.owndata and not factors.flags.writeable
+    assert not factors.flags.writeable
     assert factors.ctypes.data % 64 == 0
+
+
+@pytest.mark.parametrize("content", [bytes(len(WHOLE)), b""], ids=["overwritten", "truncated"])
+def test_a_loaded_model_no_longer_needs_its_file(path, content):
+    path.write_bytes(WHOLE)
+    model = fm_core.load(path)
+    path.write_bytes(content)
+    predictions = model.predict(STORED["rows"])
+    np.testing.assert_allclose(predictions, STORED["predictions"]["gibbs"], atol=1e-5)
 
 
 def test_a_newer_format_is_refused_clearly(path):

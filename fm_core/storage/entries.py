@@ -1,0 +1,93 @@
+"""What the registry knows of each model: its versions, and the order in which they served."""
+
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from typing import Any
+
+from fm_core.baselines import baseline_warning
+from fm_core.errors import NotFoundError, OptionError, did_you_mean, quoted
+from fm_core.options import DEFAULT_NAME
+
+_SUMMARY_KEYS = ("task", "chosen", "rows", "fingerprint", "metrics")
+_HOW_TO_TRAIN = (
+    'Train one with `fm train FILE --target COLUMN`, or POST /train {"target": ..., "rows": [...]}.'
+)
+
+
+@dataclass
+class Entry:
+    """What is known of one name. It outlives its versions, so no number is used twice."""
+
+    name: str
+    versions: list[dict[str, Any]] = field(default_factory=list)
+    promotions: list[int] = field(default_factory=list)  # oldest first; the last one serves
+    pinned: bool = False
+    last_number: int = 0
+
+    @property
+    def serving(self) -> int | None:
+        return self.promotions[-1] if self.promotions else None
+
+    @property
+    def numbers(self) -> list[int]:
+        return [summary["version"] for summary in self.versions]
+
+    def resolve(self, version: int | None) -> int:
+        """That version if it exists, or the serving one."""
+        if version is None:
+            if self.serving is None:
+                raise NotFoundError(f"No version of {self.name!r} serves. Promote or name one.")
+            return self.serving
+        if version not in self.numbers:
+            raise NotFoundError(f"Model {self.name!r} has no version {quoted(version)}.")
+        return version
+
+    def promote(self, version: int) -> None:
+        self.promotions = [number for number in self.promotions if number != version] + [version]
+
+    def add(self, summary: dict[str, Any]) -> None:
+        # Publishers that overlap may finish in another order than that of their numbers.
+        self.versions = sorted([*self.versions, summary], key=lambda added: added["version"])
+        self.last_number = max(self.last_number, summary["version"])
+
+    def remove(self, numbers: list[int]) -> None:
+        self.versions = [summary for summary in self.versions if summary["version"] not in numbers]
+        self.promotions = [number for number in self.promotions if number not in numbers]
+
+    def prune(self, keep: int, added: int) -> None:
+        """Remove the oldest versions until `keep` are left, or only protected ones are."""
+        # The last promotion serves, pinned or not, and a rollback returns to the one before it.
+        protected = {added, *self.promotions[-2:]}
+        removable = [
+            summary["version"]
+            for summary in self.versions
+            # A version that was recovered from its file may be the user's own file.
+            if summary["version"] not in protected and not summary.get("recovered")
+        ]
+        self.remove(removable[: max(len(self.versions) - keep, 0)])
+
+    def describe(self) -> dict[str, Any]:
+        return {key: getattr(self, key) for key in ("name", "serving", "pinned", "versions")}
+
+
+def summarise(
+    report: dict[str, Any], version: int, timestamp: float, job_id: str | None
+) -> dict[str, Any]:
+    """What the list of versions shows of one."""
+    created = datetime.fromtimestamp(timestamp, UTC).isoformat(timespec="seconds")
+    about = {"version": version, "created": created, "job_id": job_id}
+    reported = {key: report.get(key) for key in _SUMMARY_KEYS}
+    return {"warning": baseline_warning(report)} | about | reported
+
+
+def choose(entries: dict[str, Entry], name: str | None) -> Entry:
+    """The named model. With no name: the one named `default`, else the only one."""
+    if not entries:
+        raise NotFoundError(f"There is no model yet. {_HOW_TO_TRAIN}")
+    if name is None:
+        if len(entries) > 1 and DEFAULT_NAME not in entries:
+            raise OptionError(f"Name a model: {', '.join(sorted(entries)[:20])}.")
+        return entries.get(DEFAULT_NAME) or next(iter(entries.values()))
+    if name not in entries:
+        raise NotFoundError(f"No model is named {quoted(name)}.{did_you_mean(name, entries)}")
+    return entries[name]

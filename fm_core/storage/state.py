@@ -1,0 +1,140 @@
+"""models/state.json: which versions exist and which serve.
+
+A copy is written before each change of the file. So one of the two is always whole, which lets a
+reader outlive damage, and lets a writer on a full disk overwrite the blocks that they already have.
+"""
+
+import json
+import re
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from fm_core.errors import ArtifactError
+from fm_core.storage import artifact
+from fm_core.storage.atomic import is_disk_full, overwrite, replacing, set_aside
+from fm_core.storage.entries import Entry, summarise
+
+FORMAT = 1
+_VERSION_FILE = re.compile(r"[\w-]+/[1-9][0-9]*\.fm")
+
+
+class State(NamedTuple):
+    entries: dict[str, Entry]
+    problem: str | None = None  # Says why the entries did not come from state.json.
+
+
+class StateFile:
+    """Reading needs no lock and writes nothing. Writing needs the registry's lock."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self.path = folder / "state.json"
+        self.copy_path = folder / ".state-copy"
+        self.lock_path = folder / ".lock"
+
+    def read(self) -> State:
+        """The state from state.json, else from its copy, else rebuilt from the model files."""
+        return self._read(used_before=self.lock_path.exists())
+
+    def _read(self, used_before: bool) -> State:
+        try:
+            return State(_parse(self.path.read_bytes()))
+        except FileNotFoundError:
+            fault = "missing"
+        except (ValueError, IsADirectoryError):
+            fault = "damaged"
+        with suppress(FileNotFoundError, ValueError):
+            entries = _parse(self.copy_path.read_bytes())
+            return State(entries, f"models/state.json is {fault}, so its copy is used.")
+        # Without our lock file, the folder was never ours and its model files are the user's.
+        if used_before and (entries := self._rebuild()):
+            problem = (
+                f"models/state.json is {fault} and has no copy, so the versions are listed from "
+                "their files. The newest of each model serves; promote another if that is wrong."
+            )
+            return State(entries, problem)
+        if fault == "missing":
+            return State({})
+        raise ArtifactError(
+            "models/state.json is damaged, or another program wrote it. "
+            "Restore it from a backup, or set FM_HOME to another folder."
+        )
+
+    def repair(self, used_before: bool) -> dict[str, Entry]:
+        """Read the state, and store it again if state.json is missing or damaged."""
+        state = self._read(used_before)
+        if state.problem and self.path.exists():
+            set_aside(self.path)
+        if not self.path.exists():
+            self._write_main(_serialise(state.entries))  # The copy may be all that there is.
+        return state.entries
+
+    def write(self, entries: dict[str, Entry]) -> None:
+        text = _serialise(entries)
+        self._write_copy(text)
+        try:
+            self._write_main(text)
+        except OSError:
+            with suppress(OSError, ValueError):  # The copy must not keep a change that failed.
+                self.refresh_copy()
+            raise
+
+    def refresh_copy(self) -> None:
+        """Match the copy to state.json. Raises ValueError if that is damaged."""
+        text = self.path.read_bytes()
+        _parse(text)
+        self._write_copy(text)
+
+    def _write_copy(self, text: bytes) -> None:
+        try:
+            if not self.copy_path.exists() or self.copy_path.read_bytes().strip() != text.strip():
+                overwrite(self.copy_path, text)
+        except OSError as error:
+            if not is_disk_full(error):  # A home that has no copy yet must still allow a delete.
+                raise
+
+    def _write_main(self, text: bytes) -> None:
+        try:
+            with replacing(self.path, private=True) as file:
+                file.write(text)
+        except OSError as error:
+            if not (is_disk_full(error) and self.path.exists()):
+                raise
+            overwrite(self.path, text)
+
+    def _rebuild(self) -> dict[str, Entry]:
+        entries: dict[str, Entry] = {}
+        for path in self._folder.glob("*/*.fm"):
+            name = path.parent.name
+            if _VERSION_FILE.fullmatch(f"{name}/{path.name}") and path.is_file():
+                with suppress(ArtifactError, KeyError):  # It is no model file of ours.
+                    report = artifact.read_manifest(path)["report"]
+                    summary = summarise(report, int(path.stem), path.stat().st_mtime, None)
+                    entries.setdefault(name, Entry(name)).add(summary | {"recovered": True})
+        for entry in entries.values():
+            entry.promotions = entry.numbers
+        return entries
+
+
+def _serialise(entries: dict[str, Entry]) -> bytes:
+    return json.dumps({"format": FORMAT, "models": list(map(vars, entries.values()))}).encode()
+
+
+def _parse(text: bytes) -> dict[str, Entry]:
+    """Raises ValueError if the text is not a whole state of ours."""
+    try:
+        state = json.loads(text)
+        if state["format"] > FORMAT:
+            raise ArtifactError(
+                f"The models are stored in format {state['format']}, and this release reads "
+                f"up to format {FORMAT}. Upgrade fm-service."
+            )
+        if state != {"format": FORMAT, "models": list(state["models"])}:
+            raise ValueError("it is another program's state")
+        entries = {entry["name"]: Entry(**entry) for entry in state["models"]}
+        if not all(set(entry.promotions) <= set(entry.numbers) for entry in entries.values()):
+            raise ValueError("a promoted version is not listed")
+    except (KeyError, TypeError, RecursionError) as error:
+        raise ValueError("it has another structure") from error
+    return entries
