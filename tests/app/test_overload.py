@@ -1,0 +1,228 @@
+"""Too much work, and callers that stall, leave the service bounded and answering."""
+
+import json
+import re
+import resource
+import time
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, suppress
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+import psutil
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from service_kit import QUICK, ROW, eventually, predict, refused
+from socket_kit import Caller, post
+
+import fm_core
+from app.admission.work import Work, in_blocks
+
+ONE_ROW = post("/predict", json.dumps({"features": ROW}).encode())
+HEALTH = b"GET /health HTTP/1.1\r\nHost: x\r\n\r\n"
+
+
+@pytest.fixture(scope="module")
+def wide_model():
+    """39 fields and many draws, so that a small body can ask for much work."""
+    cells = np.random.default_rng(0).integers(3, size=(300, 39))
+    rows = pl.DataFrame(np.array(["a", "b", "c"])[cells]).with_columns(y=cells[:, 0] % 2)
+    return fm_core.train(rows, target="y", epochs=80, validation=0, threads=2)
+
+
+@pytest.fixture
+def published(registry, shop_model, wide_model):
+    registry.publish(shop_model)
+    registry.publish(wide_model, "wide")
+
+
+def empty_rows(count, **options):
+    body = {"model": "wide", "unknown": "fallback", "instances": [{}] * count, **options}
+    return json.dumps(body).encode()
+
+
+def peak_memory(server):
+    status = Path(f"/proc/{server.process.pid}/status").read_text()
+    return 1024 * int(re.search(r"VmHWM:\s+(\d+)", status)[1])
+
+
+def cpu_seconds(server):
+    return sum(psutil.Process(server.process.pid).cpu_times()[:2])
+
+
+def is_idle(server):
+    before = cpu_seconds(server)
+    time.sleep(0.3)
+    return cpu_seconds(server) - before < 0.05
+
+
+@given(st.integers(0, 3000), st.integers(1, 300))
+def test_blocks_cover_every_row_once_and_in_order(count, largest):
+    blocks = []
+    Work(in_blocks(count, blocks.append, largest, 60), 0).advance(float("inf"))
+    assert [row for block in blocks for row in range(count)[block]] == list(range(count))
+    assert max(block.stop - block.start for block in blocks) <= largest
+
+
+def test_a_small_body_cannot_ask_for_a_huge_answer(connect, published):
+    client = connect()
+    error = refused(client.post("/explain", content=empty_rows(12_000, pairs=741)), 413)["error"]
+    assert "FM_MAX_RESPONSE_BYTES" in error
+    fitting = int(re.search(r"at most ([\d,]+) rows", error)[1].replace(",", ""))
+    answer = client.post("/explain", content=empty_rows(20, pairs=741))
+    assert len(answer.json()["explanations"]) == 20
+    assert len(answer.content) / 20 * fitting < 128 << 20
+
+
+def test_rows_that_would_take_too_long_are_refused_early(connect, published):
+    client = connect(request_timeout=3)
+    client.post("/predict", content=empty_rows(1, interval=0.9))
+    response = client.post("/predict", content=empty_rows(100_000, interval=0.9))
+    assert "at a time" in refused(response, 413, "too_slow")["error"]
+
+
+def test_a_request_that_outlasts_its_time_gets_503(connect, published, monkeypatch):
+    client = connect(request_timeout=0.2)
+    monkeypatch.setattr(client.app.service.registry, "rollback", lambda _: time.sleep(1))
+    response = client.post("/models/default/rollback")
+    assert refused(response, 503, "timeout") and response.headers["retry-after"]
+
+
+@pytest.mark.parametrize("model", ["poly2", "ffm"])
+def test_a_list_with_too_many_pairs_is_refused(connect, registry, model):
+    rows = [{"tags": [f"t{n}"], "y": n % 2} for n in range(9000)]
+    options = QUICK | {"target": "y", "model": model, "min_count": 1, "epochs": 1, "validation": 0}
+    registry.publish(fm_core.train(rows, **options))
+    client, tags = connect(), [row["tags"][0] for row in rows]
+    refused(client.post("/predict", json={"features": {"tags": tags}}), 413, "too_large")
+    assert client.post("/predict", json={"features": {"tags": tags[:500]}}).is_success
+
+
+def test_a_refusal_lists_the_same_rows_however_they_were_split(shop):
+    rows = [ROW | {"cut": "wide"} if at in (3, 40, 258, 259) else ROW for at in range(600)]
+    detail = refused(shop.post("/predict", json={"instances": rows}), 422)["detail"]
+    assert [problem["row"] for problem in detail] == [3, 40, 258]
+
+
+def test_large_bodies_past_the_budget_get_503_before_they_are_sent(serve, published):
+    server = serve()
+    large = post("/predict", json.dumps({"features": ROW}).encode().ljust(25_000_000))
+    with ExitStack() as stack:
+        callers = [stack.enter_context(Caller(server)) for _ in range(80)]
+        for caller in callers:
+            caller.sendall(large[:1000])
+            predict(server.client)  # small requests go on, and this keeps the callers in order
+        for reply in (caller.reply() for caller in callers[4:]):
+            assert (reply.status, reply.json["code"]) == (503, "overloaded")
+            assert "retry-after: 1" in reply.head
+        assert callers[0].ask(large[1000:]).status == 200
+    eventually(lambda: Caller(server).ask(large).status == 200)
+
+
+@pytest.mark.slow
+def test_eighty_large_requests_at_once_stay_in_bounded_memory(serve, published):
+    server = serve()
+    large = post("/predict", json.dumps({"instances": [ROW] * 100_000}).encode().ljust(25_000_000))
+    before = peak_memory(server)
+
+    def status(_):
+        with Caller(server) as caller:
+            return caller.ask(large).status
+
+    with ThreadPoolExecutor(80) as pool:
+        statuses = Counter(pool.map(status, range(80)))
+    assert statuses.keys() == {200, 503}
+    assert peak_memory(server) - before < 400e6
+
+
+def test_pipelining_without_reading_is_held_back_and_then_closed(serve, published):
+    server = serve(client_timeout=0.3)
+    predict(server.client)
+    before, sent = peak_memory(server), 0
+    with Caller(server) as caller, pytest.raises(ConnectionError):
+        while sent < 100e6:
+            sent += caller.send(
+                b"GET /console/static/console.css HTTP/1.1\r\nHost: x\r\n\r\n" * 999
+            )
+    assert peak_memory(server) - before < 50e6
+    assert '"level": "error"' not in server.log.read_text()
+
+
+def test_pipelined_requests_are_all_answered_in_order(serve, published):
+    with Caller(serve()) as caller:
+        named = [
+            HEALTH.replace(b"\r\n\r\n", b"\r\nX-Request-ID: %d\r\n\r\n" % n) for n in range(300)
+        ]
+        caller.sendall(ONE_ROW.join(named))
+        replies = [caller.reply() for _ in range(599)]
+    assert all("prediction" in reply.json for reply in replies[1::2])
+    assert all(f"x-request-id: {n}\r\n" in reply.head for n, reply in enumerate(replies[::2]))
+
+
+def test_work_stops_when_its_caller_leaves(serve, published):
+    server, long = serve(request_timeout=1000), post("/predict", empty_rows(100_000, interval=0.9))
+    server.client.post("/predict", content=empty_rows(20, interval=0.9))
+    before = cpu_seconds(server)
+    with Caller(server) as caller, Caller(server) as second:
+        caller.sendall(long)
+        eventually(lambda: cpu_seconds(server) - before > 0.5)
+        assert second.ask(long).json["code"] == "overloaded"
+        for route in ("/predict", "/explain"):  # short work is not behind it
+            assert server.client.post(route, content=empty_rows(5)).is_success
+    eventually(lambda: is_idle(server))
+    assert cpu_seconds(server) - before < 5  # all of it would take about a minute
+    assert server.client.post("/predict", content=empty_rows(2000)).is_success
+
+
+def test_health_overtakes_a_hundred_requests_for_intervals(serve, published):
+    server, request = serve(max_wait_seconds=100), post("/predict", empty_rows(60, interval=0.9))
+    with ExitStack() as stack:
+        probe, *callers = [stack.enter_context(Caller(server)) for _ in range(101)]
+        assert probe.ask(request).status == 200
+        for caller in callers:
+            caller.sendall(request)
+        assert probe.ask(HEALTH).status == probe.ask(ONE_ROW).status == 200
+        rows = re.search(r'fm_rows_total\{model="wide"\} (\d+)', server.client.get("/metrics").text)
+        assert int(rows[1]) < 60 * 100
+        assert callers[0].reply().status == 200
+
+
+def test_stalled_connections_are_closed_and_idle_ones_are_kept_for_longer(serve, published):
+    server = serve(client_timeout=0.4, keep_alive_seconds=3)
+    refused_early = post("/nowhere", b"x" * 100)[:-50]
+    with ExitStack() as stack:
+        idle, trickling = stack.enter_context(Caller(server)), stack.enter_context(Caller(server))
+        assert idle.ask(ONE_ROW).status == 200
+        stalled = [stack.enter_context(Caller(server)) for _ in range(5)]
+        starts = b"", b"\r\n", ONE_ROW[:20], ONE_ROW[:-5], refused_early
+        for caller, start in zip(stalled, starts, strict=True):
+            caller.sendall(start)
+        with pytest.raises(ConnectionError):
+            for byte in ONE_ROW:
+                trickling.sendall(bytes([byte]))
+                time.sleep(0.05)
+        assert not any(b"200 OK" in caller.read_until_closed() for caller in stalled)
+        assert idle.ask(ONE_ROW).status == 200
+        assert idle.read_until_closed() == b""
+
+
+def test_endless_headers_are_refused(serve):
+    with Caller(serve()) as caller:
+        with suppress(ConnectionError):
+            caller.sendall(b"GET /health HTTP/1.1\r\nX-Long: " + b"x" * 100_000)
+        assert caller.reply().status == 400
+
+
+def test_silent_connections_cannot_use_up_the_descriptors(serve, published):
+    def limit():
+        resource.setrlimit(resource.RLIMIT_NOFILE, (256, 256))
+
+    server = serve(preexec_fn=limit, client_timeout=600)
+    with ExitStack() as stack:
+        for number in range(600):
+            stack.enter_context(Caller(server)).sendall(ONE_ROW[: (0, 20, -5)[number % 3]])
+        assert Caller(server).ask(HEALTH).status == 200
+        assert predict(server.client, version=1)["version"] == 1
