@@ -8,6 +8,7 @@ from typing import Any, NoReturn, TypeVar
 from pydantic import BaseModel, ValidationError
 from pydantic_core import from_json
 
+from app.admission.turns import give_way
 from app.errors import Refusal, invalid_request, listed
 
 Schema = TypeVar("Schema", bound=BaseModel)
@@ -23,6 +24,7 @@ def _refuse_constant(name: str) -> NoReturn:
 
 
 def _bounded(found: dict[str, Any]) -> dict[str, Any]:
+    give_way()
     if len(found) > _MOST_KEYS:
         raise Refusal(413, "too_many_fields", f"An object has more than {_MOST_KEYS} keys.")
     return found

@@ -4,12 +4,14 @@ import multiprocessing.process
 import os
 import resource
 import signal
+import socket
 import sys
 import threading
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
 import uvicorn
+from uvicorn.supervisors import Multiprocess
 
 from app.monitoring.logs import SERVER_LOGGING
 from app.settings import Settings
@@ -21,11 +23,15 @@ if TYPE_CHECKING:
 _GIL_TURN = 0.001  # seconds; a small request waits this long for a thread with a large one
 
 
+class _Config(uvicorn.Config):
+    listener: socket.socket  # for app.http.accepting
+
+
 def run(settings: Settings, host: str, port: int, workers: int) -> None:
     _raise_descriptor_limit(settings)
     # uvicorn drains, and then raises the signal again. That is a success.
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
-    uvicorn.run(
+    config = _Config(
         f"{__name__}:worker_app",
         factory=True,
         host=host,
@@ -42,6 +48,15 @@ def run(settings: Settings, host: str, port: int, workers: int) -> None:
         timeout_graceful_shutdown=settings.drain_seconds,
         timeout_worker_healthcheck=60,  # a busy worker is not a dead one
     )
+    sockets = [config.bind_socket()]
+    config.listener = sockets[0]
+    if workers > 1:
+        Multiprocess(config, sockets=sockets).run()
+        return
+    config.load_app()
+    server = uvicorn.Server(config)
+    with suppress(KeyboardInterrupt):
+        server.run(sockets)
 
 
 def _raise_descriptor_limit(settings: Settings) -> None:

@@ -17,7 +17,14 @@ _SMOOTHING = 0.1
 class _Line:
     def __init__(self) -> None:
         self.waiting = deque[Callable[[], None]]()
-        self.mean_seconds = _SLICE / 10
+        # From one departure to the next. It includes whatever else the loop did in between.
+        self.mean_seconds, self.last_moved = _SLICE / 10, 0.0
+
+    def moved(self, now: float) -> None:
+        # One pause, such as the compiling of a kernel, must not pass for the usual cost.
+        seconds = min(now - self.last_moved, 10 * self.mean_seconds)
+        self.mean_seconds += _SMOOTHING * (seconds - self.mean_seconds)
+        self.last_moved = now
 
 
 class LoopQueue:
@@ -34,6 +41,8 @@ class LoopQueue:
         `work` must not raise.
         """
         line = self._tiny if size <= TINY_BODY else self._others
+        if not line.waiting:
+            line.last_moved = perf_counter()
         if not line.waiting and self._spent < _SLICE:
             self._run(line, work)
         elif len(line.waiting) * line.mean_seconds <= self._max_wait:
@@ -46,11 +55,8 @@ class LoopQueue:
     def _run(self, line: _Line, work: Callable[[], None]) -> None:
         began = perf_counter()
         work()
-        seconds = perf_counter() - began
-        self._spent += seconds
-        # One pause, such as the compiling of a kernel, must not pass for the usual cost.
-        seconds = min(seconds, 10 * line.mean_seconds)
-        line.mean_seconds += _SMOOTHING * (seconds - line.mean_seconds)
+        line.moved(ended := perf_counter())
+        self._spent += ended - began
 
     def _schedule(self) -> None:
         if not self._scheduled:

@@ -1,5 +1,6 @@
 """A thread for work of one size, with a bound on how long its queue may be."""
 
+import asyncio
 import statistics
 import threading
 from collections import deque
@@ -8,6 +9,7 @@ from time import perf_counter
 from typing import Any
 
 from app.admission import overloaded
+from app.admission.turns import take_turns_with
 from app.admission.work import Work
 
 _REMEMBERED = 9
@@ -29,7 +31,7 @@ class ThreadQueue:
             if ahead * statistics.median(self._slowdowns) > self._max_wait:
                 raise overloaded()
             self._admitted.add(work)
-        return self._thread.submit(self._advance, work)
+        return self._thread.submit(self._advance, work, asyncio.get_running_loop())
 
     def close(self) -> None:
         with self._lock:
@@ -37,7 +39,8 @@ class ThreadQueue:
                 work.abandoned = True
         self._thread.shutdown()
 
-    def _advance(self, work: Work[Any]) -> None:
+    def _advance(self, work: Work[Any], loop: asyncio.AbstractEventLoop) -> None:
+        take_turns_with(loop)
         began, expected = perf_counter(), work.seconds_left
         try:
             work.advance(self.ceiling)

@@ -4,6 +4,7 @@ from collections.abc import Callable, Generator
 from time import thread_time
 from typing import Any, Generic, TypeVar
 
+from app.admission.turns import give_way
 from app.errors import Refusal
 
 Result = TypeVar("Result")
@@ -13,7 +14,7 @@ Result = TypeVar("Result")
 Steps = Generator[float | Callable[[], Any], Any, Result]
 
 _FIRST_BLOCK = 8  # rows
-_BLOCK_SECONDS = 0.005
+_BLOCK_SECONDS = 0.004
 _ENOUGH_TO_JUDGE = 0.2  # seconds
 
 
@@ -30,6 +31,7 @@ class Work(Generic[Result]):
         """Take steps until it is done or blocked, or more than `ceiling` seconds remain."""
         try:
             while not self.abandoned:
+                give_way()
                 reply, self._reply = self._reply, None
                 step = self._steps.send(reply)
                 if callable(step):

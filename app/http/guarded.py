@@ -5,6 +5,7 @@ It also ignores an offer to upgrade to HTTP/2, after which uvicorn's parser woul
 
 import asyncio
 from collections.abc import Callable
+from functools import partial
 from time import monotonic
 from typing import Any
 
@@ -12,6 +13,7 @@ import httptools
 from uvicorn.protocols.http.flow_control import FlowControl
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol, RequestResponseCycle
 
+from app.http.accepting import acceptor_of
 from app.http.watchdog import watchdog_of
 
 _SLOWEST_SENDER = 1000  # bytes a second
@@ -48,6 +50,9 @@ class GuardedProtocol(HttpToolsProtocol):
         super().connection_made(transport)
         self.flow = _Flow(transport, self._is_backed_up)
         watchdog_of(self.server_state, self._settings).admit(self)
+        if listener := getattr(self.config, "listener", None):
+            another = partial(type(self), self.config, self.server_state, self.app_state)
+            acceptor_of(listener).accept_waiting(another)
 
     def connection_lost(self, exc: Exception | None) -> None:
         self._unparsed = b""
