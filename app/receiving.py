@@ -13,6 +13,7 @@ from app.settings import Settings
 
 _UNCOUNTED = 16 << 10  # bytes; the limit on connections bounds the bodies up to this size
 _PIECE = 256 << 10  # decompressed at a time, since that happens on the event loop
+_LONG_COPY = 4 << 20  # bytes; copying more would hold up the event loop
 _GZIP_OR_ZLIB = 32 + zlib.MAX_WBITS
 
 
@@ -87,6 +88,8 @@ class RequestBody:
             if message["type"] == "http.disconnect":
                 raise ClientDisconnect
             pieces.append(message["body"])
+        if self.size > _LONG_COPY:
+            return await asyncio.to_thread(b"".join, pieces)
         return b"".join(pieces)
 
     async def receive(self) -> Message:

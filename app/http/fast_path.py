@@ -20,7 +20,7 @@ from app.monitoring.logs import fault, log
 # A connection, all that it sent, the body within that, and the caller's request id.
 Held = tuple["QuickProtocol", bytes, bytes, bytes | None]
 
-_GROUP_BYTES = 384 << 10  # of the bodies that are scored in one call
+_GROUP_BYTES = 192 << 10  # of the bodies that are scored in one call
 _END_OF_HEAD = b"\r\n\r\n"
 _LONGEST_HEAD = 4096
 _is_plain_head = re.compile(rb"POST /predict HTTP/1\.1(?:\r\n[A-Za-z0-9-]+: [ -~]*)+").fullmatch

@@ -33,7 +33,13 @@ Request = TypeVar("Request", bound=Scoring)
 
 # The most seconds of work that each place takes.
 _LOOP_CEILING = 0.002
-_THREAD_CEILINGS = {"short-requests": 0.005, "medium-requests": 0.1, "long-requests": math.inf}
+# Each thread's name, ceiling and share of the longest wait. A request that turns out to be longer
+# may be refused after its wait for the first thread, so that wait is short.
+_THREADS = (
+    ("short-requests", 0.005, 0.4),
+    ("medium-requests", 0.1, 1.0),
+    ("long-requests", math.inf, 1.0),
+)
 # A first guess at a request's cost, until some of its rows have been timed.
 _SECONDS_PER_REQUEST, _SECONDS_PER_BYTE = 3e-4, 3e-8
 _LOADING_THREADS = 8
@@ -52,8 +58,8 @@ class Dispatcher:
         self.shortcut = Shortcut(models, metrics, settings.max_rows)
         self._loop_queues = WeakKeyDictionary[asyncio.AbstractEventLoop, LoopQueue]()
         self._thread_queues = [
-            ThreadQueue(name, ceiling, settings.max_wait_seconds)
-            for name, ceiling in _THREAD_CEILINGS.items()
+            ThreadQueue(name, ceiling, share * settings.max_wait_seconds)
+            for name, ceiling, share in _THREADS
         ]
         self._loading = ThreadPoolExecutor(_LOADING_THREADS, "loading")
         # One thread, because a large body takes many times its size while it is parsed.
