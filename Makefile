@@ -18,7 +18,7 @@ test: .venv/test.stamp
 
 # The browser tests need Chromium on PATH, and the proxy tests nginx.
 test-slow: .venv/dev.stamp .venv/generator.stamp
-	$(BIN)/python -m pytest -m "slow or browser"
+	$(BIN)/python -m pytest -n 2 -m "slow or browser"
 
 lint: .venv/dev.stamp
 	$(BIN)/ruff format --check .

@@ -54,9 +54,8 @@ def run(settings: Settings, host: str, port: int, workers: int) -> None:
         Multiprocess(config, sockets=sockets).run()
         return
     config.load_app()
-    server = uvicorn.Server(config)
     with suppress(KeyboardInterrupt):
-        server.run(sockets)
+        uvicorn.Server(config).run(sockets)
 
 
 def _raise_descriptor_limit(settings: Settings) -> None:

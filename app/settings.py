@@ -1,5 +1,6 @@
 """Every setting of the service. Each is read from the variable FM_<NAME>."""
 
+import os
 import re
 from pathlib import Path
 from typing import Any
@@ -88,8 +89,10 @@ class Settings(BaseSettings):
     @classmethod
     def _trimmed(cls, key: SecretStr | None, setting: ValidationInfo) -> SecretStr | None:
         """A key that came from a file often ends in a newline, which no header can carry."""
-        if key is None:
+        variable = f"FM_{setting.field_name}".upper()
+        # An empty variable usually counts as unset. But a lost secret must not open scoring.
+        if key is None and not (variable == "FM_API_KEY" and os.environ.get(variable) == ""):
             return None
-        if not (text := key.get_secret_value().strip()):
-            raise OptionError(f"FM_{setting.field_name}".upper() + " is blank. Set a key.")
+        if not (key and (text := key.get_secret_value().strip())):
+            raise OptionError(f"{variable} is blank. Set a key, or unset the variable.")
         return SecretStr(text)

@@ -1,13 +1,12 @@
 """List, inspect, promote, pin, delete, export and import models and their versions."""
 
-import asyncio
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Depends, Path, Query, Request
 from fastapi.responses import FileResponse
 
 from app.bodies import parse_request
-from app.publishing import import_version
+from app.jobs.file_tasks import run_on_upload
 from app.routes.common import ADMIN, LISTER, Running, body, uploaded
 from app.schemas import ImportOptions, ModelDetails, ModelSummary, VersionChoice
 from fm_core.baselines import baseline_warning
@@ -124,10 +123,6 @@ def export(name: Name, service: Running, version: Version = None) -> FileRespons
 async def import_model(name: Name, request: Request, service: Running) -> dict[str, Any]:
     """Store an exported file, or xLearn's or libFM's text model, as a new version."""
     async with uploaded(request, most_files=1) as (text, [file]):
-        options = parse_request(ImportOptions, text)
-
-        def store() -> dict[str, Any]:
-            with service.folders.holding(*file) as path:
-                return import_version(service.registry, path, name, **options.model_dump())
-
-        return await asyncio.to_thread(store)
+        options = parse_request(ImportOptions, text).model_dump()
+        home = str(service.settings.home)
+        return await run_on_upload(service.folders, file, "import", home=home, name=name, **options)

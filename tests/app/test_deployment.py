@@ -97,3 +97,9 @@ def test_key_from_a_file_may_end_in_a_newline_but_not_be_blank(connect):
     assert connect("127.0.0.1", admin_key="key\n").get("/jobs", headers=bearer("key")).is_success
     with pytest.raises(ValueError, match="FM_API_KEY is blank"):
         Settings(api_key=" \n")
+
+
+def test_an_empty_api_key_does_not_open_scoring(monkeypatch):
+    monkeypatch.setenv("FM_API_KEY", "")
+    with pytest.raises(ValueError, match="FM_API_KEY is blank"):
+        Settings()

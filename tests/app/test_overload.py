@@ -1,8 +1,10 @@
 """Too much work, and callers that stall, leave the service bounded and answering."""
 
+import asyncio
 import json
 import re
 import resource
+import socket
 import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
@@ -13,6 +15,7 @@ import numpy as np
 import polars as pl
 import psutil
 import pytest
+import uvloop
 from hypothesis import given
 from hypothesis import strategies as st
 from service_kit import QUICK, ROW, eventually, predict, refused
@@ -20,6 +23,7 @@ from socket_kit import Caller, post
 
 import fm_core
 from app.admission.work import Work, in_blocks
+from app.http.accepting import Acceptor
 
 ONE_ROW = post("/predict", json.dumps({"features": ROW}).encode())
 HEALTH = b"GET /health HTTP/1.1\r\nHost: x\r\n\r\n"
@@ -226,3 +230,29 @@ def test_silent_connections_cannot_use_up_the_descriptors(serve, published):
             stack.enter_context(Caller(server)).sendall(ONE_ROW[: (0, 20, -5)[number % 3]])
         assert Caller(server).ask(HEALTH).status == 200
         assert predict(server.client, version=1)["version"] == 1
+
+
+def test_a_burst_of_connections_is_accepted_in_a_few_iterations():
+    async def iterations_to_accept(count):
+        accepted, loop = [], asyncio.get_running_loop()
+
+        class Counted(asyncio.Protocol):
+            def connection_made(self, transport):
+                accepted.append(transport)
+                acceptor.accept_waiting(Counted)
+
+        with ExitStack() as stack:
+            listener = stack.enter_context(socket.create_server(("127.0.0.1", 0), backlog=count))
+            acceptor = Acceptor(listener)
+            for _ in range(count):
+                stack.enter_context(socket.create_connection(listener.getsockname()))
+            stack.callback((await loop.create_server(Counted, sock=listener)).close)
+            iterations = 0
+            while len(accepted) < count:
+                await asyncio.sleep(0)
+                iterations += 1
+            for transport in accepted:
+                transport.close()
+            return iterations
+
+    assert uvloop.run(iterations_to_accept(100)) < 20

@@ -150,7 +150,7 @@ def suspend_file_tasks(found):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("route", ["/preview"])
+@pytest.mark.parametrize("route", ["/preview", "/models/copy/import"])
 def test_children_of_requests_are_few_and_end_with_the_request(connect, fm_home, route):
     client, children = connect(request_timeout=6), set()
 
