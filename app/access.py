@@ -12,6 +12,7 @@ from starlette.types import Scope
 
 from app.errors import Refusal
 from app.settings import Settings
+from fm_core.storage.permissions import make_private_folder, open_private
 
 _ADMIN_SOURCE = "what `fm key` prints on the server, with the service's FM_HOME and FM_ADMIN_KEY"
 
@@ -62,8 +63,8 @@ def admin_key(settings: Settings) -> str:
     with suppress(FileNotFoundError):  # reading alone also works in a read-only home
         if key := path.read_text().strip():
             return key
-    settings.home.mkdir(parents=True, exist_ok=True)
-    with os.fdopen(os.open(path, os.O_RDWR | os.O_CREAT, 0o600), "r+") as file:
+    make_private_folder(settings.home)
+    with os.fdopen(open_private(path), "r+") as file:
         fcntl.flock(file, fcntl.LOCK_EX)
         if not (key := file.read().strip()):
             key = secrets.token_urlsafe(32)

@@ -117,6 +117,8 @@ def as_refusal(error: Exception) -> Refusal | None:
         return Refusal(400, "disconnected", "The caller left before the body ended.")
     if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
         return Refusal(507, "disk_full", "The disk under FM_HOME is full.")
+    if isinstance(error, OSError) and error.errno in (errno.EROFS, errno.EACCES, errno.ENOLCK):
+        return Refusal(503, "storage_unavailable", f"FM_HOME cannot be used: {error.strerror}.")
     if isinstance(error, sqlite3.OperationalError):
         return Refusal(503, "storage_unavailable", f"The database cannot be used: {error}.")
     return None

@@ -3,11 +3,13 @@
 import os
 import sys
 import tempfile
+from contextlib import suppress
 from typing import Annotated
 
 import typer
 
 from app.cli.display import tell
+from fm_core.storage.permissions import make_private_folder
 
 commands = typer.Typer()
 
@@ -30,8 +32,9 @@ def serve(
     host, port = host or settings.host, settings.port if port is None else port
     # Uploads are spooled there. The system's folder may be small, read-only or in memory.
     spool = settings.home / "tmp"
-    spool.mkdir(parents=True, exist_ok=True)
-    tempfile.tempdir = os.environ["TMPDIR"] = str(spool)
+    with suppress(OSError):  # A read-only home takes no uploads, but it can serve.
+        make_private_folder(spool)
+        tempfile.tempdir = os.environ["TMPDIR"] = str(spool)
     JobStore(settings)  # a database that is too new gets one clear line, not a worker's traceback
     if demo:
         _prepare_demo()

@@ -35,7 +35,7 @@ def _train(order: dict[str, Any], tell: Any) -> None:
     if order["source"] == "rows":
         source = json.loads(files[0].read_bytes())["rows"]
     train_version(
-        Registry(order["home"]),
+        Registry(order["home"], order["keep_versions"]),
         source,
         order["options"],
         report,

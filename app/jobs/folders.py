@@ -18,6 +18,7 @@ from app.jobs.files import store_upload
 from app.jobs.store import JobStore
 from fm_core.errors import FMError
 from fm_core.storage.atomic import sync_folder
+from fm_core.storage.permissions import open_private
 
 _JOB_ID = re.compile("[0-9a-f]{32}")
 _PRIVATE = 0o700
@@ -28,7 +29,7 @@ def open_lock(path: Path) -> IO[bytes]:
 
     There it must be a regular file, readable for a shared lock and writable for an exclusive one.
     """
-    return os.fdopen(os.open(path, os.O_RDWR | os.O_CREAT, 0o600), "r+b")
+    return os.fdopen(open_private(path), "r+b")
 
 
 class JobFolders:

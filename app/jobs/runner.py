@@ -125,6 +125,7 @@ class Runner:
         places = {"files": files, "scratch": scratch, "home": self._settings.home}
         options = work.options | {"cluster": cluster}
         about = {"job_id": job.job_id, "heartbeat_seconds": self._settings.job_timeout / 4}
+        about["keep_versions"] = self._settings.keep_versions
         return work.model_dump() | places | about | {"options": options}
 
     def _train(self, job: Job, lock: IO[bytes]) -> str:

@@ -113,6 +113,7 @@ def delete_version(name: Name, version: int, service: Running) -> Any:
 def export(name: Name, service: Running, version: Version = None) -> FileResponse:
     """The version as one file, for `fm import`, /import or `fm_core.load`."""
     served = service.served(name, version)
+    service.registry.open(name, served.version)  # A damaged file must not pass for a backup.
     filename = f"{name}-{served.version}.fm"
     return FileResponse(served.path, media_type="application/octet-stream", filename=filename)
 

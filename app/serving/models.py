@@ -9,6 +9,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, NamedTuple
 
+from app.demo import is_demo
 from app.errors import Refusal
 from app.monitoring.logs import fault, log
 from app.serving.rows import RowSchema
@@ -218,7 +219,7 @@ class Models:
     def _load(self, name: str, version: int, path: str, stamp: Stamp) -> Served:
         predictor = self._registry.open(name, version)
         predictor.warm()
-        schema = RowSchema(predictor.encoder, self._settings)
+        schema = RowSchema(predictor.encoder, self._settings, public=is_demo(predictor))
         plain_rows = PlainRows.of(predictor.encoder, self._settings.max_value_length)
         return Served(name, version, predictor, schema, plain_rows, path, stamp)
 

@@ -6,7 +6,6 @@ The header is the magic, the format version, and the manifest's length and CRC-3
 
 import json
 import math
-import mmap
 import os
 import struct
 import zlib
@@ -21,6 +20,7 @@ import numpy as np
 from fm_core.errors import ArtifactError
 from fm_core.storage.atomic import replacing
 from fm_core.storage.paths import local_path
+from fm_core.storage.snapshot import snapshot
 
 FORMAT = 1
 MAGIC = b"FMMODEL\n"
@@ -56,17 +56,10 @@ def write(path: Path, manifest: Manifest, arrays: Arrays) -> None:
 
 
 def read(path: Path) -> tuple[Manifest, Arrays]:
-    """The manifest and read-only arrays, all checked against their checksums.
-
-    The arrays are a copy in memory. A mapped file would change under a running process when someone
-    copies over it, and would end that process with SIGBUS when it is cut short.
-    """
+    """The manifest and read-only arrays, all checked against their checksums."""
     with _opened(path) as file:
-        manifest = _read_manifest(file, path.name)
-        file.seek(_aligned(file.tell()))
-        # Anonymous pages are aligned, and go back to the system as soon as the model is released.
-        pages = mmap.mmap(-1, max(_bytes_left(file), 1), flags=mmap.MAP_PRIVATE)
-        body = memoryview(pages)[: file.readinto(pages)].toreadonly()
+        manifest, start = _read_manifest(file, path.name), _aligned(file.tell())
+        body = snapshot(file)[start:]
         places = manifest.pop("arrays")
         return manifest, {name: _array(body, name, place) for name, place in places.items()}
 

@@ -11,10 +11,11 @@ import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager, suppress
+from pathlib import Path
 
 import psutil
 import pytest
-from service_kit import QUICK, ROW, eventually, predict, refused, shop_rows, trained
+from service_kit import QUICK, ROW, SERVE, eventually, predict, refused, shop_rows, trained
 
 import fm_core
 from app.jobs.store import JobStore, Work
@@ -103,6 +104,25 @@ def test_copying_over_the_serving_file_under_load_changes_no_answer(serve, regis
             stop.set()
     assert "predictions" in expected and all(caller.result() == {expected} for caller in callers)
     assert "1.fm" in errors(server.log.read_text())
+
+
+@pytest.mark.slow
+def test_workers_share_one_copy_of_a_version_and_release_it(serve, registry, shop_model):
+    registry.publish(shop_model)
+    server = serve(workers=2)
+
+    def copies():
+        """The inode of each worker's mapped copy."""
+        workers = psutil.Process(server.process.pid).children()
+        maps = "".join(Path(f"/proc/{worker.pid}/maps").read_text() for worker in workers)
+        return [line.split()[4] for line in maps.splitlines() if "/memfd:fm-" in line]
+
+    first, second = copies()
+    assert first == second
+    registry.publish(shop_model)
+    eventually(lambda: len(found := copies()) == 2 and found[0] == found[1] != first)
+    os.truncate(registry.path("default", 2), 0)
+    assert {predict(server.client)["version"] for _ in range(20)} == {2}
 
 
 def test_workers_follow_a_file_that_holds_another_whole_model(shop, registry, other_model):
@@ -218,7 +238,7 @@ def test_counters_are_kept_in_memory_while_their_folder_is_unusable(connect, his
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("lost", ["", "admin.key jobs.sqlite metrics models/state.json"])
+@pytest.mark.parametrize("lost", ["", "admin.key jobs jobs.sqlite metrics tmp models/state.json"])
 def test_read_only_home_serves(history, serve, fm_home, lost):
     first = serve()
     before = predict(first.client)
@@ -232,8 +252,21 @@ def test_read_only_home_serves(history, serve, fm_home, lost):
             server.keyless.get("/metrics").text
         )
         assert server.client.get("/jobs").status_code == (401 if lost else 200)
+        if not lost:
+            refused(server.client.post("/models/default/rollback"), 503, "storage_unavailable")
         server.stop()
     assert "Read-only file system" in errors(server.log.read_text())
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(os.geteuid() != 0 or not shutil.which("setpriv"), reason="needs root, setpriv")
+def test_home_of_another_user_serves(history, serve, fm_home):
+    subprocess.run(["chown", "-R", "12345:0", fm_home], check=True)
+    subprocess.run(["chmod", "-R", "g+rX", fm_home], check=True)
+    # Without its capabilities, root has only the group's access to these files.
+    server = serve(command=("setpriv", "--bounding-set=-all", "--inh-caps=-all", *SERVE))
+    assert predict(server.keyless)["version"] == 2 and server.keyless.get("/metrics").is_success
+    assert "admin.key cannot be used: Permission denied" in errors(server.log.read_text())
 
 
 @pytest.mark.slow

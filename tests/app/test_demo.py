@@ -59,10 +59,13 @@ def test_demo_trains_once_beats_a_constant_and_alone_shows_its_values(registry, 
     assert registry.entry().numbers == [1]
     assert model.report["metrics"]["log_loss"] < model.report["baselines"]["constant"]["log_loss"]
     assert "EWR" in stranger.get("/openapi.json").text
+    mistyped = {"features": model.encoder.example() | {"origin": "EWX"}}
+    assert stranger.post("/predict", json=mistyped).json()["detail"][0]["near"] == ["EWR"]
     assert len(curl_lines(Welcome(Settings(), on_terminal=True).text("http://x"))) == 3
     own_rows = [model.encoder.example() | {"late": number % 2} for number in range(40)]
     registry.publish(fm_core.update(model, own_rows))
     assert "EWR" not in stranger.get("/openapi.json").text
+    assert "EWR" not in stranger.post("/predict", json=mistyped).text
 
 
 @pytest.mark.slow

@@ -76,6 +76,7 @@ def test_failed_load_keeps_the_last_good_version(shop, connect, registry, other_
     path.write_bytes(damage(whole := path.read_bytes()))
     eventually(lambda: shop.get("/ready").json()["status"] == "degraded")
     assert predict(shop) == loaded and loaded["version"] == 2
+    refused(shop.get("/models/default/export"), 422, "invalid_model")
     restarted = connect()
     assert predict(restarted) == before
     named = restarted.post("/predict", json={"features": ROW, "version": 2})
@@ -127,7 +128,7 @@ def test_pruning_keeps_the_serving_version_and_the_one_before(keep, steps):
 
 
 @pytest.mark.slow
-def test_keep_versions_holds_for_jobs_and_commands(serve, registry, shop_model, tmp_path):
+def test_keep_versions_holds_for_jobs_and_commands(connect, registry, shop_model, tmp_path):
     def fm(*arguments, keep="2"):
         command = [sys.executable, "-m", "app.cli", *map(str, arguments)]
         variables = os.environ | {"FM_KEEP_VERSIONS": keep}
@@ -135,7 +136,7 @@ def test_keep_versions_holds_for_jobs_and_commands(serve, registry, shop_model, 
 
     for _ in range(3):
         registry.publish(shop_model)
-    trained(serve(keep_versions=2).client, rows=shop_rows(), **QUICK)
+    trained(connect(keep_versions=2), rows=shop_rows(), **QUICK)
     assert registry.entry().numbers == [3, 4]
     (rows := tmp_path / "rows.csv").write_bytes(as_csv(shop_rows()))
     fm("train", rows, *(f"--{name}={value}" for name, value in QUICK.items()))

@@ -7,7 +7,7 @@ import stat
 from pathlib import Path
 
 import pytest
-from service_kit import predict
+from service_kit import QUICK, Server, predict, shop_rows, trained
 
 from fm_core.storage.registry import Registry
 
@@ -30,6 +30,16 @@ def test_new_home_and_saved_model_are_private(tmp_path, shop_model):
     shop_model.save(tmp_path / "saved.fm")
     assert (tmp_path / "new/home/models/default/1.fm").exists()
     assert not open_to_others(tmp_path.rglob("*"))
+
+
+@pytest.mark.slow
+def test_home_that_the_service_makes_is_private(tmp_path):
+    server = Server(home := tmp_path / "home", tmp_path / "log")
+    try:
+        trained(server.client, rows=shop_rows(), **QUICK)
+    finally:
+        server.stop()
+    assert not open_to_others([home, *home.rglob("*")])
 
 
 def test_databases_are_private_and_the_users_folder_is_unchanged(connect, fm_home):

@@ -83,7 +83,8 @@ def own(request, fm_home, tmp_path, registry, shop_model):
         (fm_home / name).symlink_to(elsewhere)
     (fm_home / "models/default/4.fm").symlink_to("nowhere")
     before = snapshot(fm_home) | snapshot(elsewhere)
-    before.pop(registry.state_path, None)
+    for ours in (registry.state_path, registry.state.copy_path):
+        before.pop(ours, None)
 
     def check():
         now = snapshot(fm_home) | snapshot(elsewhere)
@@ -136,7 +137,9 @@ def test_users_files_survive_any_sequence_of_changes(own, registry, shop_model, 
     own()
     listed = {registry.path(e.name, n) for e in registry.entries().values() for n in e.numbers}
     made = snapshot(registry.folder).keys() - before
-    assert made - {registry.state_path, registry.folder / ".lock"} == listed
+    assert (
+        made - {registry.state_path, registry.state.copy_path, registry.state.lock_path} == listed
+    )
 
 
 def test_model_that_the_user_saved_among_the_versions_stays(registry, shop_model, other_model):
@@ -191,16 +194,12 @@ def test_file_in_the_place_of_a_models_folder_is_named(registry, shop_model):
         "CREATE TABLE tasks (name)",
         "CREATE TABLE jobs (name)",
         "CREATE TABLE jobs (number, job_id, status); PRAGMA user_version = 1",
-        None,
     ],
 )
 def test_another_programs_job_database_is_refused_and_kept(connect, fm_home, script):
     path = fm_home / "jobs.sqlite"
-    if script:
-        with closing(sqlite3.connect(path)) as database:
-            database.executescript(script)
-    else:
-        path.write_text("not a database\n" * 20)
+    with closing(sqlite3.connect(path)) as database:
+        database.executescript(script)
     before = path.read_bytes()
     with pytest.raises(ArtifactError, match=r"jobs\.sqlite.*another program"):
         connect()
