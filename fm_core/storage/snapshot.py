@@ -21,9 +21,9 @@ def snapshot(file: BinaryIO) -> memoryview:
         with suppress(OSError):  # without locks or /proc, each worker keeps a copy of its own
             name = f"fm-{status.st_dev}-{status.st_ino}-{status.st_ctime_ns}-{status.st_size}"
             return _shared_copy(file, name, parent.pid)
-    pages = mmap.mmap(-1, status.st_size, flags=mmap.MAP_PRIVATE)
-    with suppress(AttributeError, OSError):  # large pages fill faster, where the system has them
-        pages.madvise(mmap.MADV_HUGEPAGE)
+    # Populating the pages in one call is quicker than a fault for each.
+    flags = mmap.MAP_PRIVATE | getattr(mmap, "MAP_POPULATE", 0)
+    pages = mmap.mmap(-1, status.st_size, flags=flags)
     file.seek(0)
     return memoryview(pages)[: file.readinto(pages)].toreadonly()  # type: ignore[attr-defined]
 

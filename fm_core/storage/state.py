@@ -11,7 +11,6 @@ from pathlib import Path
 from typing import NamedTuple
 
 from fm_core.errors import ArtifactError
-from fm_core.storage import artifact
 from fm_core.storage.atomic import is_disk_full, overwrite, replacing, set_aside
 from fm_core.storage.entries import Entry, summarise
 
@@ -104,6 +103,8 @@ class StateFile:
             overwrite(self.path, text)
 
     def _rebuild(self) -> dict[str, Entry]:
+        from fm_core.storage import artifact  # It imports NumPy, which most commands do without.
+
         entries: dict[str, Entry] = {}
         for path in self._folder.glob("*/*.fm"):
             name = path.parent.name
