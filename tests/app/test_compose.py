@@ -4,9 +4,9 @@ import json
 import os
 import shutil
 import subprocess
-from pathlib import Path
 
 import pytest
+from locations import ROOT
 
 COMPOSE = shutil.which("docker-compose")
 pytestmark = pytest.mark.skipif(not COMPOSE, reason="docker-compose is not on PATH")
@@ -14,7 +14,7 @@ pytestmark = pytest.mark.skipif(not COMPOSE, reason="docker-compose is not on PA
 
 @pytest.fixture
 def config(tmp_path):
-    shutil.copy(Path(__file__).parents[2] / "docker-compose.yml", tmp_path)
+    shutil.copy(ROOT / "docker-compose.yml", tmp_path)
 
     def run(**variables):
         command = [COMPOSE, "--profile", "dask", "config", "--format", "json"]

@@ -6,10 +6,11 @@ from pathlib import Path
 
 import jsonschema_rs
 import pytest
+from locations import ROOT
 from service_kit import QUICK, ROW, as_csv, refused, shop_rows
 
 # The generator needs an older Typer than ours, so `make test-slow` installs it apart.
-GENERATOR = Path(__file__).parents[2] / ".venv/generator"
+GENERATOR = ROOT / ".venv/generator"
 
 
 @pytest.mark.parametrize("peer", ["testclient", "127.0.0.1"], ids=["admin", "keyless"])

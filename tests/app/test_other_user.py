@@ -9,6 +9,7 @@ import tempfile
 from pathlib import Path
 
 import pytest
+from locations import ROOT
 from service_kit import QUICK, SERVE, Server, as_csv, ended, predict, shop_rows, upload
 
 UID = 54321
@@ -29,7 +30,7 @@ def image():
         folder.chmod(0o755)
         for package in ("app", "fm_core"):
             unwanted = shutil.ignore_patterns("__pycache__")
-            shutil.copytree(Path(__file__).parents[2] / package, folder / package, ignore=unwanted)
+            shutil.copytree(ROOT / package, folder / package, ignore=unwanted)
         variables = {
             "PYTHONPATH": f"{folder}:{sysconfig.get_path('purelib')}",
             "HOME": "/",

@@ -4,14 +4,14 @@ import os
 import shutil
 import socket
 import stat
-from pathlib import Path
 
 import pytest
+from locations import FIXTURES
 from service_kit import QUICK, Server, predict, shop_rows, trained
 
 from fm_core.storage.registry import Registry
 
-RELEASED = Path(__file__).parent / "fixtures" / "release-0.1.0" / "home"
+RELEASED = FIXTURES / "release-0.1.0" / "home"
 
 
 @pytest.fixture(autouse=True)

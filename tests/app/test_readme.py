@@ -7,13 +7,13 @@ import subprocess
 import sys
 from pathlib import Path
 
+from locations import ROOT
 from service_kit import ended
 
 from app import demo
 from fm_core.options import Options
 from fm_core.storage.registry import Registry
 
-ROOT = Path(__file__).parents[2]
 README = ROOT / "README.md"
 
 

@@ -3,13 +3,13 @@
 import json
 import shutil
 import socket
-from pathlib import Path
 
 import joblib
 import numpy as np
 import polars as pl
 import pytest
 from fastapi.testclient import TestClient
+from locations import RELEASED
 from service_kit import ended, eventually, upload
 
 import fm_core
@@ -19,7 +19,6 @@ from fm_core.storage.registry import Registry
 
 pytestmark = pytest.mark.filterwarnings("ignore::fm_core.errors.DataWarning")
 
-RELEASED = Path(__file__).parent / "fixtures" / "release-0.1.0"
 EXPECTED = json.loads((RELEASED / "expected.json").read_text())
 QUEUED = [job for job in EXPECTED["jobs"] if job["status"] == "queued"]
 VERSIONS = list(EXPECTED["reports"])  # as NAME:NUMBER

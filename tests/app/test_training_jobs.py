@@ -3,9 +3,9 @@ import shutil
 import sqlite3
 import uuid
 from contextlib import closing
-from pathlib import Path
 
 import pytest
+from locations import FIXTURES
 from service_kit import (
     ENDLESS,
     QUICK,
@@ -150,7 +150,7 @@ def test_attempts_are_bounded_and_strays_are_swept(connect, fm_home):
 
 
 def test_job_database_of_format_1_opens(fm_home):
-    shutil.copy(Path(__file__).parent / "fixtures/jobs-format-1.sqlite", fm_home / "jobs.sqlite")
+    shutil.copy(FIXTURES / "jobs-format-1.sqlite", fm_home / "jobs.sqlite")
     queued, failed, succeeded = JobStore(Settings(home=fm_home)).newest(10)
     assert (queued.status, queued.work.base) == ("queued", ("shop", 1))
     assert (failed.status, failed.error) == ("failed", "There are no rows.")

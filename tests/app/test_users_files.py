@@ -13,6 +13,7 @@ from pathlib import Path
 
 import pytest
 from fastapi.testclient import TestClient
+from locations import FIXTURES
 from service_kit import QUICK, ROW, as_csv, eventually, predict, shop_rows, trained, upload
 
 import fm_core
@@ -157,7 +158,7 @@ def test_model_that_the_user_saved_among_the_versions_stays(registry, shop_model
 
 def test_folder_of_an_ended_job_is_swept_without_a_marker(connect, fm_home):
     """Release 0.1.0 wrote no marker, so there the job's record shows whose the folder is."""
-    shutil.copy(Path(__file__).parent / "fixtures/release-0.1.0/home/jobs.sqlite", fm_home)
+    shutil.copy(FIXTURES / "release-0.1.0/home/jobs.sqlite", fm_home)
     with closing(sqlite3.connect(fm_home / "jobs.sqlite")) as database, database:
         database.execute("DELETE FROM jobs WHERE status = 'queued'")
         [ended] = database.execute("SELECT job_id FROM jobs WHERE status = 'cancelled'").fetchone()

@@ -1,16 +1,16 @@
 import contextlib
-from pathlib import Path
 
 import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from locations import FIXTURES
 
 import fm_core
 from fm_core.errors import DataError, OptionError
 from fm_core.importing import import_text_model, is_text_model
 
-FOLDER = Path(__file__).with_name("text_models")
+FOLDER = FIXTURES / "text_models"
 XLEARN_FM = FOLDER / "xlearn-fm-binary-normalised.txt"
 LIBFM = FOLDER / "libfm-fm-binary-probit.txt"
 RECORDED = {

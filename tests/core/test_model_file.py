@@ -9,12 +9,13 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from locations import FIXTURES
 
 import fm_core
 from fm_core.errors import ArtifactError
 from fm_core.storage import artifact
 
-FORMAT_1 = Path(__file__).parent / "fixtures" / "format-1"
+FORMAT_1 = FIXTURES / "format-1"
 STORED = json.loads((FORMAT_1 / "expected.json").read_text())
 WHOLE = (FORMAT_1 / "gibbs.fm").read_bytes()
 

@@ -4,11 +4,11 @@ from itertools import combinations, permutations, product
 
 import numpy as np
 import pytest
+from tests.core.random_models import FORMS, random_model
 
 from fm_core.errors import OptionError
 from fm_core.explaining import Explainer, explainer
 from fm_core.models.parameters import SCORE
-from tests.core.random_models import FORMS, random_model
 
 CHOICES = {
     "tags": ["a|b", "b|c|d", "a"],

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from tests.core.random_models import FORMS, random_model
 
 from fm_core.errors import DataError, OptionError
 from fm_core.models.parameters import IDENTITY, LOGISTIC, PROBIT
@@ -12,7 +13,6 @@ from fm_core.predictor import Predictor
 from fm_core.ranking.catalogue import Catalogue
 from fm_core.ranking.ranker import best_first
 from fm_core.reading import chunks
-from tests.core.random_models import FORMS, random_model
 
 ITEMS = [
     {"tags": ["abc"[at % 3], "defg"[at % 4]], "item": 100 + at, "price": 1 + at * 0.37}

@@ -1,0 +1,7 @@
+"""Where the repository and its fixtures are."""
+
+from pathlib import Path
+
+ROOT = Path(__file__).parents[2]
+FIXTURES = ROOT / "tests" / "fixtures"
+RELEASED = FIXTURES / "release-0.1.0"
