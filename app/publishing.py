@@ -72,7 +72,7 @@ def import_version(
     registry: Registry, path: Path, name: str, promote: bool, **unrecorded: Any
 ) -> dict[str, Any]:
     """Store an exported artifact, or xLearn's or libFM's text model, and return the result."""
-    from fm_core.importing import import_text_model, is_text_model
+    from fm_core.io.imported_models import import_text_model, is_text_model
 
     if is_text_model(path):
         model = import_text_model(path, **unrecorded)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from fm_core.dataset import Rows
+from fm_core.data.csr import CSRBatch
 from fm_core.encoding.target import Target
 from fm_core.models.parameters import PREDICTION, Parameters
 
@@ -16,7 +16,7 @@ def in_target_units(target: Target, linked: np.ndarray) -> np.ndarray:
     return values if target.bounds is None else values.clip(*target.bounds, out=values)
 
 
-def predictions(target: Target, parameters: Parameters, link: int, rows: Rows) -> np.ndarray:
+def predictions(target: Target, parameters: Parameters, link: int, rows: CSRBatch) -> np.ndarray:
     return in_target_units(target, parameters.score(rows, link)[PREDICTION])
 
 

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from fm_core.compiled.jit import f32, inline
+from fm_core.jit.compiler import f32, inline
 
 
 @inline

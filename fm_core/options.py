@@ -7,13 +7,13 @@ from pydantic import BaseModel, ByteSize, ConfigDict, Field, ValidationError, mo
 from fm_core.errors import OptionError, did_you_mean, quoted
 
 Task = Literal["regression", "binary", "ranking"]
-Kind = Literal["linear", "poly2", "fm", "ffm", "fwfm"]
+ModelKind = Literal["linear", "poly2", "fm", "ffm", "fwfm"]
 Solver = Literal["closed_form", "gd", "sgd", "adagrad", "ftrl", "als", "gibbs"]
 ModelName = Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9_-]{0,63}$")]
 
 DEFAULT_NAME = "default"
 ONLINE_SOLVERS: tuple[Solver, ...] = ("adagrad", "ftrl", "sgd")
-SOLVERS_OF: dict[Kind, tuple[Solver, ...]] = {
+SOLVERS_OF: dict[ModelKind, tuple[Solver, ...]] = {
     "fm": ("gibbs", "als", *ONLINE_SOLVERS, "gd"),
     "linear": ("gibbs", "als", *ONLINE_SOLVERS, "gd", "closed_form"),
     "poly2": ("gibbs", "als", *ONLINE_SOLVERS, "gd", "closed_form"),
@@ -57,7 +57,7 @@ class Options(BaseModel):
     day_first: bool | None = _option(None, "Whether 01/02/2024 is 1 February, if ambiguous.")
     encoding: str | None = _option(None, "A text file's encoding, where it cannot be told.")
 
-    model: Kind | Literal["auto"] = _option("auto", "The form of the score.")
+    model: ModelKind | Literal["auto"] = _option("auto", "The form of the score.")
     solver: Solver | Literal["auto"] = _option("auto", "How the weights are found.")
     rank: int | None = _option(None, "Factors for each feature.", ge=1, le=1024)
     epochs: int | None = _option(None, "Passes, sweeps or gradient steps.", ge=1, le=1_000_000)

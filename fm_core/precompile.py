@@ -15,11 +15,11 @@ import numpy as np
 import polars as pl
 
 import fm_core
-from fm_core.encoding.from_json import PlainRows
+from fm_core.encoding.from_json import JSONRowEncoder
 from fm_core.errors import BaselineWarning, DataWarning
+from fm_core.io.prediction_writer import write_predictions
 from fm_core.options import ONLINE_SOLVERS, SOLVERS_OF
 from fm_core.predictor import Predictor
-from fm_core.writing import write_predictions
 
 _ROWS = 300
 _THREADED_ROWS = 250_000  # enough for threads to split an epoch and merge their updates
@@ -54,7 +54,7 @@ def _serve(model: Predictor, data: Path) -> Predictor:
     model.save(path := data.with_name("model.fm"))
     stored = fm_core.load(path)
     stored.warm()
-    PlainRows.of(stored.encoder, longest_text=100)
+    JSONRowEncoder.of(stored.encoder, longest_text=100)
     write_predictions(stored, data, data.with_name("predictions.csv"))
     row = stored.encoder.example()
     if stored.has_intervals:

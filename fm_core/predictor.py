@@ -12,16 +12,16 @@ from typing import Any
 import numpy as np
 
 from fm_core import link as links
-from fm_core.dataset import Rows
+from fm_core.data.csr import CSRBatch
 from fm_core.encoding.encoder import Encoder
 from fm_core.errors import ArtifactError, DataError, DataWarning, OptionError
-from fm_core.explaining import Explainer
-from fm_core.explaining.coefficients import Coefficients
-from fm_core.intervals import Intervals
+from fm_core.explain import Explainer
+from fm_core.explain.coefficients import Coefficients
+from fm_core.explain.intervals import Intervals
 from fm_core.metrics import Metrics, measure
 from fm_core.models.parameters import IDENTITY, LOGISTIC, PROBIT, Parameters
-from fm_core.ranking.catalogue import Catalogue
-from fm_core.ranking.ranker import Ranker
+from fm_core.retrieval.catalogue import Catalogue
+from fm_core.retrieval.ranker import Ranker
 from fm_core.storage import artifact, stored_parameters
 
 Row = dict[str, Any]
@@ -54,14 +54,14 @@ class Predictor:
         """
         return self._each(rows, encoding, self.predict_encoded)
 
-    def predict_encoded(self, rows: Rows) -> np.ndarray:
+    def predict_encoded(self, rows: CSRBatch) -> np.ndarray:
         return links.predictions(self.encoder.target, self.parameters, self.link, rows)
 
     def interval(self, rows: Any, level: float = 0.9, *, encoding: str | None = None) -> np.ndarray:
         """Low and high ends: of the outcome in regression, of the probability otherwise."""
         return self._each(rows, encoding, lambda encoded: self.interval_encoded(encoded, level))
 
-    def interval_encoded(self, rows: Rows, level: float) -> np.ndarray:
+    def interval_encoded(self, rows: CSRBatch, level: float) -> np.ndarray:
         return self._intervals.ends(rows, level)
 
     def explain(self, rows: Any, pairs: int = 5, *, encoding: str | None = None) -> list[Row]:
@@ -70,7 +70,7 @@ class Predictor:
             self._each(rows, encoding, lambda part: np.array(self.explain_encoded(part, pairs)))
         )
 
-    def explain_encoded(self, rows: Rows, pairs: int = 5) -> list[Row]:
+    def explain_encoded(self, rows: CSRBatch, pairs: int = 5) -> list[Row]:
         target, names = self.encoder.target, [field.name for field in self.encoder.fields]
         centre, scale = (target.centre, target.scale) if target.task == "regression" else (0, 1)
         baseline, contributions, pair_terms = self.explainer.shapley(rows)
@@ -127,7 +127,7 @@ class Predictor:
         return self.rank_encoded(shared, own, top, exclude)
 
     def rank_encoded(
-        self, context: Rows, candidates: Rows | None, top: int, exclude: Iterable[Any] = ()
+        self, context: CSRBatch, candidates: CSRBatch | None, top: int, exclude: Iterable[Any] = ()
     ) -> list[Row]:
         indices, linked = self.ranker.best(context, candidates, top, exclude)
         predictions = links.in_target_units(self.encoder.target, linked)
@@ -142,7 +142,7 @@ class Predictor:
 
     def evaluate(self, rows: Any, *, encoding: str | None = None) -> Metrics:
         """Weighted metrics on rows that hold the target."""
-        from fm_core.reading import chunks, read_with
+        from fm_core.io import chunks, read_with
 
         target, unknown, parts = self.encoder.target, Counter[str](), []
         skipped = 0
@@ -152,7 +152,7 @@ class Predictor:
             keep, targets, weights = target.encode(chunk)
             encoded, counts = self.encoder.encode(chunk)
             unknown.update(counts)
-            skipped += chunk.height - len(targets)
+            skipped += chunk.n_rows - len(targets)
             parts.append((self.predict_encoded(encoded)[keep], targets, weights))
         if not any(len(part[0]) for part in parts):
             raise DataError(f"No row has a value for {target.column!r}.")
@@ -226,7 +226,7 @@ class Predictor:
             )
             if manifest["link"] not in (IDENTITY, LOGISTIC, PROBIT):
                 raise ValueError("its link is unknown")
-            if catalogue and catalogue.rows.ids.max(initial=0) >= encoder.features:
+            if catalogue and catalogue.rows.indices.max(initial=0) >= encoder.features:
                 raise ValueError("its catalogue does not fit its fields")
             return cls(encoder, parameters, manifest["link"], dict(manifest["report"]), catalogue)
         except (ValueError, TypeError, LookupError, AttributeError) as error:
@@ -248,14 +248,14 @@ class Predictor:
     def _coefficients(self) -> Coefficients:
         return Coefficients(self.encoder, self.parameters)
 
-    def _encoded(self, rows: list[Row], only: list[str] | None = None) -> Rows:
+    def _encoded(self, rows: list[Row], only: list[str] | None = None) -> CSRBatch:
         encoded, unknown = self.encoder.encode_rows(rows, only)
         if unknown:
             _warn_of(Counter(cell.field for cell in unknown))
         return encoded
 
     def _each(
-        self, source: Any, encoding: str | None, compute: Callable[[Rows], np.ndarray]
+        self, source: Any, encoding: str | None, compute: Callable[[CSRBatch], np.ndarray]
     ) -> np.ndarray:
         """`compute` over all the rows of any source."""
         if isinstance(source, dict):
@@ -265,9 +265,9 @@ class Predictor:
         return np.concatenate(list(self._by_chunk(source, encoding, compute)))
 
     def _by_chunk(
-        self, source: Any, encoding: str | None, compute: Callable[[Rows], np.ndarray]
+        self, source: Any, encoding: str | None, compute: Callable[[CSRBatch], np.ndarray]
     ) -> Iterator[np.ndarray]:
-        from fm_core.reading import chunks, read_with
+        from fm_core.io import chunks, read_with
 
         unknown = Counter[str]()
         yield compute(self._encoded([]))

@@ -21,15 +21,15 @@ from sklearn.utils.validation import (
 )
 
 import fm_core
-from fm_core.encoding.cells import text_of
+from fm_core.data.table import SPARSE_LABEL, Chunk, Column
+from fm_core.encoding.parsing.cells import text_of
+from fm_core.encoding.parsing.column_names import clean_name, pair_up
 from fm_core.encoding.target import label_text
 from fm_core.errors import DataError
-from fm_core.names import clean_name, pair_up
+from fm_core.io import parts
+from fm_core.io.columns import column_of_array
 from fm_core.options import DEFAULT_NAME
-from fm_core.reading import parts
-from fm_core.reading.columns import column_of_array
 from fm_core.storage.registry import Registry
-from fm_core.table import SPARSE_LABEL, Chunk, Column
 
 Columns = list[str | int] | None  # by name or by position
 _COLUMN_OPTIONS = ("drop", "categorical", "numeric", "multi", "open")
@@ -82,7 +82,7 @@ class _FMEstimator(BaseEstimator):
     def _fit(self, X: Any, y: Any, targets: Column, sample_weight: Any, **given: Any) -> Self:
         self.sparse_input_ = issparse(X)
         chunk = self._chunk(X, reset=True)
-        check_consistent_length(range(chunk.height), targets.codes)
+        check_consistent_length(range(chunk.n_rows), targets.codes)
         options = {name: _plain(value) for name, value in self.get_params().items()} | given
         for option in _COLUMN_OPTIONS:
             options[option] = None if options[option] is None else self._named(options[option])

@@ -35,7 +35,7 @@ def _check_fields(model: Any, row: dict[str, Any]) -> dict[str, Any]:
 
 
 def _source(files: list[Path] | str, encoding: str | None) -> Any:
-    from fm_core.reading import read_with
+    from fm_core.io import read_with
 
     return read_with(files, encoding)
 
@@ -55,7 +55,7 @@ def predict(
     encoding: Encoding = None,
 ) -> None:
     """Write CSV with a `prediction` column: one row for each input row, in order."""
-    from fm_core.writing import write_predictions
+    from fm_core.io.prediction_writer import write_predictions
 
     model = Registry().load(name, version)
     source = _source(files, encoding)
@@ -92,7 +92,7 @@ def rank(
         rows = [_check_fields(model, row) for row in _json(candidates, "--candidates", list)]
     elif candidates is not None:
         from app.previewing import rows_of
-        from fm_core.reading import chunks
+        from fm_core.io import chunks
 
         rows = [row for chunk in chunks(_source(candidates, encoding)) for row in rows_of(chunk)]
     shared = _check_fields(model, _json(context, "The context", dict))

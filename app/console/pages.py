@@ -13,7 +13,7 @@ from app.errors import as_refusal
 from app.routes.common import Running
 from app.service import Service
 from fm_core.baselines import baseline_warning
-from fm_core.options import Kind, Solver
+from fm_core.options import ModelKind, Solver
 
 router = APIRouter(include_in_schema=False)
 
@@ -21,7 +21,7 @@ Page = tuple[str, dict[str, Any]]  # a template and its values
 
 _LISTED_JOBS = 20
 _SUGGESTED_VALUES = 100
-_TRAINING = {"kinds": get_args(Kind), "solvers": get_args(Solver)}
+_TRAINING = {"kinds": get_args(ModelKind), "solvers": get_args(Solver)}
 
 
 @router.get("/")

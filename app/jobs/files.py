@@ -8,7 +8,7 @@ from typing import BinaryIO
 
 from app.errors import Refusal
 from fm_core.errors import DataError, quoted
-from fm_core.paths import data_files
+from fm_core.io.paths import data_files
 from fm_core.storage.atomic import replacing
 
 

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from fm_core.dataset import Rows
+from fm_core.data.csr import CSRBatch
 from fm_core.models.parameters import FIELD_AWARE
 
 if TYPE_CHECKING:
@@ -33,8 +33,8 @@ def scores_each_pair(predictor: "Predictor") -> bool:
     return predictor.parameters.shape.kind in ("ffm", "poly2")
 
 
-def pairs_in(rows: Rows) -> int:
-    return int((np.diff(rows.starts) ** 2).sum()) // 2
+def pairs_in(rows: CSRBatch) -> int:
+    return int((np.diff(rows.indptr) ** 2).sum()) // 2
 
 
 def has_slow_rows(predictor: "Predictor") -> bool:
@@ -45,14 +45,14 @@ def has_slow_rows(predictor: "Predictor") -> bool:
     return scores_each_pair(predictor) and any(f.kind in ("multi", "sparse") for f in fields)
 
 
-def ranking_seconds(predictor: "Predictor", candidates: Rows | None, top: int) -> float:
+def ranking_seconds(predictor: "Predictor", candidates: CSRBatch | None, top: int) -> float:
     """With no candidates, for the catalogue."""
     rows = predictor.catalogue.rows if candidates is None and predictor.catalogue else candidates
     assert rows is not None
     shape = predictor.parameters.shape
     # A field-aware model scores the context again with each item.
-    entries = rows.height * shape.fields if shape.kind in FIELD_AWARE else len(rows.ids)
-    results = min(top, rows.height) * _SECONDS_PER_RESULT
+    entries = rows.n_rows * shape.fields if shape.kind in FIELD_AWARE else len(rows.indices)
+    results = min(top, rows.n_rows) * _SECONDS_PER_RESULT
     return _SECONDS_PER_CALL + scoring_seconds(predictor, entries) + results
 
 

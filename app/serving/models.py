@@ -14,7 +14,7 @@ from app.errors import Refusal
 from app.monitoring.logs import fault, log
 from app.serving.rows import RowSchema
 from app.settings import Settings
-from fm_core.encoding.from_json import PlainRows
+from fm_core.encoding.from_json import JSONRowEncoder
 from fm_core.errors import ArtifactError, FMError
 from fm_core.storage.entries import Entry, choose
 from fm_core.storage.registry import Registry
@@ -45,7 +45,7 @@ class Served:
     version: int
     predictor: "Predictor"
     schema: RowSchema
-    plain_rows: PlainRows | None
+    plain_rows: JSONRowEncoder | None
     path: str
     stamp: Stamp
 
@@ -220,7 +220,7 @@ class Models:
         predictor = self._registry.open(name, version)
         predictor.warm()
         schema = RowSchema(predictor.encoder, self._settings, public=is_demo(predictor))
-        plain_rows = PlainRows.of(predictor.encoder, self._settings.max_value_length)
+        plain_rows = JSONRowEncoder.of(predictor.encoder, self._settings.max_value_length)
         return Served(name, version, predictor, schema, plain_rows, path, stamp)
 
     def _keep(self, choice: Choice, stamp: Stamp, served: Served) -> None:

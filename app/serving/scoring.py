@@ -17,7 +17,7 @@ from app.serving import costs
 from app.serving.models import Served
 from app.serving.rows import place
 from app.settings import Settings
-from fm_core.dataset import Rows, stack_rows
+from fm_core.data.csr import CSRBatch, stack_rows
 from fm_core.encoding.encoder import CellError
 from fm_core.errors import OptionError
 
@@ -128,8 +128,8 @@ class Scorer:
         self._record([result["prediction"] for result in results])
         return to_json(self.signed({"results": results}))
 
-    def _encoded(self, rows: list[Any], defaults: Answer, only: list[str]) -> Steps[Rows]:
-        parts: list[Rows] = []
+    def _encoded(self, rows: list[Any], defaults: Answer, only: list[str]) -> Steps[CSRBatch]:
+        parts: list[CSRBatch] = []
         entries = 0
 
         def encode(block: slice) -> None:
@@ -138,7 +138,7 @@ class Scorer:
             if defaults:
                 taken = [defaults | row if isinstance(row, dict) else row for row in taken]
             parts.append(self._block(taken, block.start, only))
-            entries += len(parts[-1].ids)
+            entries += len(parts[-1].indices)
             if entries > self._settings.max_body_bytes:  # only a long list in `defaults` can do it
                 message = "The candidates repeat too much of the context. Send fewer at a time."
                 raise Refusal(413, "too_large", message)
@@ -178,7 +178,7 @@ class Scorer:
             )
             raise Refusal(413, "too_large", message)
 
-    def _block(self, rows: list[Any], first: int | None, only: list[str] | None) -> Rows:
+    def _block(self, rows: list[Any], first: int | None, only: list[str] | None) -> CSRBatch:
         served = self._served
         try:
             valid = served.schema.validate(rows, first)

@@ -63,12 +63,12 @@ class Shortcut:
         if served.plain_rows is None:
             return []
         try:
-            rows, heights = served.plain_rows.encode(texts)
+            rows, row_counts = served.plain_rows.encode(texts)
         except DataError:
             return []
-        if not 0 < max(heights) <= self._max_rows:
+        if not 0 < max(row_counts) <= self._max_rows:
             return []
-        if costs.scoring_seconds(served.predictor, len(rows.ids)) > _MOST_SECONDS:
+        if costs.scoring_seconds(served.predictor, len(rows.indices)) > _MOST_SECONDS:
             return []
         predictions = served.predictor.predict_encoded(rows).tolist()
         if not math.isfinite(sum(predictions)):
@@ -78,12 +78,12 @@ class Shortcut:
         form += b',"model":"%b","version":%d}' % (served.name.encode(), served.version)
         answers: list[bytes | None] = []
         at = 0
-        for height in heights:
-            if height < 0:
+        for n_rows in row_counts:
+            if n_rows < 0:
                 answers.append(None)
             else:
                 answers.append(
-                    form % to_json(predictions[at] if one else predictions[at : at + height])
+                    form % to_json(predictions[at] if one else predictions[at : at + n_rows])
                 )
-                at += height
+                at += n_rows
         return answers

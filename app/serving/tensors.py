@@ -11,8 +11,8 @@ from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt
 from app.bodies import parse_request
 from app.errors import Refusal
 from app.serving.models import Served
+from fm_core.encoding.parsing.scalars import NARROW_FLOATS, scalar, widen
 from fm_core.errors import quoted
-from fm_core.scalars import NARROW_FLOATS, scalar, widen
 
 JSON_LENGTH = "Inference-Header-Content-Length"  # the bytes of JSON before the binary tensors
 OUTPUT = "prediction"
@@ -79,8 +79,8 @@ def read(body: bytes, json_length: int | None, max_rows: int) -> tuple[InferRequ
     # JSON has no NaN, but clients write it for a gap in a tensor of floats.
     request = parse_request(InferRequest, body[:json_length], allow_nan=True)
     binary = memoryview(body)[len(body) if json_length is None else json_length :]
-    height, columns = request.inputs[0].shape[0], {}
-    if height > max_rows:
+    n_rows, columns = request.inputs[0].shape[0], {}
+    if n_rows > max_rows:
         raise Refusal(413, "too_many_rows", f"Send at most {max_rows} rows (FM_MAX_ROWS).")
     for tensor in request.inputs:
         name = quoted(tensor.name)
@@ -94,8 +94,8 @@ def read(body: bytes, json_length: int | None, max_rows: int) -> tuple[InferRequ
         except (ValueError, struct.error):
             raise _invalid(f"Input {name} does not hold {tensor.datatype} data.") from None
         binary, width = binary[size or 0 :], math.prod(tensor.shape[1:])
-        if tensor.shape[0] != height or len(cells) != height * width or not width:
-            raise _invalid(f"Input {name} must hold {height} rows that fill its shape.")
+        if tensor.shape[0] != n_rows or len(cells) != n_rows * width or not width:
+            raise _invalid(f"Input {name} must hold {n_rows} rows that fill its shape.")
         if width > 1:
             cells = [cells[at : at + width] for at in range(0, len(cells), width)]
         columns[tensor.name] = cells

@@ -8,9 +8,9 @@ import math
 import re
 from itertools import takewhile
 
-from fm_core.encoding.cells import BOOLEANS
-from fm_core.encoding.dates import read_date
-from fm_core.encoding.texts import Texts
+from fm_core.encoding.parsing.cells import BOOLEANS
+from fm_core.encoding.parsing.dates import read_date
+from fm_core.encoding.string_array import StringArray
 
 _BITS = {"0": 0.0, "1": 1.0, **BOOLEANS}
 _ISO_8601 = re.compile(r"(\d{4}-\d\d-\d\d([T ]|$))?(\d\d:\d\d[\d:.]*(Z| ?[-+][\d:]+)?)?")
@@ -23,7 +23,7 @@ Meaning = tuple[str, float]
 class Aliases:
     """Empty unless a vocabulary holds only booleans, only 0 and 1, or only ISO dates and times."""
 
-    def __init__(self, vocabulary: Texts) -> None:
+    def __init__(self, vocabulary: StringArray) -> None:
         first = vocabulary.data[:_LONGEST].tobytes().partition(b"\0")[0].decode(errors="replace")
         values = vocabulary.to_list() if len(vocabulary) <= _MOST_VALUES and _meaning(first) else []
         meanings = list(takewhile(bool, map(_meaning, values)))
@@ -42,8 +42,8 @@ class Aliases:
             return text
         return self._spellings.get(_meaning(text), text)
 
-    def resolve_all(self, texts: Texts) -> Texts:
-        return Texts.of([self.resolve(text) for text in texts.to_list()]) if self else texts
+    def resolve_all(self, texts: StringArray) -> StringArray:
+        return StringArray.of([self.resolve(text) for text in texts.to_list()]) if self else texts
 
 
 def _meaning(text: str) -> Meaning | None:

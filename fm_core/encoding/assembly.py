@@ -4,11 +4,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from fm_core.compiled.jit import inline, kernel
-from fm_core.dataset import Rows
-from fm_core.encoding.cells import CellError
-from fm_core.encoding.fields import LARGEST_NUMBER, NO_CURVE, NO_FEATURE, Curve, Field
-from fm_core.encoding.texts import read_only
+from fm_core.data.csr import CSRBatch
+from fm_core.encoding.fields import LARGEST_NUMBER, NO_FEATURE, NO_SPLINE, Field, LinearSpline
+from fm_core.encoding.parsing.cells import CellError
+from fm_core.encoding.string_array import read_only
+from fm_core.jit.compiler import inline, kernel
 
 LARGEST_X = 1e9  # products of two stay far inside float32
 _ENTRIES_PER_NUMBER = 4  # two hats, an exact value and the trend
@@ -16,7 +16,7 @@ _FLOAT32_SLACK = 1e-3  # of a field's scale; a larger gap is a real one, even if
 _START, _KNOTS_END, _END, _TREND, _MISSING = range(5)
 
 NO_IDS = np.empty(0, np.uint32)
-NO_LISTS = Rows(np.zeros(1, np.int64), NO_IDS)
+NO_LISTS = CSRBatch(np.zeros(1, np.int64), NO_IDS)
 
 
 @inline
@@ -81,14 +81,14 @@ def _put_list(
 def _assemble(
     singles: np.ndarray,
     numbers: np.ndarray,
-    list_starts: np.ndarray,
+    list_indptr: np.ndarray,
     list_ids: np.ndarray,
     spans: np.ndarray,
     trends: np.ndarray,
     points: np.ndarray,
     features: np.ndarray,
     list_missing: np.ndarray,
-    starts: np.ndarray,
+    indptr: np.ndarray,
     ids: np.ndarray,
     values: np.ndarray,
 ) -> int:
@@ -96,14 +96,14 @@ def _assemble(
 
     `singles` lie row by row. `numbers` and the lists lie field by field.
     """
-    height, at = len(starts) - 1, 0
-    width = len(singles) // max(height, 1)
-    starts[0] = 0
-    for row in range(height):
+    n_rows, at = len(indptr) - 1, 0
+    width = len(singles) // max(n_rows, 1)
+    indptr[0] = 0
+    for row in range(n_rows):
         for single in range(row * width, (row + 1) * width):
             at = _put(ids, values, at, singles[single], 1.0)
         for curve in range(len(spans)):
-            number = numbers[curve * height + row]
+            number = numbers[curve * n_rows + row]
             if np.isnan(number):
                 at = _put(ids, values, at, spans[curve, _MISSING], 1.0)
                 continue
@@ -131,23 +131,23 @@ def _assemble(
             held = min(max(number, trends[curve, 2]), trends[curve, 3])
             x = (held - trends[curve, 0]) / trends[curve, 1]
             if not abs(x) <= LARGEST_X:
-                return curve * height + row
+                return curve * n_rows + row
             at = _put(ids, values, at, spans[curve, _TREND], x)
         for field in range(len(list_missing)):
-            cell = field * height + row
-            entries = list_ids[list_starts[cell] : list_starts[cell + 1]]
+            cell = field * n_rows + row
+            entries = list_ids[list_indptr[cell] : list_indptr[cell + 1]]
             at = _put_list(ids, values, at, entries, list_missing[field])
-        starts[row + 1] = at
+        indptr[row + 1] = at
     return -1
 
 
-def _flatten(curves: Sequence[Curve]) -> list[np.ndarray]:
+def _flatten(curves: Sequence[LinearSpline]) -> list[np.ndarray]:
     spans, start = [], 0
     for curve in curves:
         end = start + len(curve.knots) + len(curve.exact)
         spans.append((start, start + len(curve.knots), end, curve.trend_feature, curve.missing))
         start = end
-    some = curves or [NO_CURVE]
+    some = curves or [NO_SPLINE]
     return [
         np.array(spans, np.int64).reshape(-1, 5),
         np.array([curve.trend or (0, 1, 0, 0) for curve in curves], np.float64).reshape(-1, 4),
@@ -156,7 +156,7 @@ def _flatten(curves: Sequence[Curve]) -> list[np.ndarray]:
     ]
 
 
-class Layout:
+class RowAssembler:
     """Some of a model's fields, sorted by how their cells are encoded."""
 
     def __init__(self, fields: dict[int, Field]) -> None:
@@ -172,18 +172,29 @@ class Layout:
         self._room = _ENTRIES_PER_NUMBER * len(curves) + len(self.lists)
         self.only_singles = bool(self.singles) and not self._room
 
-    def assemble(self, height: int, singles: np.ndarray, numbers: np.ndarray, lists: Rows) -> Rows:
+    def assemble(
+        self, n_rows: int, singles: np.ndarray, numbers: np.ndarray, lists: CSRBatch
+    ) -> CSRBatch:
         if self.only_singles:
-            return Rows(np.arange(0, len(singles) + 1, len(self.singles)), singles)
-        room = len(singles) + height * self._room + len(lists.ids)
-        starts = np.empty(height + 1, np.int64)
+            return CSRBatch(np.arange(0, len(singles) + 1, len(self.singles)), singles)
+        room = len(singles) + n_rows * self._room + len(lists.indices)
+        indptr = np.empty(n_rows + 1, np.int64)
         ids, values = np.empty(room, np.uint32), np.empty(room, np.float32)
-        arguments = [singles, numbers, lists.starts, lists.ids, *self._tables, starts, ids, values]
+        arguments = [
+            singles,
+            numbers,
+            lists.indptr,
+            lists.indices,
+            *self._tables,
+            indptr,
+            ids,
+            values,
+        ]
         if (place := _assemble(*arguments)) >= 0:
-            curve, row = divmod(place, height)
+            curve, row = divmod(place, n_rows)
             problem = f"{numbers[place]:g} is too far from the numbers seen in training."
             raise CellError(row, self._owners[curve], problem)
-        used = starts[height]
+        used = indptr[n_rows]
         ids.resize(used, refcheck=False)
         values.resize(used, refcheck=False)
-        return Rows(starts, ids, values)
+        return CSRBatch(indptr, ids, values)

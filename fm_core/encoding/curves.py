@@ -4,14 +4,14 @@ from dataclasses import replace
 
 import numpy as np
 
-from fm_core.dataset import row_of_entries, values_of
-from fm_core.encoding.assembly import NO_IDS, NO_LISTS, Layout
+from fm_core.data.csr import row_of_entries, values_of
+from fm_core.encoding.allocator import FeatureAllocator
+from fm_core.encoding.assembly import NO_IDS, NO_LISTS, RowAssembler
 from fm_core.encoding.basis import EXACT_COUNT, Basis, Trend, choose_basis
-from fm_core.encoding.dates import CALENDAR, with_calendar
-from fm_core.encoding.fields import LARGEST_NUMBER, NO_CURVE, Curve, Field
+from fm_core.encoding.fields import LARGEST_NUMBER, NO_SPLINE, Field, LinearSpline
 from fm_core.encoding.inference import Numbers, commonest
-from fm_core.encoding.ledger import Ledger
-from fm_core.encoding.names import listed
+from fm_core.encoding.matching import listed
+from fm_core.encoding.parsing.dates import CALENDAR, with_calendar
 from fm_core.errors import quoted
 from fm_core.options import Options
 
@@ -19,7 +19,12 @@ _STRAYS_KEPT = 20
 
 
 def _insert(
-    ledger: Ledger, at: int, role: str, points: np.ndarray, features: np.ndarray, new: np.ndarray
+    ledger: FeatureAllocator,
+    at: int,
+    role: str,
+    points: np.ndarray,
+    features: np.ndarray,
+    new: np.ndarray,
 ) -> tuple[np.ndarray, np.ndarray]:
     new = np.setdiff1d(new, points)
     points = np.concatenate([points, new])
@@ -27,13 +32,15 @@ def _insert(
     return points[order], np.concatenate([features, ledger.add(at, role, len(new))])[order]
 
 
-def _with_knots(ledger: Ledger, at: int, role: str, curve: Curve, new: np.ndarray) -> Curve:
+def _with_knots(
+    ledger: FeatureAllocator, at: int, role: str, curve: LinearSpline, new: np.ndarray
+) -> LinearSpline:
     knots, features = _insert(ledger, at, role, curve.knots, curve.knot_features, new)
     return curve._replace(knots=knots, knot_features=features)
 
 
-def _first_curve(ledger: Ledger, at: int, basis: Basis) -> Curve:
-    curve = NO_CURVE
+def _first_curve(ledger: FeatureAllocator, at: int, basis: Basis) -> LinearSpline:
+    curve = NO_SPLINE
     if basis.trend:  # first, so that a sweep gives it the slope before the knots can take that
         trend = Trend(*np.clip(basis.trend, -LARGEST_NUMBER, LARGEST_NUMBER).tolist())
         curve = curve._replace(trend=trend, trend_feature=ledger.add_one(at, "trend"))
@@ -42,8 +49,8 @@ def _first_curve(ledger: Ledger, at: int, basis: Basis) -> Curve:
 
 
 def _extend(
-    ledger: Ledger, at: int, field: Field, numbers: Numbers, options: Options, room: int
-) -> tuple[Curve, ...]:
+    ledger: FeatureAllocator, at: int, field: Field, numbers: Numbers, options: Options, room: int
+) -> tuple[LinearSpline, ...]:
     """Old knots and the trend stay, so that the old weights keep their meaning."""
     basis = Basis()
     if len(numbers.values):
@@ -64,7 +71,7 @@ def _extend(
     if len(main.knots):  # time moves on
         main = _with_knots(ledger, at, "knot", main, basis.knots[basis.knots > main.knots[-1]][-1:])
     curves = [main]
-    old_parts = field.curves[1:] or [NO_CURVE] * len(CALENDAR)
+    old_parts = field.curves[1:] or [NO_SPLINE] * len(CALENDAR)
     for role, curve, seen in zip(
         CALENDAR, old_parts, with_calendar(numbers.values)[1:], strict=True
     ):
@@ -83,7 +90,7 @@ def _span(field: Field, numbers: Numbers) -> tuple[float, float, float] | None:
 
 
 def extend_curves(
-    ledger: Ledger, at: int, field: Field, numbers: Numbers, options: Options, room: int
+    ledger: FeatureAllocator, at: int, field: Field, numbers: Numbers, options: Options, room: int
 ) -> Field:
     """The field with a basis for `numbers`, and features for up to `room` more exact values."""
     curves = _extend(ledger, at, field, numbers, options, room)
@@ -106,8 +113,8 @@ def extend_curves(
         span=_span(field, numbers),
     )
     parts = with_calendar(numbers.values) if field.kind == "datetime" else numbers.values
-    rows = Layout({at: field}).assemble(len(numbers.values), NO_IDS, parts.ravel(), NO_LISTS)
-    first = int(rows.ids.min(initial=field.missing))
-    mass = np.bincount(rows.ids - first, values_of(rows) * numbers.mass[row_of_entries(rows)])
+    rows = RowAssembler({at: field}).assemble(len(numbers.values), NO_IDS, parts.ravel(), NO_LISTS)
+    first = int(rows.indices.min(initial=field.missing))
+    mass = np.bincount(rows.indices - first, values_of(rows) * numbers.mass[row_of_entries(rows)])
     ledger.credit(first + np.flatnonzero(mass), mass[mass != 0])
     return field

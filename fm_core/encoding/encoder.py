@@ -7,18 +7,19 @@ from typing import Any
 
 import numpy as np
 
-from fm_core.dataset import Dataset, Rows, row_of_entries, take_rows
+from fm_core.data.csr import CSRBatch, row_of_entries, take_rows
+from fm_core.data.dataset import Dataset
+from fm_core.data.table import Chunk
 from fm_core.encoding import stored
-from fm_core.encoding.assembly import Layout
-from fm_core.encoding.cells import CellError, Unknown
+from fm_core.encoding.assembly import RowAssembler
 from fm_core.encoding.fields import Field
 from fm_core.encoding.from_chunks import encode_chunk
 from fm_core.encoding.from_rows import RowEncoder
-from fm_core.encoding.names import KeyMatcher, Row
+from fm_core.encoding.matching import KeyMatcher, Row
+from fm_core.encoding.parsing.cells import CellError, Unknown
 from fm_core.encoding.sparse import Indices
 from fm_core.encoding.target import Target
 from fm_core.errors import DataError, OptionError, did_you_mean, quoted
-from fm_core.table import Chunk
 
 __all__ = ["CellError", "Encoder", "Field", "Target", "Unknown"]
 
@@ -42,7 +43,7 @@ class Encoder:
         return len(self.means)
 
     @property
-    def field_count(self) -> int:
+    def n_fields(self) -> int:
         return len(self.fields)
 
     @property
@@ -54,7 +55,7 @@ class Encoder:
         return np.array([field for field, _ in self.groups], np.uint16)[self.group_of]
 
     @cached_property
-    def stand_ins(self) -> np.ndarray:
+    def untrained_fallbacks(self) -> np.ndarray:
         """The fallback and missing features that no training row uses."""
         spare = [feature for field in self.fields for feature in (field.fallback, field.missing)]
         return np.array([at for at in spare if at >= 0 and not self.means[at]], np.uint32)
@@ -101,7 +102,7 @@ class Encoder:
 
     @cached_property
     def _whole(self) -> RowEncoder:
-        return RowEncoder(Layout(dict(enumerate(self.fields))), self.slots, self.keys)
+        return RowEncoder(RowAssembler(dict(enumerate(self.fields))), self.slots, self.keys)
 
     @cached_property
     def _part(self) -> Callable[[frozenset[str]], RowEncoder]:
@@ -111,19 +112,19 @@ class Encoder:
         @lru_cache(32)
         def part(only: frozenset[str]) -> RowEncoder:
             chosen = {at: field for at, field in enumerate(fields) if field.name in only}
-            return RowEncoder(Layout(chosen), slots, keys)
+            return RowEncoder(RowAssembler(chosen), slots, keys)
 
         return part
 
     def encode(
         self, chunk: Chunk, only: Collection[str] | None = None
-    ) -> tuple[Rows, dict[str, int]]:
+    ) -> tuple[CSRBatch, dict[str, int]]:
         """A chunk's rows, and for each field the number of rows that fell back."""
         if self.indices is None:
             plan = self._whole if only is None else self._part(frozenset(only))
             return encode_chunk(plan.layout, self.slots, chunk)
         if chunk.sparse is None:
-            if chunk.height:
+            if chunk.n_rows:
                 raise DataError("The model reads libsvm or libffm rows, but these are a table.")
             return self.indices.encode_rows(self.slots, [])[0], {}
         rows, unknown = self.indices.encode(self.slots, chunk.sparse)
@@ -141,7 +142,7 @@ class Encoder:
 
     def encode_rows(
         self, rows: Sequence[Row], only: Collection[str] | None = None
-    ) -> tuple[Rows, list[Unknown]]:
+    ) -> tuple[CSRBatch, list[Unknown]]:
         """Encode dicts. Raises CellError for a cell that cannot be read."""
         if self.indices is not None:
             return self.indices.encode_rows(self.slots, rows)

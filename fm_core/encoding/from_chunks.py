@@ -2,18 +2,18 @@
 
 import numpy as np
 
-from fm_core.compiled.hashing import ABSENT, find_all
-from fm_core.compiled.jit import kernel, u64
-from fm_core.dataset import Rows, row_of_entries, stack_rows
-from fm_core.encoding.assembly import NO_LISTS, Layout
-from fm_core.encoding.columns import READERS, dialect_of, single_valued
-from fm_core.encoding.dates import with_calendar
+from fm_core.data.csr import CSRBatch, row_of_entries, stack_rows
+from fm_core.data.table import Chunk, Column
+from fm_core.encoding.assembly import NO_LISTS, RowAssembler
 from fm_core.encoding.fields import Field
-from fm_core.encoding.names import listed, no_fields
-from fm_core.encoding.numbers import Dialect
-from fm_core.encoding.texts import Texts, read_only
-from fm_core.names import pair_up
-from fm_core.table import Chunk, Column
+from fm_core.encoding.matching import listed, no_fields
+from fm_core.encoding.parsing.column_names import pair_up
+from fm_core.encoding.parsing.columns import READERS, dialect_of, single_valued
+from fm_core.encoding.parsing.dates import with_calendar
+from fm_core.encoding.parsing.numbers import Dialect
+from fm_core.encoding.string_array import StringArray, read_only
+from fm_core.jit.compiler import kernel, u64
+from fm_core.jit.hashing import ABSENT, find_all
 
 
 @kernel
@@ -24,15 +24,15 @@ def _gather(features: np.ndarray, codes: np.ndarray, to: np.ndarray) -> None:
 
 @kernel
 def _interleave(by_field: np.ndarray, by_row: np.ndarray) -> None:
-    width, height = by_field.shape
-    for first in range(0, height, 64):  # a block of rows stays in cache
+    width, n_rows = by_field.shape
+    for first in range(0, n_rows, 64):  # a block of rows stays in cache
         for field in range(width):
-            for row in range(first, min(first + 64, height)):
+            for row in range(first, min(first + 64, n_rows)):
                 by_row[u64(row * width + field)] = by_field[u64(field), u64(row)]
 
 
 def _features(
-    slots: np.ndarray, space: int, field: Field, texts: Texts
+    slots: np.ndarray, space: int, field: Field, texts: StringArray
 ) -> tuple[np.ndarray, np.ndarray | None]:
     """Each text's feature, and which texts are unseen, if any."""
     found = find_all(slots, texts.keys(space))
@@ -48,17 +48,17 @@ def _features(
 def _fill_singles(
     slots: np.ndarray, space: int, field: Field, column: Column, to: np.ndarray
 ) -> int:
-    texts = Texts.of_series(single_valued(field.name, column).values)
+    texts = StringArray.of_series(single_valued(field.name, column).values)
     features, unseen = _features(slots, space, field, texts)
     _gather(features, read_only(column.codes), to)
     return 0 if unseen is None else int(np.count_nonzero(unseen[column.codes]))
 
 
-def _lists(slots: np.ndarray, space: int, field: Field, column: Column) -> tuple[Rows, int]:
-    texts, cells = Texts.of_series(column.values).split(column.codes, column.starts)
+def _lists(slots: np.ndarray, space: int, field: Field, column: Column) -> tuple[CSRBatch, int]:
+    texts, cells = StringArray.of_series(column.values).split(column.codes, column.indptr)
     features, unseen = _features(slots, space, field, texts)
-    unknown = 0 if unseen is None else len(np.unique(row_of_entries(cells)[unseen[cells.ids]]))
-    return Rows(cells.starts, features[cells.ids]), unknown
+    unknown = 0 if unseen is None else len(np.unique(row_of_entries(cells)[unseen[cells.indices]]))
+    return CSRBatch(cells.indptr, features[cells.indices]), unknown
 
 
 def _numbers(field: Field, column: Column, dialect: Dialect) -> tuple[np.ndarray, int]:
@@ -75,20 +75,22 @@ def _numbers(field: Field, column: Column, dialect: Dialect) -> tuple[np.ndarray
     return parts.take(column.codes, axis=1).ravel(), unknown
 
 
-def encode_chunk(layout: Layout, slots: np.ndarray, chunk: Chunk) -> tuple[Rows, dict[str, int]]:
+def encode_chunk(
+    layout: RowAssembler, slots: np.ndarray, chunk: Chunk
+) -> tuple[CSRBatch, dict[str, int]]:
     """The rows, and for each field how many of them it could not place."""
-    height, dialect = chunk.height, dialect_of(chunk)
+    n_rows, dialect = chunk.n_rows, dialect_of(chunk)
     columns = {
         ours: chunk.columns[theirs] for ours, theirs in pair_up(layout.names, chunk.columns).items()
     }
-    if height and layout.names and not columns:
+    if n_rows and layout.names and not columns:
         found = (
             "libsvm or libffm entries" if chunk.sparse else listed(chunk.columns) or "no columns"
         )
         raise no_fields(layout.names, found)
-    unknown = {name: 0 if name in columns else height for name in layout.names}
+    unknown = {name: 0 if name in columns else n_rows for name in layout.names}
 
-    by_field = np.empty((len(layout.singles), height), np.uint32)
+    by_field = np.empty((len(layout.singles), n_rows), np.uint32)
     for to, (space, field) in zip(by_field, layout.singles.items(), strict=True):
         if field.name in columns:
             unknown[field.name] = _fill_singles(slots, space, field, columns[field.name], to)
@@ -102,7 +104,7 @@ def encode_chunk(layout: Layout, slots: np.ndarray, chunk: Chunk) -> tuple[Rows,
         if field.name in columns:
             read, unknown[field.name] = _numbers(field, columns[field.name], dialect)
         else:
-            read = np.full(len(field.curves) * height, np.nan)
+            read = np.full(len(field.curves) * n_rows, np.nan)
         numbers.append(read)
 
     lists = [NO_LISTS]
@@ -110,8 +112,8 @@ def encode_chunk(layout: Layout, slots: np.ndarray, chunk: Chunk) -> tuple[Rows,
         if field.name in columns:
             cells, unknown[field.name] = _lists(slots, space, field, columns[field.name])
         else:
-            cells = Rows(np.arange(height + 1), np.full(height, field.when_absent, np.uint32))
+            cells = CSRBatch(np.arange(n_rows + 1), np.full(n_rows, field.when_absent, np.uint32))
         lists.append(cells)
 
-    rows = layout.assemble(height, singles, np.concatenate(numbers), stack_rows(lists))
+    rows = layout.assemble(n_rows, singles, np.concatenate(numbers), stack_rows(lists))
     return rows, {name: count for name, count in unknown.items() if count}

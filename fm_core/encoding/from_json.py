@@ -11,13 +11,13 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from fm_core.compiled import hashing
-from fm_core.compiled.hashing import ABSENT, fill_found, fill_text_keys, find
-from fm_core.compiled.jit import inline, kernel, u64
-from fm_core.dataset import Rows
-from fm_core.encoding.assembly import NO_LISTS, Layout
+from fm_core.data.csr import CSRBatch
+from fm_core.encoding.assembly import NO_LISTS, RowAssembler
 from fm_core.encoding.encoder import Encoder
-from fm_core.encoding.texts import ENDING, Texts
+from fm_core.encoding.string_array import ENDING, StringArray
+from fm_core.jit import hashing
+from fm_core.jit.compiler import inline, kernel, u64
+from fm_core.jit.hashing import ABSENT, fill_found, fill_text_keys, find
 
 NOT_PLAIN = -1
 
@@ -162,34 +162,34 @@ def _read_rows(text: np.ndarray, at: int, work: _Work, first_row: int) -> int:
 
 @kernel
 def _read(
-    text: np.ndarray, starts: np.ndarray, names: np.ndarray, slots: np.ndarray, spaces: np.ndarray,
+    text: np.ndarray, indptr: np.ndarray, names: np.ndarray, slots: np.ndarray, spaces: np.ndarray,
     columns: np.ndarray, categories: int, longest: int, last_row_of: np.ndarray, keys: np.ndarray,
-    numbers: np.ndarray, found: np.ndarray, heights: np.ndarray,
+    numbers: np.ndarray, found: np.ndarray, row_counts: np.ndarray,
 ) -> int:  # fmt: skip
     """Fill `heights`, and `found` and `numbers` for the plain texts; return their rows in all."""
     work = _Work(names, spaces, columns, categories, longest, last_row_of, keys, numbers)
     row = 0
-    for index in range(len(heights)):
+    for index in range(len(row_counts)):
         last_row_of[:] = NOT_PLAIN
-        height = _read_rows(text, starts[index] + index, work, row)
-        cells = slice(row * categories, (row + max(height, 0)) * categories)
+        n_rows = _read_rows(text, indptr[index] + index, work, row)
+        cells = slice(row * categories, (row + max(n_rows, 0)) * categories)
         if fill_found(slots, keys[cells], found[cells]):
-            height = NOT_PLAIN
-        heights[index] = height
-        row += max(height, 0)
+            n_rows = NOT_PLAIN
+        row_counts[index] = n_rows
+        row += max(n_rows, 0)
     return row
 
 
-class PlainRows:
+class JSONRowEncoder:
     """For a model whose fields are all categorical or numeric."""
 
     def __init__(self, encoder: Encoder, longest_text: int) -> None:
-        self._layout = Layout(dict(enumerate(encoder.fields)))
+        self._layout = RowAssembler(dict(enumerate(encoder.fields)))
         is_number = np.array([field.kind == "numeric" for field in encoder.fields])
         columns = np.where(is_number, -np.cumsum(is_number), np.cumsum(~is_number) - 1)
         self._numbers, self._categories = int(is_number.sum()), int((~is_number).sum())
         spaces = np.arange(len(columns), dtype=np.uint32)
-        names = hashing.build(Texts.of(self._layout.names).keys(), spaces)
+        names = hashing.build(StringArray.of(self._layout.names).keys(), spaces)
         self._tables = names, encoder.slots, spaces, columns, self._categories, longest_text
 
     @classmethod
@@ -201,19 +201,19 @@ class PlainRows:
         plain_rows.encode([b"{}"])
         return plain_rows
 
-    def encode(self, texts: Sequence[bytes]) -> tuple[Rows, list[int]]:
+    def encode(self, texts: Sequence[bytes]) -> tuple[CSRBatch, list[int]]:
         """The rows of the plain texts, and each text's number of rows, or NOT_PLAIN.
 
         A text is one JSON row or a list of them, and holds no NUL.
         """
         text = np.frombuffer(bytearray(b"\0").join([*texts, ENDING.encode()]), np.uint8)
-        starts = np.array([0, *accumulate(map(len, texts))])
+        indptr = np.array([0, *accumulate(map(len, texts))])
         fields = self._numbers + self._categories
         most = len(text) // (_SHORTEST_CELL * fields) + 1
         keys = np.empty(most * self._categories + 1, np.uint64)
         numbers, found = np.empty(most * self._numbers), np.empty(len(keys), np.uint32)
-        heights, last_row_of = np.empty(len(texts), np.int64), np.empty(fields, np.int64)
-        height = _read(text, starts, *self._tables, last_row_of, keys, numbers, found, heights)
-        by_field = numbers[: height * self._numbers].reshape(height, self._numbers).T.ravel()
-        rows = self._layout.assemble(height, found[: height * self._categories], by_field, NO_LISTS)
-        return rows, heights.tolist()
+        row_counts, last_row_of = np.empty(len(texts), np.int64), np.empty(fields, np.int64)
+        n_rows = _read(text, indptr, *self._tables, last_row_of, keys, numbers, found, row_counts)
+        by_field = numbers[: n_rows * self._numbers].reshape(n_rows, self._numbers).T.ravel()
+        rows = self._layout.assemble(n_rows, found[: n_rows * self._categories], by_field, NO_LISTS)
+        return rows, row_counts.tolist()

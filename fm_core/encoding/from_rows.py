@@ -12,10 +12,11 @@ from typing import Any
 
 import numpy as np
 
-from fm_core.compiled.hashing import ABSENT
-from fm_core.dataset import Rows
-from fm_core.encoding.assembly import NO_IDS, NO_LISTS, Layout
-from fm_core.encoding.cells import (
+from fm_core.data.csr import CSRBatch
+from fm_core.encoding.assembly import NO_IDS, NO_LISTS, RowAssembler
+from fm_core.encoding.fields import Field
+from fm_core.encoding.matching import KeyMatcher, Row
+from fm_core.encoding.parsing.cells import (
     Unknown,
     UnreadableError,
     canonical,
@@ -23,13 +24,12 @@ from fm_core.encoding.cells import (
     is_blank,
     text_of,
 )
-from fm_core.encoding.dates import read_date, with_calendar
-from fm_core.encoding.fields import Field
-from fm_core.encoding.names import KeyMatcher, Row
-from fm_core.encoding.numbers import read_number
-from fm_core.encoding.texts import ENDING, look_up
+from fm_core.encoding.parsing.dates import read_date, with_calendar
+from fm_core.encoding.parsing.numbers import read_number
+from fm_core.encoding.parsing.scalars import EXACT_IN_FLOAT
+from fm_core.encoding.string_array import ENDING, look_up
 from fm_core.errors import quoted
-from fm_core.scalars import EXACT_IN_FLOAT
+from fm_core.jit.hashing import ABSENT
 
 _NO_NUMBERS = np.empty(0)
 _join = "\0".join
@@ -63,7 +63,7 @@ def number_in(field: Field, cell: Any) -> float:
 
 
 class RowEncoder:
-    def __init__(self, layout: Layout, slots: np.ndarray, keys: KeyMatcher) -> None:
+    def __init__(self, layout: RowAssembler, slots: np.ndarray, keys: KeyMatcher) -> None:
         self.layout, self._slots, self._keys = layout, slots, keys
         self._singles = list(layout.singles.values())
         self._single_names = [field.name for field in self._singles]
@@ -73,7 +73,7 @@ class RowEncoder:
         self._single_cells = _getter(self._single_names)
         self._lists = [(np.array([at], np.uint32), field) for at, field in layout.lists.items()]
 
-    def encode(self, rows: Sequence[Row]) -> tuple[Rows, list[Unknown]]:
+    def encode(self, rows: Sequence[Row]) -> tuple[CSRBatch, list[Unknown]]:
         layout = self.layout
         unknown: list[Unknown] = []
         try:
@@ -186,7 +186,7 @@ class RowEncoder:
                 numbers += with_calendar(np.array(numbers[-len(rows) :]))[1:].ravel().tolist()
         return np.array(numbers, np.float64)
 
-    def _encode_lists(self, rows: Sequence[Row], unknown: list[Unknown]) -> Rows:
+    def _encode_lists(self, rows: Sequence[Row], unknown: list[Unknown]) -> CSRBatch:
         lengths, parts = [0], []
         for space, field in self._lists:
             texts: list[str] = []
@@ -211,4 +211,4 @@ class RowEncoder:
                 found[at] = field.when_absent
             parts.append(found)
         ids = parts[0] if len(parts) == 1 else np.concatenate(parts)
-        return Rows(np.array(list(accumulate(lengths)), np.int64), ids)
+        return CSRBatch(np.array(list(accumulate(lengths)), np.int64), ids)

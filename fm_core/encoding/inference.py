@@ -8,15 +8,15 @@ from decimal import Decimal
 
 import numpy as np
 
-from fm_core.encoding.cells import BOOLEANS, LIST_MARK, is_blank
-from fm_core.encoding.columns import READERS, holds_lists, read_floats
-from fm_core.encoding.dates import read_date
 from fm_core.encoding.fields import LARGEST_NUMBER, FieldKind
-from fm_core.encoding.numbers import Dialect, Notation, read_number
-from fm_core.encoding.survey import Survey, Tallies, cells_in
-from fm_core.encoding.tally import Tally
-from fm_core.encoding.texts import Texts
-from fm_core.scalars import EXACT_IN_FLOAT, number_text
+from fm_core.encoding.parsing.cells import BOOLEANS, LIST_MARK, is_blank
+from fm_core.encoding.parsing.columns import READERS, holds_lists, read_floats
+from fm_core.encoding.parsing.dates import read_date
+from fm_core.encoding.parsing.numbers import Dialect, Notation, read_number
+from fm_core.encoding.parsing.scalars import EXACT_IN_FLOAT, number_text
+from fm_core.encoding.stats import ColumnStats, CountsByForm, cells_in
+from fm_core.encoding.string_array import StringArray
+from fm_core.encoding.value_counts import ValueCounts
 
 _SAMPLE = 100
 _STRAY_SHARE = 0.05  # of the rows, up to which any words in a column of numbers are strays
@@ -38,12 +38,14 @@ class Numbers:
     notation: Notation
 
 
-def dialect_of_survey(survey: Survey) -> Dialect:
+def dialect_of_survey(survey: ColumnStats) -> Dialect:
     tallies = [forms["texts"] for forms in survey.columns.values() if "texts" in forms]
     return Dialect(survey.decimal_hint, lambda: (tally.words.to_series() for tally in tallies))
 
 
-def numbers_in(name: str, forms: Tallies, kind: str, known: Notation, dialect: Dialect) -> Numbers:
+def numbers_in(
+    name: str, forms: CountsByForm, kind: str, known: Notation, dialect: Dialect
+) -> Numbers:
     if "entries" in forms:
         raise holds_lists(name)
     parts, notation = [np.empty((3, 0))], known
@@ -65,7 +67,7 @@ def numbers_in(name: str, forms: Tallies, kind: str, known: Notation, dialect: D
     return Numbers(values, *sums, strays, notation)
 
 
-def sample_of(tally: Tally | None) -> list[str]:
+def sample_of(tally: ValueCounts | None) -> list[str]:
     """Some cells that are not blank: the same ones, whatever order the rows had."""
     if tally is None:
         return []
@@ -79,7 +81,7 @@ def _share(sample: list[str], read: Callable[[str], float]) -> float:
     return sum(not math.isnan(read(text)) for text in sample) / max(len(sample), 1)
 
 
-def measure_kind(forms: Tallies) -> FieldKind | None:
+def measure_kind(forms: CountsByForm) -> FieldKind | None:
     """Whether a column is worth reading in full, as dates or as numbers."""
     sample = sample_of(forms.get("texts"))
     if _share(sample, lambda text: read_number(text, ".")) >= 0.5:
@@ -91,7 +93,7 @@ def measure_kind(forms: Tallies) -> FieldKind | None:
     return None
 
 
-def are_numbers(forms: Tallies) -> bool:
+def are_numbers(forms: CountsByForm) -> bool:
     return measure_kind(forms) == "numeric" and not are_lists(forms)
 
 
@@ -109,7 +111,7 @@ def _has_id_name(name: str) -> bool:
     return words[-1] in _ID_WORDS or words[0] == "id" or bool(_ENTITY.fullmatch("".join(words)))
 
 
-def are_identifiers(name: str, forms: Tallies, numbers: Numbers) -> bool:
+def are_identifiers(name: str, forms: CountsByForm, numbers: Numbers) -> bool:
     """Whether whole numbers name things, by the column's name, leading zeros or length."""
     if (numbers.values % 1).any():
         return False
@@ -129,7 +131,7 @@ def are_identifiers(name: str, forms: Tallies, numbers: Numbers) -> bool:
     return any(Decimal(text) != Decimal(repr(float(text))) for text in digits)
 
 
-def with_booleans_as_bits(forms: Tallies, numeric: bool) -> Tallies:
+def with_booleans_as_bits(forms: CountsByForm, numeric: bool) -> CountsByForm:
     """A column with 1 and 0 for true and false, if it is `numeric` or already has some of both."""
     if "entries" in forms or sum(map(len, forms.values())) > _MOST_SPELLINGS:
         return forms
@@ -139,16 +141,16 @@ def with_booleans_as_bits(forms: Tallies, numeric: bool) -> Tallies:
     if BOOLEANS.keys().isdisjoint(words) or not others <= {"0", "1"} or not (others or numeric):
         return forms
     bits = [number_text(BOOLEANS[word]) if word in BOOLEANS else word for word in words]
-    return {"texts": cells.respelled(Texts.of(bits))}
+    return {"texts": cells.respelled(StringArray.of(bits))}
 
 
-def are_lists(forms: Tallies) -> bool:
+def are_lists(forms: CountsByForm) -> bool:
     sample = sample_of(forms.get("texts"))
     marked = sum(LIST_MARK in text for text in sample)
     return "entries" in forms or marked >= max(_LIST_SHARE * len(sample), 1)
 
 
-def are_country_codes(tally: Tally) -> bool:
+def are_country_codes(tally: ValueCounts) -> bool:
     """Whether NA is likelier Namibia or North America than a missing value."""
     sample = sample_of(tally)
     codes = [text for text in sample if re.fullmatch("[A-Z]{2,5}", text)]

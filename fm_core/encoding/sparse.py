@@ -9,23 +9,16 @@ from typing import Any
 
 import numpy as np
 
-from fm_core.compiled.hashing import ABSENT, fill_found, number_distinct, pair_key, pair_keys
-from fm_core.compiled.jit import inline, kernel, u64
-from fm_core.dataset import (
-    NO_FIELDS,
-    Rows,
-    join_rows,
-    keep_entries,
-    row_of_entries,
-    values_of,
-)
+from fm_core.data.csr import NO_FIELDS, CSRBatch, join_rows, keep_entries, row_of_entries, values_of
 from fm_core.encoding.assembly import LARGEST_X
-from fm_core.encoding.cells import CellError, Unknown, UnreadableError
 from fm_core.encoding.fields import Field
 from fm_core.encoding.from_rows import number_in
-from fm_core.encoding.texts import read_only
+from fm_core.encoding.parsing.cells import CellError, Unknown, UnreadableError
+from fm_core.encoding.parsing.column_names import clean_name
+from fm_core.encoding.string_array import read_only
 from fm_core.errors import DataError
-from fm_core.names import clean_name
+from fm_core.jit.compiler import inline, kernel, u64
+from fm_core.jit.hashing import ABSENT, fill_found, number_distinct, pair_key, pair_keys
 
 LIBSVM_FIELD = "features"
 
@@ -48,10 +41,10 @@ def _fill_entry_keys(ids: np.ndarray, fields: np.ndarray, keys: np.ndarray) -> N
         keys[entry] = _entry_key(ids, fields, entry)
 
 
-def entry_keys(rows: Rows) -> np.ndarray:
+def entry_keys(rows: CSRBatch) -> np.ndarray:
     """Each entry's field and index in one number."""
-    keys = np.empty(len(rows.ids), np.uint64)
-    _fill_entry_keys(read_only(rows.ids), read_only(rows.fields), keys)
+    keys = np.empty(len(rows.indices), np.uint64)
+    _fill_entry_keys(read_only(rows.indices), read_only(rows.fields), keys)
     return keys
 
 
@@ -62,7 +55,7 @@ def table_keys(keys: np.ndarray) -> np.ndarray:
 @kernel
 def _find_entries(
     slots: np.ndarray,
-    starts: np.ndarray,
+    indptr: np.ndarray,
     ids: np.ndarray,
     fields: np.ndarray,
     keys: np.ndarray,
@@ -75,14 +68,14 @@ def _find_entries(
         for at in range(count):
             keys[at] = pair_key(0, _entry_key(ids, fields, first + at))
         absent += fill_found(slots, keys[:count], found[first : first + count])
-    for row in range(len(starts) - 1):
-        for entry in range(starts[row] + 1, starts[row + 1]):
+    for row in range(len(indptr) - 1):
+        for entry in range(indptr[row] + 1, indptr[row + 1]):
             descents += _entry_key(ids, fields, entry) <= _entry_key(ids, fields, entry - 1)
     return absent, descents
 
 
-def _add_repeats(rows: Rows) -> Rows:
-    codes, firsts = number_distinct(row_of_entries(rows).astype(np.uint64) << 32 | rows.ids)
+def _add_repeats(rows: CSRBatch) -> CSRBatch:
+    codes, firsts = number_distinct(row_of_entries(rows).astype(np.uint64) << 32 | rows.indices)
     if len(firsts) == len(codes):
         return rows
     is_first = np.zeros(len(codes), bool)
@@ -105,29 +98,29 @@ class Indices:
     def label(self, key: int) -> str:
         return f"{key >> 32}:{key & 0xFFFFFFFF}" if self.field_aware else str(key)
 
-    def encode(self, slots: np.ndarray, raw: Rows) -> tuple[Rows, np.ndarray]:
+    def encode(self, slots: np.ndarray, raw: CSRBatch) -> tuple[CSRBatch, np.ndarray]:
         """The rows, and the positions in `raw` of the unknown entries, which are left out."""
-        if self.field_aware and len(raw.fields) != len(raw.ids):
+        if self.field_aware and len(raw.fields) != len(raw.indices):
             raise DataError("The model reads libffm rows, but these entries have no fields.")
         if not self.field_aware and len(raw.fields) and self.keys is not None:
             raise DataError("The model reads libsvm rows, but these entries have fields.")
         if self.keys is None:
             return self._as_imported(raw)
-        rows = Rows(raw.starts, np.empty(len(raw.ids), np.uint32), raw.values)
+        rows = CSRBatch(raw.indptr, np.empty(len(raw.indices), np.uint32), raw.values)
         scratch = np.empty(_KEYS_AT_ONCE, np.uint64)
-        starts, ids, fields = map(read_only, (raw.starts, raw.ids, raw.fields))
-        absent, descents = _find_entries(slots, starts, ids, fields, scratch, rows.ids)
-        unknown = np.flatnonzero(rows.ids == ABSENT) if absent else _NOWHERE
-        rows = keep_entries(rows, rows.ids != ABSENT) if absent else rows
+        indptr, ids, fields = map(read_only, (raw.indptr, raw.indices, raw.fields))
+        absent, descents = _find_entries(slots, indptr, ids, fields, scratch, rows.indices)
+        unknown = np.flatnonzero(rows.indices == ABSENT) if absent else _NOWHERE
+        rows = keep_entries(rows, rows.indices != ABSENT) if absent else rows
         if descents:  # only then can an index repeat in a row
             rows = _add_repeats(rows)
         if self.scales is not None:
-            rows = rows._replace(values=values_of(rows) * self.scales[rows.ids])
+            rows = rows._replace(values=values_of(rows) * self.scales[rows.indices])
         return self._checked(rows), unknown
 
-    def _as_imported(self, raw: Rows) -> tuple[Rows, np.ndarray]:
+    def _as_imported(self, raw: CSRBatch) -> tuple[CSRBatch, np.ndarray]:
         """Repeated indices stay apart, as they do in the tool that trained the model."""
-        known = raw.ids < self.size
+        known = raw.indices < self.size
         if self.field_aware:
             known &= raw.fields < self.field_count
         rows, values = row_of_entries(raw), values_of(raw).astype(np.float64)
@@ -137,15 +130,15 @@ class Indices:
         copies = []
         for copy, power in enumerate(self.powers):
             x = (values / squares**power).astype(np.float32)
-            kept = keep_entries(Rows(raw.starts, raw.ids, x, fields), known)
-            copies.append(kept._replace(ids=kept.ids + copy * self.size))
+            kept = keep_entries(CSRBatch(raw.indptr, raw.indices, x, fields), known)
+            copies.append(kept._replace(indices=kept.indices + copy * self.size))
         return self._checked(reduce(join_rows, copies)), np.flatnonzero(~known)
 
-    def _checked(self, rows: Rows) -> Rows:
+    def _checked(self, rows: CSRBatch) -> CSRBatch:
         if rows.values is None or (rows.values == 1).all():
             return rows._replace(values=None)
         if len(bad := np.flatnonzero(~(np.abs(rows.values) <= LARGEST_X))):
-            feature = int(rows.ids[bad[0]])
+            feature = int(rows.indices[bad[0]])
             name = str(feature) if self.keys is None else self.label(int(self.keys[feature]))
             row = int(row_of_entries(rows)[bad[0]])
             raise CellError(row, name, "the value is too far from those seen in training.")
@@ -153,9 +146,9 @@ class Indices:
 
     def encode_rows(
         self, slots: np.ndarray, rows: Sequence[Mapping[str, Any]]
-    ) -> tuple[Rows, list[Unknown]]:
+    ) -> tuple[CSRBatch, list[Unknown]]:
         """Encode rows like {"3": 1, "17": 0.5}, or {"0:3": 1} where there are fields."""
-        fields, indices, values, names, starts = [], [], [], [], [0]
+        fields, indices, values, names, indptr = [], [], [], [], [0]
         for row, cells in enumerate(rows):
             for name, cell in cells.items():
                 try:
@@ -170,9 +163,9 @@ class Indices:
                     indices.append(index)
                     values.append(x)
                     names.append(name)
-            starts.append(len(indices))
-        raw = Rows(
-            np.array(starts, np.int64),
+            indptr.append(len(indices))
+        raw = CSRBatch(
+            np.array(indptr, np.int64),
             np.array(indices, np.uint32),
             np.array(values, np.float32),
             np.array(fields, np.uint16) if self.field_aware else NO_FIELDS,
@@ -180,7 +173,7 @@ class Indices:
         encoded, unknown = self.encode(slots, raw)
         places = unknown.tolist()
         return encoded, [
-            Unknown(bisect(starts, at) - 1, str(names[at]), values[at]) for at in places
+            Unknown(bisect(indptr, at) - 1, str(names[at]), values[at]) for at in places
         ]
 
     def _parse(self, key: str) -> tuple[int, int]:

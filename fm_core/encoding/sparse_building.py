@@ -2,16 +2,16 @@
 
 import numpy as np
 
-from fm_core.compiled.hashing import ABSENT, find_all
+from fm_core.data.table import SPARSE_LABEL
+from fm_core.encoding.allocator import FeatureAllocator
 from fm_core.encoding.encoder import Encoder
 from fm_core.encoding.fields import Field
-from fm_core.encoding.ledger import Ledger
 from fm_core.encoding.sparse import LIBSVM_FIELD, Indices, table_keys
-from fm_core.encoding.survey import Survey
+from fm_core.encoding.stats import ColumnStats
 from fm_core.encoding.target import Target
 from fm_core.errors import DataError, OptionError
+from fm_core.jit.hashing import ABSENT, find_all
 from fm_core.options import Task
-from fm_core.table import SPARSE_LABEL
 
 
 def _field(name: str) -> Field:
@@ -19,25 +19,29 @@ def _field(name: str) -> Field:
 
 
 def sparse_encoder(
-    size: int, task: Task, field_count: int = 0, powers: tuple[float, ...] = (0.0,)
+    size: int, task: Task, n_fields: int = 0, powers: tuple[float, ...] = (0.0,)
 ) -> Encoder:
     """The encoder of an imported model, whose indices are below `size`.
 
-    With `field_count`, rows are libffm's and keep their fields. For the k-th of `powers`, p, index
+    With `n_fields`, rows are libffm's and keep their fields. For the k-th of `powers`, p, index
     j gives feature k * size + j with x / (the row's sum of squared x) ** p.
     """
-    ledger = Ledger(weight=0)
+    ledger = FeatureAllocator(weight=0)
     ledger.add(0, "index", size * len(powers))
-    names = [str(number) for number in range(field_count)] or [LIBSVM_FIELD]
+    names = [str(number) for number in range(n_fields)] or [LIBSVM_FIELD]
     target = Target(SPARSE_LABEL, task)
     if target.binary:
         target = Target(SPARSE_LABEL, task, positive="1", negative="0")
-    indices = Indices(size, bool(field_count), len(names), powers=powers)
+    indices = Indices(size, bool(n_fields), len(names), powers=powers)
     return ledger.encoder([_field(name) for name in names], target, indices)
 
 
 def extend_indices(
-    ledger: Ledger, base: Encoder | None, survey: Survey, min_count: int | None, room: int
+    ledger: FeatureAllocator,
+    base: Encoder | None,
+    survey: ColumnStats,
+    min_count: int | None,
+    room: int,
 ) -> tuple[list[Field], Indices]:
     forms = {form: tally for form, tally in survey.sparse.items() if len(tally)}
     if len(forms) != 1:

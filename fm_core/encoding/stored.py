@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 
 from fm_core.encoding.basis import Trend
-from fm_core.encoding.dates import CALENDAR
-from fm_core.encoding.fields import NO_FEATURE, Curve, Field, Vocabulary
-from fm_core.encoding.numbers import Notation
+from fm_core.encoding.fields import NO_FEATURE, Field, LinearSpline, Vocabulary
+from fm_core.encoding.parsing.dates import CALENDAR
+from fm_core.encoding.parsing.numbers import Notation
 from fm_core.encoding.sparse import Indices
+from fm_core.encoding.string_array import PADDING, read_only
 from fm_core.encoding.target import Target
-from fm_core.encoding.texts import PADDING, read_only
 from fm_core.errors import ArtifactError
 
 _CURVES_OF = {"numeric": 1, "datetime": 1 + len(CALENDAR)}
@@ -64,8 +64,8 @@ def restore(manifest: dict[str, Any], arrays: dict[str, np.ndarray]) -> dict[str
                 parts[name] = tuple(value)
         return parts | nested
 
-    def curve(stored: dict[str, Any]) -> Curve:
-        return Curve(**filled(stored, trend=stored["trend"] and Trend(**stored["trend"])))
+    def curve(stored: dict[str, Any]) -> LinearSpline:
+        return LinearSpline(**filled(stored, trend=stored["trend"] and Trend(**stored["trend"])))
 
     def field(stored: dict[str, Any]) -> Field:
         vocabulary = Vocabulary(**filled(stored["vocabulary"]))

@@ -7,16 +7,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fm_core.encoding.cells import canonical
-from fm_core.encoding.columns import dialect_of, read_number_cells, single_valued
-from fm_core.encoding.names import columns_named, listed
-from fm_core.encoding.numbers import Notation, read_number
-from fm_core.encoding.texts import Texts
+from fm_core.data.table import SPARSE_LABEL, Chunk, Column
+from fm_core.encoding.matching import columns_named, listed
+from fm_core.encoding.parsing.cells import canonical
+from fm_core.encoding.parsing.column_names import pair_up
+from fm_core.encoding.parsing.columns import dialect_of, read_number_cells, single_valued
+from fm_core.encoding.parsing.numbers import Notation, read_number
+from fm_core.encoding.parsing.scalars import EXACT_IN_FLOAT, number_text
+from fm_core.encoding.string_array import StringArray
 from fm_core.errors import DataError, OptionError, quoted
-from fm_core.names import pair_up
 from fm_core.options import Options, Task
-from fm_core.scalars import EXACT_IN_FLOAT, number_text
-from fm_core.table import SPARSE_LABEL, Chunk, Column
 
 LARGEST = 1e30  # of a target or a weight, so that sums of them stay finite in float32
 MEANS_YES = {
@@ -64,16 +64,16 @@ def _numbers(chunk: Chunk, name: str, known: Notation, keep: np.ndarray) -> np.n
 def _is_labelled(column: Column) -> np.ndarray:
     if column.values.dtype.is_float():
         return ~np.isnan(column.values.to_numpy())[column.codes]
-    return ~Texts.of_series(column.values).canonical().are_empty()[column.codes]
+    return ~StringArray.of_series(column.values).canonical().are_empty()[column.codes]
 
 
 def select_rows(
     chunk: Chunk, target: str | None, weight: str | None, decimal: str | None
 ) -> Selection:
-    keep = np.ones(chunk.height, bool)
+    keep = np.ones(chunk.n_rows, bool)
     if target is not None:
         keep = _is_labelled(single_valued(target, chunk.columns[target]))
-    unlabelled = chunk.height - int(keep.sum())
+    unlabelled = chunk.n_rows - int(keep.sum())
     if weight is None:
         return Selection(keep, None, unlabelled, None)
     [name] = columns_named("weight", [weight], chunk.columns)
@@ -104,7 +104,7 @@ class Target:
 
     def encode(self, chunk: Chunk) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Which rows count, and their targets and weights. Without a weight column, all are 1."""
-        if not chunk.height:
+        if not chunk.n_rows:
             return np.empty(0, bool), np.empty(0, np.float32), np.empty(0, np.float32)
         name = None
         if self.column is not None:
@@ -138,6 +138,6 @@ class Target:
         codes = column.codes[keep]
         used = np.flatnonzero(np.bincount(codes))
         classes = np.zeros(len(column.values), np.float32)
-        labels = Texts.of_series(column.values).take(used).to_list()
+        labels = StringArray.of_series(column.values).take(used).to_list()
         classes[used] = [self.is_positive(label) for label in labels]
         return classes[codes]

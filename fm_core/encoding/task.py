@@ -4,7 +4,6 @@ from dataclasses import replace
 
 import numpy as np
 
-from fm_core.encoding.cells import text_of
 from fm_core.encoding.inference import (
     Numbers,
     commonest,
@@ -14,9 +13,10 @@ from fm_core.encoding.inference import (
     strays_are_few,
     with_booleans_as_bits,
 )
-from fm_core.encoding.names import listed
-from fm_core.encoding.numbers import Notation
-from fm_core.encoding.survey import Survey, Tallies, cells_in
+from fm_core.encoding.matching import listed
+from fm_core.encoding.parsing.cells import text_of
+from fm_core.encoding.parsing.numbers import Notation
+from fm_core.encoding.stats import ColumnStats, CountsByForm, cells_in
 from fm_core.encoding.target import MEANS_YES, Target, label_text, target_column
 from fm_core.errors import DataError, OptionError, quoted
 from fm_core.options import Options
@@ -27,7 +27,7 @@ _RATING_ROWS = 1.5  # for each level, so that a short list of 1, 2, 3, 4 is not 
 _RATING_TOP = 10
 
 
-def infer_target(survey: Survey, options: Options) -> Target:
+def infer_target(survey: ColumnStats, options: Options) -> Target:
     name = target_column(options, survey.columns, bool(survey.sparse))
     target = Target(name, "ranking", weight=options.weight, weight_decimal=options.decimal)
     if name is None:
@@ -68,7 +68,7 @@ def infer_target(survey: Survey, options: Options) -> Target:
     )
 
 
-def _labels(forms: Tallies) -> dict[str, str]:
+def _labels(forms: CountsByForm) -> dict[str, str]:
     """The commonest spelling of each frequent label, by its case-folded one."""
     cells = cells_in({form: tally.most_frequent(_MOST_SPELLINGS) for form, tally in forms.items()})
     labels: dict[str, str] = {}
@@ -85,7 +85,7 @@ def _too_many_classes(name: str, labels: dict[str, str]) -> DataError:
 
 
 def _classes(
-    name: str, labels: dict[str, str], survey: Survey, options: Options
+    name: str, labels: dict[str, str], survey: ColumnStats, options: Options
 ) -> tuple[str, str]:
     """The positive label and the negative one."""
     shown = " and ".join(quoted(label) for label in sorted(labels.values()))

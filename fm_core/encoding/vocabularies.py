@@ -6,14 +6,14 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from fm_core.compiled.hashing import ABSENT, build, find_all
+from fm_core.encoding.allocator import FeatureAllocator
 from fm_core.encoding.basis import rows_for_own_feature
-from fm_core.encoding.cells import LONGEST_NORMALISED
 from fm_core.encoding.fields import NO_FEATURE, Field, Vocabulary
-from fm_core.encoding.ledger import Ledger
-from fm_core.encoding.names import listed
-from fm_core.encoding.tally import Tally, combine
+from fm_core.encoding.matching import listed
+from fm_core.encoding.parsing.cells import LONGEST_NORMALISED
+from fm_core.encoding.value_counts import ValueCounts, combine
 from fm_core.errors import quoted
+from fm_core.jit.hashing import ABSENT, build, find_all
 
 _MOST_COMPARED = 2000  # larger vocabularies hold ids, in which case often counts
 
@@ -22,17 +22,17 @@ _MOST_COMPARED = 2000  # larger vocabularies hold ids, in which case often count
 class Values:
     """A field's old and new values together, most frequent first."""
 
-    tally: Tally  # counts are over all rows so far, mass only over the new ones
+    tally: ValueCounts  # counts are over all rows so far, mass only over the new ones
     features: np.ndarray  # ABSENT where a value has none of its own yet
     deserving: np.ndarray  # the positions of the values that should get one
 
 
-def gather_values(field: Field, seen: Tally, min_count: int | None) -> Values:
+def gather_values(field: Field, seen: ValueCounts, min_count: int | None) -> Values:
     seen = seen.respelled(field.aliases.resolve_all(seen.words.canonical(field.keeps_na)))
     if (empty := seen.words.are_empty()).any():
         seen = seen.take(np.flatnonzero(~empty))
     old = field.vocabulary
-    known = Tally.of_texts(old.texts, old.counts.astype(np.float64), np.zeros(field.size))
+    known = ValueCounts.of_texts(old.texts, old.counts.astype(np.float64), np.zeros(field.size))
     tally = combine([known, seen])
     tally = tally.take(tally.by_frequency())
     own = old.features != field.fallback
@@ -44,7 +44,7 @@ def gather_values(field: Field, seen: Tally, min_count: int | None) -> Values:
     return Values(tally, features, np.flatnonzero(deserving))
 
 
-def _look_alikes(tally: Tally) -> list[str]:
+def _look_alikes(tally: ValueCounts) -> list[str]:
     """Values that differ only in letter case, width, spaces or a closing dot."""
     by_look = defaultdict(list)
     for value in tally.words.to_list() if len(tally) <= _MOST_COMPARED else ():
@@ -54,7 +54,9 @@ def _look_alikes(tally: Tally) -> list[str]:
     return [value for values in by_look.values() if len(values) > 1 for value in values]
 
 
-def extend_vocabulary(ledger: Ledger, at: int, field: Field, values: Values, room: int) -> Field:
+def extend_vocabulary(
+    ledger: FeatureAllocator, at: int, field: Field, values: Values, room: int
+) -> Field:
     """The field with features for up to `room` more values."""
     tally, features = values.tally, values.features.copy()
     chosen = values.deserving[:room]

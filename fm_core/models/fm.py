@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fm_core.compiled.jit import compiled_methods, f32, given_or
-from fm_core.compiled.lanes import LINE, item, load, prefetch, store, total, zeros
-from fm_core.dataset import Rows, entries, feature_ahead, value_at
+from fm_core.data.csr import CSRBatch, entries, feature_ahead, value_at
+from fm_core.jit.compiler import compiled_methods, f32, given_or
+from fm_core.jit.simd import LINE, item, load, prefetch, store, total, zeros
 from fm_core.models.linear import linear_term
 
 
@@ -21,7 +21,9 @@ class FM(NamedTuple):
     context: np.ndarray  # (draws x width): s of entries that every row shares, or zeros
     sums: np.ndarray  # scratch: s of the last row, then its mean square
 
-    def score(self, weights: np.ndarray, columns: int, rows: Rows, row: int, draw: int) -> float:
+    def score(
+        self, weights: np.ndarray, columns: int, rows: CSRBatch, row: int, draw: int
+    ) -> float:
         """With the pairs between the row and the context. The linear term shares the loop."""
         width, linear = given_or(self.wide, LINE), f32(0)
         if not width:
@@ -32,7 +34,7 @@ class FM(NamedTuple):
             summed = load(self.context, column, LINE)
             squares = summed * summed
             for entry in entries(rows, row):
-                feature, x = rows.ids[entry], value_at(rows.values, entry)
+                feature, x = rows.indices[entry], value_at(rows.values, entry)
                 ahead = feature_ahead(rows, row, entry)
                 prefetch(self.factors, ahead * stride + column)
                 if not lane:
@@ -47,12 +49,12 @@ class FM(NamedTuple):
         store(self.sums, width, total(energy) / f32(width))
         return linear + f32(0.5) * total(pairs)
 
-    def learn(self, rows: Rows, row: int, slope: float, rule: Any, cells: np.ndarray) -> None:
+    def learn(self, rows: CSRBatch, row: int, slope: float, rule: Any, cells: np.ndarray) -> None:
         # s stands in for s - v x in the step size, which saves a sum across lanes for each entry.
         width = given_or(self.wide, LINE)
         energy, first = item(self.sums, width), load(self.sums, 0, LINE) * slope
         for entry in entries(rows, row):
-            feature, x = rows.ids[entry], value_at(rows.values, entry)
+            feature, x = rows.indices[entry], value_at(rows.values, entry)
             step = rule.step(cells, feature, slope * x, (slope * x) ** 2 * energy)
             for lane in range(0, width, LINE):
                 at = feature * width + lane

@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fm_core.compiled.jit import compiled_methods, f32
-from fm_core.compiled.lanes import LINE, item, load, prefetch, store, total, zeros
-from fm_core.dataset import Rows, entries, feature_ahead, value_at
+from fm_core.data.csr import CSRBatch, entries, feature_ahead, value_at
+from fm_core.jit.compiler import compiled_methods, f32
+from fm_core.jit.simd import LINE, item, load, prefetch, store, total, zeros
 from fm_core.models.linear import linear_term
 
 
@@ -27,7 +27,9 @@ class FwFM(NamedTuple):
         cell = max(first, second) * len(self.squares) + min(first, second)
         return f32(1) + item(self.couplings, cell * self.couplings.shape[1])
 
-    def score(self, weights: np.ndarray, columns: int, rows: Rows, row: int, draw: int) -> float:
+    def score(
+        self, weights: np.ndarray, columns: int, rows: CSRBatch, row: int, draw: int
+    ) -> float:
         fields, width = len(self.squares), self.width
         for at in range(0, fields * width, LINE):
             store(self.sums, at, zeros(LINE))
@@ -37,7 +39,7 @@ class FwFM(NamedTuple):
             field, squares = rows.fields[entry], zeros(LINE)
             for lane in range(0, width, LINE):
                 prefetch(self.factors, feature_ahead(rows, row, entry) * width + lane)
-                term = load(self.factors, rows.ids[entry] * width + lane, LINE)
+                term = load(self.factors, rows.indices[entry] * width + lane, LINE)
                 term = term * value_at(rows.values, entry)
                 at = field * width + lane
                 store(self.sums, at, load(self.sums, at, LINE) + term)
@@ -55,10 +57,14 @@ class FwFM(NamedTuple):
         linear = linear_term(weights, columns, draw, rows, row)
         return linear + f32(0.5) * (total(pairs) - with_itself)
 
-    def learn(self, rows: Rows, row: int, slope: float, rule: Any, cells: np.ndarray) -> None:
+    def learn(self, rows: CSRBatch, row: int, slope: float, rule: Any, cells: np.ndarray) -> None:
         fields, width = len(self.squares), self.width
         for entry in entries(rows, row):
-            feature, field, x = rows.ids[entry], rows.fields[entry], value_at(rows.values, entry)
+            feature, field, x = (
+                rows.indices[entry],
+                rows.fields[entry],
+                value_at(rows.values, entry),
+            )
             energy = zeros(LINE)
             for lane in range(0, width, LINE):
                 mixed = load(self.mixed, field * width + lane, LINE)

@@ -7,25 +7,25 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fm_core.compiled.jit import inline, kernel
-from fm_core.compiled.lanes import LINE, aligned_zeros, padded
-from fm_core.dataset import Rows, join_rows, take_rows, values_of
+from fm_core.data.csr import CSRBatch, join_rows, take_rows, values_of
+from fm_core.jit.compiler import inline, kernel
+from fm_core.jit.simd import LINE, aligned_zeros, padded
 from fm_core.models.ffm import FFM, QUAD
 from fm_core.models.fm import FM
 from fm_core.models.fwfm import FwFM
 from fm_core.models.linear import Linear, linear_term
-from fm_core.models.poly2 import Pairs
-from fm_core.options import Kind
+from fm_core.models.poly2 import FeatureCrosses
+from fm_core.options import ModelKind
 
 IDENTITY, LOGISTIC, PROBIT = range(3)
 PREDICTION, SCORE, VARIANCE = range(3)  # the rows of what `Parameters.score` returns
 FIELD_AWARE = ("ffm", "fwfm")
 
 
-class Shape(NamedTuple):
+class ModelSpec(NamedTuple):
     """What decides the layout of a model's factors."""
 
-    kind: Kind
+    kind: ModelKind
     rank: int
     fields: int
 
@@ -44,14 +44,16 @@ class Shape(NamedTuple):
         block = padded(self.rank, QUAD)
         return (lanes % block < self.rank) & (lanes < self.fields * block)
 
-    def bind(self, factors: np.ndarray, couplings: np.ndarray, learning: Rows | None = None) -> Any:
+    def bind(
+        self, factors: np.ndarray, couplings: np.ndarray, learning: CSRBatch | None = None
+    ) -> Any:
         """The model over these tables, with scratch space for one thread that learns those rows."""
         width, fields = self.width, self.fields
         if self.kind == "fm":
             context, sums = aligned_zeros(factors.shape[1]), aligned_zeros(width + 1)
             return FM(factors, None if width == LINE else width, context, sums)
         if self.kind == "ffm":
-            longest = 0 if learning is None else np.diff(learning.starts).max(initial=0)
+            longest = 0 if learning is None else np.diff(learning.indptr).max(initial=0)
             block = padded(self.rank, QUAD)
             return FFM(factors, None if block == QUAD else block, aligned_zeros(2 * longest + 2))
         if self.kind == "fwfm":
@@ -69,8 +71,8 @@ def linked(link: int, score: float) -> float:
 
 @kernel
 def _score(
-    model: Any, linear: np.ndarray, bias: np.ndarray, rows: Rows, pairs: Rows | None, link: int,
-    out: np.ndarray,
+    model: Any, linear: np.ndarray, bias: np.ndarray, rows: CSRBatch, pairs: CSRBatch | None,
+    link: int, out: np.ndarray,
 ) -> None:  # fmt: skip
     """Fill out (3, rows): over the draws, the mean of link(score), the mean score, its variance."""
     draws = len(bias)
@@ -91,8 +93,8 @@ def _score(
 def _score_draws(
     model: Any,
     linear: np.ndarray,
-    rows: Rows,
-    pairs: Rows | None,
+    rows: CSRBatch,
+    pairs: CSRBatch | None,
     draws: np.ndarray,
     scores: np.ndarray,
 ) -> None:
@@ -110,21 +112,21 @@ def _read_only(array: np.ndarray) -> np.ndarray:
     return view
 
 
-def with_fields(rows: Rows, field_of: np.ndarray) -> Rows:
-    return rows if len(rows.fields) else rows._replace(fields=field_of[rows.ids])
+def with_fields(rows: CSRBatch, field_of: np.ndarray) -> CSRBatch:
+    return rows if len(rows.fields) else rows._replace(fields=field_of[rows.indices])
 
 
 @dataclass(frozen=True)
 class Parameters:
     """One set of weights for each posterior draw. Every solver but Gibbs leaves one draw."""
 
-    shape: Shape
+    shape: ModelSpec
     field_of: np.ndarray  # uint16 (features)
     bias: np.ndarray  # float64 (draws)
     linear: np.ndarray  # (features + pairs, draws)
     factors: np.ndarray  # (features, draws x width)
     couplings: np.ndarray = field(default_factory=lambda: np.empty((0, 1), np.float32))
-    pairs: Pairs | None = None
+    pairs: FeatureCrosses | None = None
     state: dict[str, np.ndarray] = field(default_factory=dict)  # what a solver needs to go on
 
     @property
@@ -139,10 +141,12 @@ class Parameters:
         """The same tables, with `amount` added to every score."""
         return replace(self, bias=self.bias + amount)
 
-    def score(self, rows: Rows, link: int = IDENTITY, context: Rows | None = None) -> np.ndarray:
+    def score(
+        self, rows: CSRBatch, link: int = IDENTITY, context: CSRBatch | None = None
+    ) -> np.ndarray:
         """Rows PREDICTION, SCORE and VARIANCE, of each row joined to the one row `context`."""
         if context is not None and self.shape.kind in FIELD_AWARE:
-            rows = join_rows(take_rows(context, np.zeros(rows.height, np.intp)), rows)
+            rows = join_rows(take_rows(context, np.zeros(rows.n_rows, np.intp)), rows)
             context = None
         if self.pairs or self.shape.kind in FIELD_AWARE:
             rows = with_fields(rows, self.field_of)
@@ -155,11 +159,11 @@ class Parameters:
             context = with_fields(context, self.field_of)
             pairs = self.pairs.of(rows, context) if self.pairs else None
             self._absorb(context, model, bias)
-        out = np.empty((3, len(rows.starts) - 1))
+        out = np.empty((3, len(rows.indptr) - 1))
         _score(model, self.tables[2], bias, rows, pairs, link, out)
         return out
 
-    def score_draws(self, rows: Rows, draws: np.ndarray) -> np.ndarray:
+    def score_draws(self, rows: CSRBatch, draws: np.ndarray) -> np.ndarray:
         """The score of row r under the one draw `draws[r]`."""
         if self.pairs or self.shape.kind in FIELD_AWARE:
             rows = with_fields(rows, self.field_of)
@@ -180,12 +184,12 @@ class Parameters:
     def __getstate__(self) -> dict[str, Any]:
         return {name: vars(self)[name] for name in self.__dataclass_fields__}  # not the caches
 
-    def _absorb(self, context: Rows, model: Any, bias: np.ndarray) -> None:
+    def _absorb(self, context: CSRBatch, model: Any, bias: np.ndarray) -> None:
         """Add the context's own score to `bias`, and give the model its factor sums."""
         own = self.pairs.expand(context) if self.pairs else context
-        bias += values_of(own).astype(np.float64) @ self.linear[own.ids]
+        bias += values_of(own).astype(np.float64) @ self.linear[own.indices]
         if self.shape.kind == "fm":
-            terms = self.factors[context.ids] * values_of(context)[:, None]
+            terms = self.factors[context.indices] * values_of(context)[:, None]
             model.context[:] = terms.sum(axis=0)
             pairs = model.context.astype(np.float64) ** 2 - (terms.astype(np.float64) ** 2).sum(0)
             bias += pairs.reshape(self.draws, -1).sum(axis=1) / 2

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fm_core.dataset import Dataset
+from fm_core.data.dataset import Dataset
 from fm_core.losses import sigmoid
 from fm_core.models.parameters import SCORE, Parameters
 

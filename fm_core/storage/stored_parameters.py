@@ -4,9 +4,9 @@ from typing import get_args
 
 import numpy as np
 
-from fm_core.models.parameters import Parameters, Shape
-from fm_core.models.poly2 import Pairs
-from fm_core.options import Kind
+from fm_core.models.parameters import ModelSpec, Parameters
+from fm_core.models.poly2 import FeatureCrosses
+from fm_core.options import ModelKind
 from fm_core.storage.artifact import Arrays, Manifest, prefixed, section
 
 _TABLES = ("field_of", "bias", "linear", "factors", "couplings")
@@ -21,12 +21,12 @@ def to_stored(parameters: Parameters) -> tuple[Manifest, Arrays]:
 
 def from_stored(manifest: Manifest, arrays: Arrays, features: int) -> Parameters:
     """Raises ValueError where the arrays do not fit each other, or the encoder's `features`."""
-    shape, draws = Shape(**manifest), len(arrays["bias"])
-    if shape.kind not in get_args(Kind) or shape.rank < 0 or not draws:
+    shape, draws = ModelSpec(**manifest), len(arrays["bias"])
+    if shape.kind not in get_args(ModelKind) or shape.rank < 0 or not draws:
         raise ValueError("its model kind is unknown")
     pairs = None
     if "pairs" in arrays:
-        pairs = Pairs(features, arrays["crossed"].copy(), arrays["pairs"])
+        pairs = FeatureCrosses(features, arrays["crossed"].copy(), arrays["pairs"])
     expected: dict[str, tuple[type, tuple[int, ...]]] = {
         "field_of": (np.uint16, (features,)),
         "bias": (np.float64, (draws,)),

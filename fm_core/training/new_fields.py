@@ -4,13 +4,13 @@ from dataclasses import replace
 
 import numpy as np
 
-from fm_core.compiled.lanes import aligned_zeros
+from fm_core.jit.simd import aligned_zeros
 from fm_core.models.parameters import FIELD_AWARE, Parameters
-from fm_core.solvers import online
-from fm_core.solvers.recipe import Problem, Recipe
+from fm_core.solvers.feature_space import FeatureSpace, Hyperparameters
+from fm_core.solvers.online import epochs
 
 
-def with_new_fields(base: Parameters, problem: Problem) -> Parameters:
+def with_new_fields(base: Parameters, problem: FeatureSpace) -> Parameters:
     """`base` with tables for all of the problem's fields. It scores the old fields as before."""
     old, new = base.shape.fields, problem.fields
     if base.shape.kind not in FIELD_AWARE or new == old:
@@ -25,7 +25,9 @@ def with_new_fields(base: Parameters, problem: Problem) -> Parameters:
 
     # An FwFM's bias and its table of field pairs. New pairs start as they do in a first fit.
     no_features = replace(problem, field_of=np.empty(0, np.uint16))
-    shared = online.start(no_features, Recipe("fwfm", "adagrad", shape.rank, 0), seed=0).shared
+    shared = epochs.start(
+        no_features, Hyperparameters("fwfm", "adagrad", shape.rank, 0), seed=0
+    ).shared
     shared[0] = base.state["shared"][0]
     shared[1:].reshape(new, new, -1)[:old, :old] = base.state["shared"][1:].reshape(old, old, -1)
     state = base.state | {"shared": shared}

@@ -10,30 +10,31 @@ from typing import Any
 from threadpoolctl import threadpool_limits
 
 from fm_core.baselines import baseline_warning
-from fm_core.compiled.lanes import padded
-from fm_core.dataset import stack
+from fm_core.data.dataset import stack
 from fm_core.encoding.encoder import Encoder
 from fm_core.errors import OptionError
+from fm_core.jit.simd import padded
 from fm_core.models.parameters import Parameters
 from fm_core.options import Options
+from fm_core.parallel.budget import Budget
+from fm_core.parallel.workers import Threads, Workers
 from fm_core.predictor import Predictor
 from fm_core.progress import Listener, Progress, ignore
-from fm_core.ranking import pairwise
-from fm_core.ranking.catalogue import Catalogue
-from fm_core.solvers.rules import CELL
-from fm_core.training import choosing, reporting, row_keys
-from fm_core.training.budget import Budget
-from fm_core.training.dealing import deal
-from fm_core.training.finishing import (
-    calibrate_stand_ins,
-    fill_stand_ins,
-    stand_in_rows,
+from fm_core.retrieval.catalogue import Catalogue
+from fm_core.solvers.online.optimizers import STATE_WIDTH
+from fm_core.training import report as reporting
+from fm_core.training import row_keys
+from fm_core.training.postprocess import (
+    calibrate_untrained_fallbacks,
+    fallback_calibration_rows,
+    fill_untrained_fallbacks,
     with_odds_scaled,
 )
-from fm_core.training.inheriting import continued_options, is_comparable
-from fm_core.training.job import Job
-from fm_core.training.surveying import survey_rows, unpacked
-from fm_core.workers import Threads, Workers
+from fm_core.training.scan import survey_rows, unpacked
+from fm_core.training.split import deal
+from fm_core.training.trainers import auto, ranking
+from fm_core.training.trainers.base import Job
+from fm_core.training.warm_start import continued_options, is_comparable
 
 _ROWS_PER_LANE = 100_000  # with fewer, merging costs more than another thread saves
 _EXPLAINED_ROWS = 400
@@ -62,7 +63,7 @@ def run(
 
 def _connect(address: str) -> Any:
     try:
-        from fm_core.cluster import connect
+        from fm_core.parallel.cluster import connect
     except ModuleNotFoundError as error:
         raise OptionError("cluster needs Dask: pip install 'fm-service[dask]'.") from error
     return connect(address)
@@ -88,13 +89,13 @@ def _train(
         lanes = max(1, min(lanes, surveyed.rows // _ROWS_PER_LANE))
     comparable = rival if rival and is_comparable(rival, encoder) else None
     data = deal(surveyed, options, comparable, workers, lanes, progress)
-    sample = stack(*data.sample(workers, max(_EXPLAINED_ROWS, stand_in_rows(encoder))))
+    sample = stack(*data.sample(workers, max(_EXPLAINED_ROWS, fallback_calibration_rows(encoder))))
 
     def in_user_units(step: Progress) -> None:
         progress(step._replace(loss=step.loss and step.loss * target.scale))
 
     earlier = with_odds_scaled(base.parameters, 1 / options.negative_rate) if base else None
-    items = catalogue.rows.height if catalogue else 0
+    items = catalogue.rows.n_rows if catalogue else 0
     job = Job(data, options, budget, workers, here, lanes, items, in_user_units, earlier)
     if catalogue and target.task == "ranking":
         parameters, findings = _fit_ranking(job, encoder, catalogue)
@@ -105,8 +106,8 @@ def _train(
         findings["challenge"] = reporting.verdict(False, reason)
 
     progress(Progress("finishing"))
-    fill_stand_ins(parameters, encoder)
-    calibrate_stand_ins(
+    fill_untrained_fallbacks(parameters, encoder)
+    calibrate_untrained_fallbacks(
         parameters, encoder, replace(sample, weights=data.problem.traffic_weights(sample))
     )
     seen = row_keys.remember(earlier.state[row_keys.SEEN], data.seen) if earlier else data.seen
@@ -132,7 +133,7 @@ def _train(
 
 
 def _fit(job: Job, encoder: Encoder, challenged: bool) -> tuple[Parameters, dict[str, Any]]:
-    fitted, rate = choosing.fit(job), job.options.negative_rate
+    fitted, rate = auto.fit(job), job.options.negative_rate
     findings = reporting.held_out_findings(fitted, job.data, encoder.target)
     if challenged:
         findings["challenge"] = reporting.challenge(fitted, job.data, encoder.target)
@@ -142,9 +143,9 @@ def _fit(job: Job, encoder: Encoder, challenged: bool) -> tuple[Parameters, dict
 def _fit_ranking(
     job: Job, encoder: Encoder, catalogue: Catalogue
 ) -> tuple[Parameters, dict[str, Any]]:
-    tables = 16 * (padded(job.options.rank or pairwise.RANK) + CELL) * encoder.features
+    tables = 16 * (padded(job.options.rank or ranking.RANK) + STATE_WIDTH) * encoder.features
     what = f"Ranking {job.data.rows:,} rows with {encoder.features:,} features"
     job.budget.require(64 * job.data.entries + tables, what, "Use fewer rows, lower rank")
     rows = job.data.gather(job.workers)
-    outcome = pairwise.fit(rows, encoder, catalogue, job.options, job.progress, job.base)
+    outcome = ranking.fit(rows, encoder, catalogue, job.options, job.progress, job.base)
     return outcome.parameters, {k: v for k, v in vars(outcome).items() if k != "parameters"}

@@ -3,13 +3,13 @@
 import math
 from dataclasses import replace
 
-from fm_core.dataset import Dataset
+from fm_core.data.dataset import Dataset
+from fm_core.parallel.workers import Handle, Workers
 from fm_core.solvers.calibration import bias_correction, score_histogram
-from fm_core.solvers.online import Learned
-from fm_core.solvers.recipe import Problem
-from fm_core.solvers.rules import WEIGHT
-from fm_core.training.job import Job
-from fm_core.workers import Handle, Workers
+from fm_core.solvers.feature_space import FeatureSpace
+from fm_core.solvers.online.epochs import Learned
+from fm_core.solvers.online.optimizers import WEIGHT
+from fm_core.training.trainers.base import Job
 
 _EVENTS = 40_000  # rows of the rarer class, which fix its rate to within 0.5%
 
@@ -24,7 +24,7 @@ def calibration_shards(job: Job) -> list[Handle]:
 
 
 def recalibrated(
-    problem: Problem,
+    problem: FeatureSpace,
     learned: Learned,
     shards: list[Handle],
     held: Dataset | None,

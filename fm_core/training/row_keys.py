@@ -4,22 +4,23 @@ import hashlib
 
 import numpy as np
 
-from fm_core.compiled.hashing import scramble
-from fm_core.compiled.jit import kernel, u64
-from fm_core.dataset import Dataset, Rows, distinct, entries, value_at
+from fm_core.data.csr import CSRBatch, distinct, entries, value_at
+from fm_core.data.dataset import Dataset
 from fm_core.encoding.encoder import Encoder
+from fm_core.jit.compiler import kernel, u64
+from fm_core.jit.hashing import scramble
 
 SEEN = "seen"  # in a model's state: the smallest keys of its training rows, sorted
 _REMEMBERED = 1 << 17
 
 
 @kernel
-def _fill_keys(rows: Rows, labels: np.ndarray, keys: np.ndarray) -> None:
+def _fill_keys(rows: CSRBatch, labels: np.ndarray, keys: np.ndarray) -> None:
     for row in range(len(keys)):
         key = u64(labels[row])
         for entry in entries(rows, row):
             amount = u64(np.int64(value_at(rows.values, entry) * 65536))
-            key += scramble((amount << u64(32)) + u64(rows.ids[entry]))
+            key += scramble((amount << u64(32)) + u64(rows.indices[entry]))
         keys[row] = scramble(key)
 
 

@@ -9,7 +9,7 @@ from joblib import Parallel, delayed
 
 from fm_core.errors import DivergenceError
 from fm_core.progress import Listener, Progress
-from fm_core.solvers.recipe import Recipe
+from fm_core.solvers.feature_space import Hyperparameters
 
 _AT_ONCE = 2  # fixed, so that the choice does not depend on the number of threads
 _GAIN = 0.9999  # a smaller one is not worth another trial
@@ -18,21 +18,23 @@ _RANKS = range(4, 65)
 
 @dataclass(frozen=True)
 class Trial:
-    recipe: Recipe  # with the epochs that did best
+    recipe: Hyperparameters  # with the epochs that did best
     loss: float = math.inf
     predictions: np.ndarray | None = None
     curve: list[float] = field(default_factory=list)
     failure: DivergenceError | None = None
 
 
-def _attempt(run: Callable[[Recipe], Trial], recipe: Recipe) -> Trial:
+def _attempt(run: Callable[[Hyperparameters], Trial], recipe: Hyperparameters) -> Trial:
     try:
         return run(recipe)
     except DivergenceError as error:
         return Trial(recipe, failure=error)
 
 
-def _neighbours(recipe: Recipe, moves: list[tuple[str, float]]) -> Iterator[tuple[int, Recipe]]:
+def _neighbours(
+    recipe: Hyperparameters, moves: list[tuple[str, float]]
+) -> Iterator[tuple[int, Hyperparameters]]:
     for index, (name, factor) in enumerate(moves):
         value = float(f"{getattr(recipe, name) * factor:.6g}")
         if name != "rank":
@@ -41,7 +43,7 @@ def _neighbours(recipe: Recipe, moves: list[tuple[str, float]]) -> Iterator[tupl
             yield index, replace(recipe, rank=int(value))
 
 
-def _is_more_cautious(recipe: Recipe, other: Recipe) -> bool:
+def _is_more_cautious(recipe: Hyperparameters, other: Hyperparameters) -> bool:
     """Whether `recipe` is the less likely to overfit. The two differ in one or two settings."""
     return (
         (recipe.l2 or 0) >= (other.l2 or 0)
@@ -59,15 +61,15 @@ def _improves(trial: Trial, best: Trial, beats: Callable[[np.ndarray, np.ndarray
 
 
 def climb(
-    run: Callable[[Recipe], Trial], beats: Callable[[np.ndarray, np.ndarray], bool],
-    start: Recipe, steps: dict[str, float], most: int, threads: int, progress: Listener,
+    run: Callable[[Hyperparameters], Trial], beats: Callable[[np.ndarray, np.ndarray], bool],
+    start: Hyperparameters, steps: dict[str, float], most: int, threads: int, progress: Listener,
 ) -> Trial:  # fmt: skip
     """The best of at most `most` trials. A move multiplies or divides one setting by its step.
 
     A move towards a freer fit is kept only if its predictions `beats` the best trial's clearly.
     """
     moves = [(name, step**sign) for name, step in steps.items() for sign in (-1, 1)]
-    tried: set[Recipe] = set()
+    tried: set[Hyperparameters] = set()
     centre, best, batch = start, None, [(0, start)]
     with Parallel(min(threads, _AT_ONCE), prefer="threads") as parallel:
         while len(tried) < most:

@@ -1,18 +1,18 @@
 """Building encoders from small sources, and reading their rows back by name."""
 
-from fm_core.dataset import values_of
-from fm_core.encoding.building import build_encoder, grow_encoder
-from fm_core.encoding.survey import Survey, merge
+from fm_core.data.csr import values_of
+from fm_core.encoding.builder import build_encoder, grow_encoder
+from fm_core.encoding.stats import ColumnStats, merge
+from fm_core.io import chunks
 from fm_core.options import Options
-from fm_core.reading import chunks
 
 PLENTY = 10**9
 
 
 def table(**columns):
     """Rows with these columns, and a target y of 0, 1, 0... unless one is given."""
-    height = len(next(iter(columns.values())))
-    columns = {"y": [row % 2 for row in range(height)], **columns}
+    n_rows = len(next(iter(columns.values())))
+    columns = {"y": [row % 2 for row in range(n_rows)], **columns}
     return [dict(zip(columns, cells, strict=True)) for cells in zip(*columns.values(), strict=True)]
 
 
@@ -22,7 +22,7 @@ def chunk_of(source):
 
 
 def survey_of(source, options, max_values=PLENTY):
-    return merge([Survey.of(chunk, options) for chunk in chunks(source)], max_values)
+    return merge([ColumnStats.of(chunk, options) for chunk in chunks(source)], max_values)
 
 
 def build(source, max_values=PLENTY, max_features=PLENTY, **given):
@@ -38,8 +38,8 @@ def grow(encoder, source, **given):
 def as_dicts(rows):
     """Each row as {feature: x}."""
     values, found = values_of(rows).tolist(), []
-    for start, end in zip(rows.starts[:-1], rows.starts[1:], strict=True):
-        found.append(dict(zip(rows.ids[start:end].tolist(), values[start:end], strict=True)))
+    for start, end in zip(rows.indptr[:-1], rows.indptr[1:], strict=True):
+        found.append(dict(zip(rows.indices[start:end].tolist(), values[start:end], strict=True)))
         assert len(found[-1]) == end - start, "a row holds a feature twice"
     return found
 

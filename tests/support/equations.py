@@ -4,7 +4,7 @@ from itertools import combinations
 
 import numpy as np
 
-from fm_core.compiled.lanes import padded
+from fm_core.jit.simd import padded
 from fm_core.models.ffm import QUAD
 
 

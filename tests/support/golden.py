@@ -1,6 +1,6 @@
 """Predictions of every model and solver for fixed seeds, which lock training's behaviour.
 
-After a change that is meant to alter them, run `python tests/support/golden.py` and commit the file.
+After a change that is meant to alter them, run `python tests/support/golden.py` and commit.
 """
 
 import json

@@ -2,14 +2,14 @@
 
 import numpy as np
 
-from fm_core.encoding.building import build_encoder
-from fm_core.encoding.survey import Survey
-from fm_core.models.parameters import IDENTITY, Parameters, Shape, with_fields
-from fm_core.models.poly2 import Pairs, list_pairs
+from fm_core.encoding.builder import build_encoder
+from fm_core.encoding.stats import ColumnStats
+from fm_core.io import chunks
+from fm_core.models.parameters import IDENTITY, ModelSpec, Parameters, with_fields
+from fm_core.models.poly2 import FeatureCrosses, list_pairs
 from fm_core.options import Options
 from fm_core.predictor import Predictor
-from fm_core.ranking.catalogue import Catalogue
-from fm_core.reading import chunks
+from fm_core.retrieval.catalogue import Catalogue
 
 FORMS = {
     "linear": {"kind": "linear", "rank": 0},
@@ -25,8 +25,8 @@ FORMS = {
 
 def random_model(source, kind, rank, draws=1, paired=False, link=IDENTITY, **options):
     options, (chunk,) = Options(**options), chunks(source)
-    encoder = build_encoder(Survey.of(chunk, options), options, 1 << 20)
-    shape, random = Shape(kind, rank, encoder.field_count), np.random.default_rng(0)
+    encoder = build_encoder(ColumnStats.of(chunk, options), options, 1 << 20)
+    shape, random = ModelSpec(kind, rank, encoder.n_fields), np.random.default_rng(0)
 
     def normal(*size):
         return random.normal(0, 0.3, size).astype(np.float32)
@@ -35,7 +35,7 @@ def random_model(source, kind, rank, draws=1, paired=False, link=IDENTITY, **opt
     if paired:
         crossed = np.ones((shape.fields, shape.fields), bool)
         rows = with_fields(encoder.encode(chunk)[0], encoder.field_of)
-        pairs = Pairs(encoder.features, crossed, np.unique(list_pairs(rows, crossed)[1]))
+        pairs = FeatureCrosses(encoder.features, crossed, np.unique(list_pairs(rows, crossed)[1]))
     parameters = Parameters(
         shape,
         encoder.field_of,

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from encoding_support import as_dicts, build, chunk_of, encoded, grow, kinds, named, table, written
 
-from fm_core.encoding.cells import CellError, Unknown
+from fm_core.encoding.parsing.cells import CellError, Unknown
 from fm_core.errors import DataError, OptionError
 
 
@@ -90,9 +90,9 @@ def test_singletons_train_the_fallback_and_stay_in_the_vocabulary():
     encoder = build(table(tag=["common"] * 5 + [f"rare{n}" for n in range(25)]))
     rows, unknown = encoder.encode_rows([{"tag": "rare7"}])
     fallback = encoder.field("tag").fallback
-    assert (rows.ids.tolist(), unknown, encoder.features) == ([fallback], [], 3)
+    assert (rows.indices.tolist(), unknown, encoder.features) == ([fallback], [], 3)
     assert len(encoder.values("tag")) == 26
-    assert encoder.stand_ins.tolist() == [encoder.field("tag").missing]
+    assert encoder.untrained_fallbacks.tolist() == [encoder.field("tag").missing]
 
 
 def test_a_few_singletons_keep_their_own_features_unless_min_count_says_otherwise():

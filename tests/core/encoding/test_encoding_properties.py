@@ -8,13 +8,13 @@ from encoding_support import PLENTY, as_dicts, build, chunk_of, encoded, table
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from fm_core.dataset import as_matrix
-from fm_core.encoding.building import build_encoder
-from fm_core.encoding.cells import MISSING_SPELLINGS, CellError, canonical
+from fm_core.data.csr import as_matrix
+from fm_core.encoding.builder import build_encoder
 from fm_core.encoding.encoder import Encoder
-from fm_core.encoding.numbers import read_number, read_numbers
-from fm_core.encoding.survey import Survey, merge
-from fm_core.encoding.texts import Texts
+from fm_core.encoding.parsing.cells import MISSING_SPELLINGS, CellError, canonical
+from fm_core.encoding.parsing.numbers import read_number, read_numbers
+from fm_core.encoding.stats import ColumnStats, merge
+from fm_core.encoding.string_array import StringArray
 from fm_core.errors import ArtifactError, FMError
 from fm_core.options import Options
 
@@ -69,7 +69,7 @@ def test_any_cell_is_refused_clearly_or_encoded_as_in_a_file(encoder, field, cel
         assert (error.row, error.field) == (0, field)
         return
     assert np.isfinite(rows.values).all()
-    assert rows.ids.max() < encoder.features
+    assert rows.indices.max() < encoder.features
     from_file, counts = encoder.encode(chunk_of([row]))
     assert (as_dicts(from_file), set(counts)) == (as_dicts(rows), {u.field for u in unknown})
 
@@ -77,7 +77,7 @@ def test_any_cell_is_refused_clearly_or_encoded_as_in_a_file(encoder, field, cel
 @settings(max_examples=200)
 @given(st.lists(TEXTS.filter(lambda text: "\0" not in text)), st.sampled_from(".,"))
 def test_whole_columns_follow_the_rules_for_one_cell(texts, mark):
-    assert Texts.of(texts).canonical().to_list() == [canonical(text) for text in texts]
+    assert StringArray.of(texts).canonical().to_list() == [canonical(text) for text in texts]
     numbers = read_numbers(pl.Series(texts, dtype=pl.String), mark)
     np.testing.assert_array_equal(numbers, [read_number(text, mark) for text in texts])
 
@@ -85,7 +85,7 @@ def test_whole_columns_follow_the_rules_for_one_cell(texts, mark):
 @given(order=st.permutations(ROWS), cut=st.integers(1, len(ROWS) - 1))
 def test_the_order_and_grouping_of_rows_change_nothing(encoder, order, cut):
     options = Options(target="y")
-    halves = [Survey.of(chunk_of(rows), options) for rows in (order[:cut], order[cut:])]
+    halves = [ColumnStats.of(chunk_of(rows), options) for rows in (order[:cut], order[cut:])]
     other = build_encoder(merge(pickle.loads(pickle.dumps(halves)), PLENTY), options, PLENTY)
     for field in encoder.fields:
         assert other.names(field.name) == encoder.names(field.name)
@@ -101,7 +101,7 @@ def test_some_fields_encode_to_their_part_of_the_row(encoder):
     [left] = as_dicts(encoder.encode_rows(ROWS[:1], only=["tags", "price"])[0])
     [right] = as_dicts(encoder.encode(chunk_of(ROWS[:1]), only=["colour", "day"])[0])
     assert [left | right] == encoded(encoder, ROWS[0])
-    assert encoder.encode_rows([])[0].height == 0
+    assert encoder.encode_rows([])[0].n_rows == 0
     assert as_dicts(encoder.encode_rows([{}], only=[])[0]) == [{}]
 
 

@@ -5,10 +5,10 @@ import numpy as np
 import pytest
 from encoding_support import as_dicts, build, chunk_of, encoded, grow, kinds, named, table, written
 
-from fm_core.dataset import as_matrix
-from fm_core.encoding.cells import CellError
-from fm_core.encoding.dates import date_text, read_date
-from fm_core.encoding.numbers import read_number
+from fm_core.data.csr import as_matrix
+from fm_core.encoding.parsing.cells import CellError
+from fm_core.encoding.parsing.dates import date_text, read_date
+from fm_core.encoding.parsing.numbers import read_number
 from fm_core.errors import DataError
 
 

@@ -14,7 +14,7 @@ import pytest
 from encoding_support import as_dicts, build, chunk_of, encoded, grow, kinds, named, table, written
 
 import fm_core
-from fm_core.encoding.cells import CellError
+from fm_core.encoding.parsing.cells import CellError
 from fm_core.errors import DataError, DataWarning, OptionError
 
 pytestmark = pytest.mark.filterwarnings("error::fm_core.errors.DataWarning")

@@ -1,8 +1,8 @@
 import pytest
 from encoding_support import as_dicts, build, chunk_of, encoded, grow, written
 
-from fm_core.encoding.building import sparse_encoder
-from fm_core.encoding.cells import CellError, Unknown
+from fm_core.encoding.builder import sparse_encoder
+from fm_core.encoding.parsing.cells import CellError, Unknown
 from fm_core.errors import DataError
 
 

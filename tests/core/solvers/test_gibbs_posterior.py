@@ -11,10 +11,11 @@ from scipy import sparse, stats
 from scipy.special import expit, log_expit, logit, softmax
 
 import fm_core
-from fm_core.dataset import Dataset, Rows
-from fm_core.solvers.normals import normals_like
-from fm_core.solvers.priors import Prior
-from fm_core.solvers.residuals import Design, Fit, in_blocks, new_layer
+from fm_core.data.csr import CSRBatch
+from fm_core.data.dataset import Dataset
+from fm_core.solvers.bayes.normals import normals_like
+from fm_core.solvers.bayes.priors import Prior
+from fm_core.solvers.bayes.state import Design, SweepState, in_blocks, new_layer
 
 OVER_RELAXATION = 0.9
 TEXTBOOK = {"target": "y", "model": "linear", "numeric_encoding": "linear", "validation": 0}
@@ -23,7 +24,7 @@ TEXTBOOK = {"target": "y", "model": "linear", "numeric_encoding": "linear", "val
 def fit_of(x, targets, weights, binary, precision, factors=None):
     """A sampler's state with a flat prior on the bias, and a fixed normal prior on the rest."""
     matrix = sparse.csr_array(x.astype(np.float32))
-    rows = Rows(matrix.indptr.astype(np.int64), matrix.indices.astype(np.uint32), matrix.data)
+    rows = CSRBatch(matrix.indptr.astype(np.int64), matrix.indices.astype(np.uint32), matrix.data)
     data = Dataset(rows, targets.astype(np.float32), weights.astype(np.float32))
 
     def layer(values):
@@ -32,7 +33,7 @@ def fit_of(x, targets, weights, binary, precision, factors=None):
 
     blocks = [] if factors is None else list(map(layer, in_blocks(factors)))
     linear, rank = layer(np.zeros((x.shape[1], 1), np.float32)), len(blocks) and factors.shape[1]
-    return Fit(Design.of(data, rows, x.shape[1]), binary, 0.0, linear, blocks, rank)
+    return SweepState(Design.of(data, rows, x.shape[1]), binary, 0.0, linear, blocks, rank)
 
 
 def linear_draws(fit, sweeps):

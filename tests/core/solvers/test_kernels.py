@@ -8,18 +8,19 @@ from equations import finite_differences, loss, score
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fm_core.dataset import Dataset, Rows, as_matrix, starts_of
-from fm_core.models.parameters import SCORE, Shape
-from fm_core.models.poly2 import Pairs, list_pairs
-from fm_core.solvers import batch
-from fm_core.solvers.learner import Learner
-from fm_core.solvers.merging import Copies, merge
-from fm_core.solvers.rules import FIRST_CELL, WEIGHT, make_rule
+from fm_core.data.csr import CSRBatch, as_matrix, indptr_of
+from fm_core.data.dataset import Dataset
+from fm_core.models.parameters import SCORE, ModelSpec
+from fm_core.models.poly2 import FeatureCrosses, list_pairs
+from fm_core.solvers.batch import gradient_descent
+from fm_core.solvers.online.averaging import Copies, merge
+from fm_core.solvers.online.learner import Learner
+from fm_core.solvers.online.optimizers import INITIAL_STATE, WEIGHT, make_optimizer
 
 FEATURES, FIELDS = 9, 3
 FIELD_OF = (np.arange(FEATURES) % FIELDS).astype(np.uint16)
 SHAPES = [
-    Shape(kind, rank, FIELDS)
+    ModelSpec(kind, rank, FIELDS)
     for kind, rank in [("linear", 0), ("fm", 3), ("fm", 21), ("ffm", 3), ("ffm", 6), ("fwfm", 18)]
 ]
 
@@ -27,13 +28,13 @@ SHAPES = [
 def random_rows(random, lengths):
     ids = np.concatenate([random.permutation(FEATURES)[:length] for length in lengths])
     values = random.uniform(-1.5, 1.5, len(ids)).astype(np.float32)
-    return Rows(starts_of(np.array(lengths)), ids.astype(np.uint32), values, FIELD_OF[ids])
+    return CSRBatch(indptr_of(np.array(lengths)), ids.astype(np.uint32), values, FIELD_OF[ids])
 
 
 def entries_of(rows, row):
-    own = slice(*rows.starts[row : row + 2])
+    own = slice(*rows.indptr[row : row + 2])
     return list(
-        zip(*(part[own].tolist() for part in (rows.ids, rows.fields, rows.values)), strict=True)
+        zip(*(part[own].tolist() for part in (rows.indices, rows.fields, rows.values)), strict=True)
     )
 
 
@@ -61,7 +62,7 @@ def test_score_equals_the_literal_double_sum(shape, seed, lengths):
     random = np.random.default_rng(seed)
     learner, rows = random_learner(shape, random), random_rows(random, lengths)
     expected = [
-        score(shape, *blocks_of(learner), entries_of(rows, r))[0] for r in range(rows.height)
+        score(shape, *blocks_of(learner), entries_of(rows, r))[0] for r in range(rows.n_rows)
     ]
     found = learner.parameters(FIELD_OF, None).score(rows)[SCORE]
     np.testing.assert_allclose(found, expected, atol=2e-5)
@@ -71,9 +72,9 @@ def test_poly2_gives_each_observed_pair_its_own_weight():
     random = np.random.default_rng(0)
     seen, rows = random_rows(random, [5, 5]), random_rows(random, [7])
     crossed = np.ones((FIELDS, FIELDS), bool)
-    pairs = Pairs(FEATURES, crossed, np.unique(list_pairs(seen, crossed)[1]))
+    pairs = FeatureCrosses(FEATURES, crossed, np.unique(list_pairs(seen, crossed)[1]))
     weights = random.normal(size=FEATURES + len(pairs.codes)).astype(np.float32)
-    plain = Learner.fresh(Shape("poly2", 0, FIELDS), FEATURES, 0, 0).parameters(FIELD_OF, None)
+    plain = Learner.fresh(ModelSpec("poly2", 0, FIELDS), FEATURES, 0, 0).parameters(FIELD_OF, None)
     x = as_matrix(rows, FEATURES).toarray()[0]
     low, high = pairs.members()
     expected = weights @ np.concatenate([x, x[low] * x[high]])
@@ -91,7 +92,7 @@ def test_a_step_follows_finite_differences_in_every_block(shape, binary):
     def objective():
         return 1.7 * loss(binary, score(shape, *before, entries_of(data.rows, 0))[0], 1.0)
 
-    assert learner.learn(data, make_rule("sgd", rate, 0), binary, 0) == pytest.approx(
+    assert learner.learn(data, make_optimizer("sgd", rate, 0), binary, 0) == pytest.approx(
         objective(), rel=1e-4
     )
     for block, after in zip(before, blocks_of(learner), strict=True):
@@ -105,9 +106,9 @@ def test_adagrad_and_ftrl_follow_their_published_updates():
     for solver, tolerance in (("adagrad", 0.04), ("ftrl", 1e-4)):
         learner = Learner.fresh(SHAPES[0], FEATURES, 0, 0)
         weights, sums = np.zeros((2, FEATURES + 1))
-        history = np.full(FEATURES + 1, FIRST_CELL[1])
+        history = np.full(FEATURES + 1, INITIAL_STATE[1])
         for data in steps:
-            learner.learn(data, make_rule(solver, rate, 0, l1), False, 0)
+            learner.learn(data, make_optimizer(solver, rate, 0, l1), False, 0)
             x = np.append(as_matrix(data.rows, FEATURES).toarray()[0], 1)
             gradient = (weights @ x - data.targets[0]) * x
             sums += gradient - (np.sqrt(history + gradient**2) - np.sqrt(history)) / rate * weights
@@ -124,13 +125,13 @@ def test_adagrad_and_ftrl_follow_their_published_updates():
 def test_matrix_gradient_agrees_with_finite_differences():
     random = np.random.default_rng(3)
     x, slopes = as_matrix(random_rows(random, [4, 0, 9, 2]), FEATURES), random.normal(size=4)
-    weights = batch.Weights(
+    weights = gradient_descent.Weights(
         np.array([0.2]), random.normal(size=FEATURES), random.normal(size=(FEATURES, 3))
     )
-    found = batch.gradient(x, x.multiply(x), weights, slopes)
+    found = gradient_descent.gradient(x, x.multiply(x), weights, slopes)
     for block, gradient in zip(weights, found, strict=True):
         expected = finite_differences(
-            lambda: slopes @ batch.scores(x, x.multiply(x), weights), block
+            lambda: slopes @ gradient_descent.scores(x, x.multiply(x), weights), block
         )
         np.testing.assert_allclose(gradient, expected, atol=1e-6)
 
@@ -143,4 +144,4 @@ def test_merging_adds_small_changes_and_averages_saturated_ones(history, expecte
     merge(learner.cells, learner.factors, Copies.of(np.zeros(2, np.uint32), 1), np.float32(1))
     assert learner.cells[0, WEIGHT] == pytest.approx(expected, rel=0.01)
     assert learner.factors[0, 0] == pytest.approx(expected, rel=0.01)
-    assert learner.cells[0, 1] == pytest.approx(FIRST_CELL[1] + 2 * history)
+    assert learner.cells[0, 1] == pytest.approx(INITIAL_STATE[1] + 2 * history)

@@ -8,9 +8,9 @@ import polars as pl
 import pytest
 
 import fm_core
-from fm_core.solvers.recipe import Problem
-from fm_core.training import reporting
-from fm_core.training.finishing import with_odds_scaled
+from fm_core.solvers.feature_space import FeatureSpace
+from fm_core.training import report
+from fm_core.training.postprocess import with_odds_scaled
 
 SOLVERS = ["gibbs", "als", "gd", "sgd", "adagrad", "ftrl"]
 
@@ -35,7 +35,7 @@ def measured(monkeypatch):
     The stored model cannot serve for that, because it goes on to learn from those rows.
     """
     scored, found = [], {}
-    predict, findings = Problem.predict, reporting.held_out_findings
+    predict, findings = FeatureSpace.predict, report.held_out_findings
 
     def recording_predict(problem, parameters, data):
         scored.append((deepcopy(parameters), predict(problem, parameters, data)))
@@ -53,8 +53,8 @@ def measured(monkeypatch):
         found.update(parameters=replace(draws[0], **tables), held=data.held)
         return findings(fitted, data, *rest)
 
-    monkeypatch.setattr(Problem, "predict", recording_predict)
-    monkeypatch.setattr(reporting, "held_out_findings", recording_findings)
+    monkeypatch.setattr(FeatureSpace, "predict", recording_predict)
+    monkeypatch.setattr(report, "held_out_findings", recording_findings)
     return found
 
 

@@ -1,0 +1,121 @@
+"""Dates and times as seconds since 1970. Times with a zone move to UTC; others stay as written."""
+
+import math
+import re
+from collections.abc import Iterable
+from datetime import datetime, timedelta
+from functools import lru_cache
+
+import numpy as np
+
+from fm_core.encoding.parsing.cells import UnreadableError
+from fm_core.errors import quoted
+
+CALENDAR = ("month", "weekday", "hour")
+
+_EPOCH = datetime(1970, 1, 1)
+_DAY = 86_400
+_LONGEST = 64
+_ISO = re.compile(r"\d{4}-\d\d-\d\d")
+_YEAR_FIRST = re.compile(r"(\d{4})([-/.])(\d\d?)\2(\d\d?)(?:,?[ T]+(.+))?")
+_YEAR_LAST = re.compile(r"(\d\d?)([-/.])(\d\d?)\2(\d{4}|\d\d)(?:,?[ T]+(.+))?")
+_CLOCK = re.compile(r"\d\d?:\d\d(:\d\d(\.\d+)?)? ?([ap]m)? ?(z|utc|gmt|[-+]\d\d:?\d\d)?", re.I)
+_ELAPSED = re.compile(r"(\d{2,6}):([0-5]\d)(?::([0-5]\d(?:\.\d+)?))?")  # may pass 24:00
+_MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
+_ORDINAL = r"\d\d?(?:st|nd|rd|th|\.)?"
+_IN_WORDS = re.compile(
+    rf"((?:[a-z]+,? )?(?:{_ORDINAL}[- /]?{_MONTH},?[- /]?|{_MONTH}[- ]{_ORDINAL},?[- ])"
+    r"(?:\d{4}|\d\d))(?:,? (.+))?",
+    re.I,
+)
+
+
+def _seconds(moment: datetime) -> float:
+    return moment.timestamp() if moment.tzinfo else (moment - _EPOCH).total_seconds()
+
+
+@lru_cache(1 << 14)  # dateutil is slow, and a column repeats its days and its minutes
+def _parse(text: str) -> float:
+    from dateutil import parser
+
+    return _seconds(parser.parse(text.upper(), default=_EPOCH))
+
+
+def _iso(text: str) -> float | None:
+    try:
+        return _seconds(datetime.fromisoformat(text))
+    except ValueError:
+        return None
+
+
+def _clock(text: str | None) -> float:
+    if text is None:
+        return 0
+    if not _CLOCK.fullmatch(text):
+        return math.nan
+    return _parse(text) if (seconds := _iso(f"1970-01-01T{text}")) is None else seconds
+
+
+def _year_last(parts: re.Match[str], day_first: bool | None) -> datetime:
+    first, mark, second, year = int(parts[1]), parts[2], int(parts[3]), int(parts[4])
+    if len(parts[4]) == 2:
+        if mark != "/" and len(parts[1] + parts[3]) < 4:
+            raise ValueError("a version number, such as 1.2.10")
+        year += 2000 if year < 69 else 1900
+    if max(first, second) > 12 or first == second:
+        day_first = first > 12
+    elif day_first is None and mark != "." and first and second:  # dots put the day first
+        raise UnreadableError(
+            f"{quoted(parts[0])} could have the day or the month first. Write dates as "
+            "2024-02-01, or set the option day_first when training."
+        )
+    return datetime(year, first, second) if day_first is False else datetime(year, second, first)
+
+
+def read_date(text: str, day_first: bool | None) -> float:
+    """The seconds that text stands for, or NaN. `day_first` settles a date with two readings."""
+    text = " ".join(text.split())
+    if len(text) > _LONGEST:
+        return math.nan
+    if _ISO.match(text) and (seconds := _iso(text)) is not None:
+        return seconds
+    try:
+        if parts := _YEAR_FIRST.fullmatch(text):
+            day = datetime(int(parts[1]), int(parts[3]), int(parts[4]))
+            return _seconds(day) + _clock(parts[5])
+        if parts := _YEAR_LAST.fullmatch(text):
+            return _seconds(_year_last(parts, day_first)) + _clock(parts[5])
+        if parts := _IN_WORDS.fullmatch(text):
+            return _parse(parts[1]) + _clock(parts[2])
+        if parts := _ELAPSED.fullmatch(text):
+            return 3600 * int(parts[1]) + 60 * int(parts[2]) + float(parts[3] or 0)
+        return _clock(text)
+    except UnreadableError:
+        raise
+    except (ValueError, OverflowError):
+        return math.nan
+
+
+def shows_day_first(texts: Iterable[str]) -> bool | None:
+    """The order of day and month, if the dates that can be read only one way agree on it."""
+    shown = set()
+    for text in texts:
+        parts = _YEAR_LAST.fullmatch(text.strip())
+        if parts and (int(parts[1]) > 12) != (int(parts[3]) > 12):
+            shown.add(int(parts[1]) > 12)
+    return shown.pop() if len(shown) == 1 else None
+
+
+def date_text(seconds: float) -> str:
+    bounded = min(max(seconds, _seconds(datetime.min)), _seconds(datetime(9999, 12, 31)))
+    return (_EPOCH + timedelta(seconds=bounded)).isoformat().removesuffix("T00:00:00")
+
+
+def with_calendar(seconds: np.ndarray) -> np.ndarray:
+    """Four rows: the seconds, then CALENDAR's parts. January and Monday are 1."""
+    missing = np.isnan(seconds)
+    days, within = np.divmod(np.where(missing, 0, seconds), _DAY)
+    months = days.astype(np.int64).view("M8[D]").astype("M8[M]").view(np.int64) % 12 + 1
+    parts = np.array([seconds, months, (days + 3) % 7 + 1, within // 3600])
+    parts[:, missing] = np.nan
+    return parts

@@ -1,0 +1,122 @@
+"""Intervals from a Gibbs model's draws.
+
+A fallback scores an unseen value as a typical one, but the real value could be like any other of
+its field. So the variance of such a row is a Monte Carlo estimate: each sample takes one posterior
+draw, and puts one of the field's known values in the fallback's place.
+"""
+
+from statistics import NormalDist
+
+import numpy as np
+
+from fm_core.data.csr import (
+    CSRBatch,
+    entries,
+    row_of_entries,
+    stack_rows,
+    take_rows,
+    value_at,
+    values_of,
+)
+from fm_core.encoding.basis import MOST_KNOTS
+from fm_core.encoding.encoder import Encoder
+from fm_core.encoding.fields import Field
+from fm_core.errors import OptionError
+from fm_core.jit.compiler import kernel
+from fm_core.link import NOISE, in_target_units
+from fm_core.losses import sigmoid
+from fm_core.models.parameters import SCORE, VARIANCE, Parameters
+
+_SAMPLES = 256
+_BLOCK_ENTRIES = 1 << 18  # of the samples that are held at once
+_QUANTILES = (np.arange(_SAMPLES) + 0.5) / _SAMPLES
+
+
+@kernel
+def _substitute(
+    rows: CSRBatch, first_substitute: np.ndarray, substitutes: CSRBatch, out: CSRBatch
+) -> None:
+    """Write each row `_SAMPLES` times, with a different substitute for its fallbacks each time."""
+    at, values = 0, out.values
+    for row in range(len(rows.indptr) - 1):
+        for sample in range(_SAMPLES):
+            for entry in entries(rows, row):
+                first, x = first_substitute[rows.indices[entry]], value_at(rows.values, entry)
+                if first < 0:
+                    out.indices[at], values[at] = rows.indices[entry], x  # type: ignore[index]
+                    at += 1
+                    continue
+                for part in entries(substitutes, first + sample):
+                    out.indices[at] = substitutes.indices[part]
+                    values[at] = x * value_at(substitutes.values, part)  # type: ignore[index]
+                    at += 1
+            out.indptr[row * _SAMPLES + sample + 1] = at
+
+
+def _typical_numbers(encoder: Encoder, field: Field) -> list[float]:
+    """Quantiles of the training rows' numbers, as far as the field's basis records them."""
+    curve = field.curves[0]
+    if not len(curve.knots):
+        centre, scale, *_ = curve.trend or (0, 1)
+        return list(map(NormalDist(centre, scale).inv_cdf, _QUANTILES.tolist()))
+    knots, shares = curve.knots.copy(), encoder.means[curve.knot_features].cumsum()
+    if len(knots) == MOST_KNOTS:  # the end knots are the extremes, far from most rows near them
+        knots[0] = max(knots[0], 3 * knots[1] - 2 * knots[2])
+        knots[-1] = min(knots[-1], 3 * knots[-2] - 2 * knots[-3])
+    return knots[np.searchsorted(shares, _QUANTILES * shares[-1])].tolist()
+
+
+def _typical_cells(encoder: Encoder, parameters: Parameters, field: Field) -> CSRBatch | None:
+    """Encoded cells that span the field evenly, or None if it has nothing to go by."""
+    if field.span:
+        cells = [{field.name: field.shown(number)} for number in _typical_numbers(encoder, field)]
+        return encoder.encode_rows(cells, only=[field.name])[0]
+    own = field.vocabulary.features[field.vocabulary.features != field.fallback]
+    if not len(own):
+        return None
+    by_weight = own[np.argsort(parameters.linear[own].mean(axis=1))]
+    return CSRBatch(np.arange(_SAMPLES + 1), by_weight[(_QUANTILES * len(own)).astype(np.intp)])
+
+
+class Intervals:
+    def __init__(self, encoder: Encoder, parameters: Parameters) -> None:
+        if NOISE not in parameters.state:
+            raise OptionError("Only a Gibbs model gives intervals. Train with solver gibbs.")
+        self._target, self._parameters = encoder.target, parameters
+        self._first_substitute = np.full(encoder.features, -1, np.int32)
+        parts = [CSRBatch(np.zeros(1, np.int64), np.empty(0, np.uint32))]
+        rng, untrained = np.random.default_rng(0), set(encoder.untrained_fallbacks.tolist())
+        for field in encoder.fields:
+            # A missing value that training saw has a weight of its own, like any other value.
+            unseen = [field.fallback] * (field.fallback >= 0)
+            unseen += [field.missing] * (field.missing in untrained)
+            if unseen and (cells := _typical_cells(encoder, parameters, field)):
+                self._first_substitute[unseen] = (len(parts) - 1) * _SAMPLES
+                parts.append(take_rows(cells, rng.permutation(_SAMPLES)))
+        substitutes = stack_rows(parts)
+        self._substitutes = substitutes._replace(values=values_of(substitutes))
+        self._longest = int(np.diff(substitutes.indptr).max(initial=1))
+
+    def ends(self, rows: CSRBatch, level: float) -> np.ndarray:
+        """Low and high ends, taking the posterior of each row's score as normal."""
+        if not 0 < level < 1:
+            raise OptionError("interval must lie between 0 and 1, such as 0.9.")
+        scored = self._parameters.score(rows)
+        affected = np.unique(row_of_entries(rows)[self._first_substitute[rows.indices] >= 0])
+        sample_entries = np.diff(rows.indptr)[affected].cumsum() * _SAMPLES
+        cuts = np.flatnonzero(np.diff(sample_entries // _BLOCK_ENTRIES)) + 1
+        for block in np.split(affected, cuts) if len(affected) else ():
+            scored[VARIANCE, block] = self._sampled_variance(take_rows(rows, block))
+        reach = NormalDist().inv_cdf((1 + level) / 2)
+        spread = reach * np.sqrt(scored[VARIANCE] + self._parameters.state[NOISE][0])
+        ends = scored[SCORE][:, None] + spread[:, None] * [-1, 1]
+        return sigmoid(ends) if self._target.binary else in_target_units(self._target, ends)
+
+    def _sampled_variance(self, rows: CSRBatch) -> np.ndarray:
+        room = len(rows.indices) * _SAMPLES * self._longest
+        indptr = np.zeros(rows.n_rows * _SAMPLES + 1, np.int64)
+        ids, values = np.empty(room, np.uint32), np.empty(room, np.float32)
+        _substitute(rows, self._first_substitute, self._substitutes, CSRBatch(indptr, ids, values))
+        samples = CSRBatch(indptr, ids[: indptr[-1]], values[: indptr[-1]])
+        draws = np.tile(np.arange(_SAMPLES) % self._parameters.draws, rows.n_rows)
+        return self._parameters.score_draws(samples, draws).reshape(-1, _SAMPLES).var(axis=1)

@@ -1,0 +1,132 @@
+"""Turn a Polars series or a list of Python cells into a Column.
+
+`scalars.scalar` says what each value stands for. For Polars' common types, this module gives the
+same answers a whole column at a time.
+"""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from fm_core.data.csr import indptr_of
+from fm_core.data.table import Chunk, Column
+from fm_core.encoding.parsing.column_names import clean_name
+from fm_core.encoding.parsing.scalars import EXACT_IN_FLOAT, LIST_TYPES, as_list, scalar
+from fm_core.errors import DataError, quoted
+from fm_core.jit.hashing import number_distinct
+
+MAX_COLUMNS = 10_000
+_TICKS_A_SECOND = {"ms": 1e3, "us": 1e6, "ns": 1e9}
+
+
+def check_width(count: int) -> None:
+    if count > MAX_COLUMNS:
+        raise DataError(
+            f"There are {count:,} columns; the limit is {MAX_COLUMNS:,}. "
+            "Give data this wide as a libsvm file or a SciPy sparse matrix."
+        )
+
+
+def clean_names(names: Iterable[object]) -> list[str]:
+    cleaned = [clean_name(name) for name in names]
+    check_width(len(cleaned))
+    for name, count in Counter(cleaned).items():
+        if count > 1:
+            raise DataError(f"{count} columns are named {quoted(name)}. Rename all but one.")
+    return cleaned
+
+
+def chunk_of_frame(frame: pl.DataFrame) -> Chunk:
+    columns = dict(zip(clean_names(frame.columns), map(column_of_series, frame), strict=True))
+    return Chunk(frame.height, columns)
+
+
+def column_of_series(series: pl.Series) -> Column:
+    if isinstance(series.dtype, pl.BaseExtension):
+        series = series.ext.storage()
+    if isinstance(series.dtype, pl.Array):
+        series = series.arr.to_list()
+    if isinstance(series.dtype, pl.List) and not series.dtype.inner.is_nested():
+        lengths = series.list.len().fill_null(0)
+        items = column_of_series(series.explode(empty_as_null=False, keep_nulls=False))
+        return Column(items.values, items.codes, indptr_of(lengths.to_numpy()))
+    if series.dtype.is_nested() or series.dtype in (pl.Object, pl.Binary, pl.Null):
+        return column_of_cells(series.to_list())
+    if series.dtype.is_float():
+        series = series.fill_nan(None)
+    codes, firsts = number_distinct(series.hash().to_numpy())
+    is_category = isinstance(series.dtype, pl.Categorical | pl.Enum)
+    return Column(_text_or_floats(series.gather(firsts)), codes, categorical=is_category)
+
+
+def _text_or_floats(values: pl.Series) -> pl.Series:
+    dtype = values.dtype
+    if dtype in (pl.String, pl.Float64):
+        return values
+    if dtype == pl.Float16:
+        return _series_of_scalars(list(values.to_numpy()))
+    if dtype == pl.Float32 or (isinstance(dtype, pl.Decimal) and dtype.scale):
+        floats = values.cast(pl.String).cast(pl.Float64)  # by way of text, 0.1 stays 0.1
+        has_long_ids = dtype.is_decimal() and (floats.abs() >= EXACT_IN_FLOAT).any()
+        return _series_of_scalars(values.to_list()) if has_long_ids else floats
+    if isinstance(dtype, pl.Datetime):
+        return values.dt.to_string("%Y-%m-%dT%H:%M:%S%.f" + "%:z" * bool(dtype.time_zone))
+    if dtype == pl.Time:
+        return values.dt.to_string("%H:%M:%S%.f")
+    if isinstance(dtype, pl.Duration):
+        # Polars multiplies by 0.001 where NumPy divides, and so misses 1.1.
+        seconds = values.to_physical().to_numpy() / _TICKS_A_SECOND[dtype.time_unit]
+        return pl.Series(seconds, nan_to_null=True)
+    return values.cast(pl.String)
+
+
+def column_of_array(cells: np.ndarray) -> Column:
+    """A NumPy vector of any type."""
+    if cells.dtype.kind in "biuf" and cells.dtype.itemsize <= 8:
+        return column_of_series(pl.Series(np.ascontiguousarray(cells, cells.dtype.type)))
+    if cells.dtype.kind in "mM":  # tolist() would turn nanoseconds into integers
+        distinct, codes = np.unique(cells, return_inverse=True)
+        return gathered(column_of_cells(list(distinct)), codes)
+    return column_of_cells(cells.tolist())
+
+
+def gathered(column: Column, rows: np.ndarray) -> Column:
+    """These rows of a column of single values."""
+    return replace(column, codes=column.codes[rows])
+
+
+def column_of_cells(cells: Sequence[Any]) -> Column:
+    """Cells of any mix of types. Beside lists, a single value is a list of one."""
+    kinds = set(map(type, cells))
+    if not any(issubclass(kind, LIST_TYPES) for kind in kinds):
+        return column_of_series(_series_of_scalars(cells, kinds))
+    lists = [as_list(cell) for cell in cells]
+    column = column_of_series(_series_of_scalars([item for items in lists for item in items]))
+    return Column(column.values, column.codes, indptr_of(np.array([*map(len, lists)])))
+
+
+def _is_short_integer(cell: Any) -> bool:
+    return (type(cell) is int or isinstance(cell, np.integer)) and abs(int(cell)) < EXACT_IN_FLOAT
+
+
+def _series_of_scalars(cells: Sequence[Any], kinds: set[type] | None = None) -> pl.Series:
+    kinds = (kinds or set(map(type, cells))) - {type(None)}
+    try:
+        if kinds <= {str}:
+            return pl.Series(cells, dtype=pl.String)
+        if kinds <= {float, np.float64}:
+            return pl.Series(cells, dtype=pl.Float64)
+        if kinds <= {int, float} and all(abs(n) < EXACT_IN_FLOAT for n in cells if type(n) is int):
+            return pl.Series(cells, dtype=pl.Float64 if float in kinds else pl.Int64, strict=False)
+        values = list(map(scalar, cells))
+        others = [cell for cell, value in zip(cells, values, strict=True) if isinstance(value, str)]
+        if float in set(map(type, values)) and all(map(_is_short_integer, others)):
+            return pl.Series([None if v is None else float(v) for v in values], dtype=pl.Float64)
+        texts = [repr(value) if isinstance(value, float) else value for value in values]
+        return pl.Series(texts, dtype=pl.String)
+    except (ValueError, TypeError) as error:
+        raise DataError(f"A cell cannot be read as text: {str(error)[:200]}") from None

@@ -1,0 +1,128 @@
+"""Parse the text in which xLearn and libFM save a model's weights."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import polars as pl
+
+from fm_core.errors import DataError, quoted
+from fm_core.io import blocks
+from fm_core.options import ModelKind
+
+_BLOCK_BYTES = 8 << 20
+_MAX_FACTOR_FIELDS, _MAX_RANK = 2**16 - 1, 1024
+_BIAS, _LINEAR, _FACTORS = range(3)
+_LIBFM_HEADINGS = {
+    "#global bias W0": _BIAS,
+    "#unary interactions Wj": _LINEAR,
+    "#pairwise interactions Vj,f": _FACTORS,
+}
+_XLEARN_PREFIXES = {"bias": _BIAS, "i": _LINEAR, "v": _FACTORS}
+_XLEARN_KEY = r"^(?<prefix>bias|i|v)(?:_(?<index>[0-9]{1,9}))?(?:_(?<field>[0-9]{1,9}))?:"
+
+
+class TextModel(NamedTuple):
+    tool: str
+    kind: ModelKind
+    bias: float
+    linear: np.ndarray  # (features)
+    factors: np.ndarray  # (features, fields, rank); one field unless the kind is ffm
+
+
+def tool_of(path: Path) -> str | None:
+    head = blocks.TextFile(path).head(256).decode("latin-1").lstrip()
+    if head.startswith("bias:"):
+        return "xLearn"
+    return "libFM" if head.startswith(tuple(_LIBFM_HEADINGS)) else None
+
+
+def read_text_model(path: Path) -> TextModel:
+    tool = tool_of(path)
+    if not tool:
+        raise DataError(
+            f"{path.name} is not a text model. xLearn writes one after setTXTModel(), "
+            "and libFM with -save_model."
+        )
+    lines = pl.concat(_parsed_blocks(path, tool))
+    if tool == "libFM":
+        lines = lines.with_columns(pl.col("section").forward_fill()).filter(~pl.col("heading"))
+    bias, linear, factors = (lines.filter(section=at) for at in (_BIAS, _LINEAR, _FACTORS))
+    field_aware = tool == "xLearn" and factors["field"].is_not_null().any()
+    fields = factors.select(pl.col("field").max()).item() + 1 if field_aware else 1
+    rank = len(factors["numbers"][0]) if factors.height else 0
+    size = linear.height or factors.height // fields
+
+    for table, count in ((bias, 1), (linear, 1), (factors, rank)):
+        _refuse(
+            path, table.filter(pl.col("numbers").list.len() != count), f"expected {count} numbers."
+        )
+    _refuse(path, bias[1:], "a model has one bias.")
+    if tool == "xLearn":
+        _refuse(path, linear.filter(pl.col("index").ne_missing(pl.row_index())), "out of order.")
+        place = pl.col("index") * fields + (pl.col("field") if field_aware else 0)
+        _refuse(path, factors.filter(place.ne_missing(pl.row_index())), "out of order.")
+    if (
+        not size
+        or factors.height not in (0, size * fields)
+        or (tool == "xLearn" and not linear.height)
+    ):
+        raise DataError(
+            f"{path.name} is incomplete: it has {linear.height:,} lines of weights "
+            f"and {factors.height:,} of factors."
+        )
+    if rank > _MAX_RANK or fields > _MAX_FACTOR_FIELDS:
+        raise DataError(f"{path.name} is past rank {_MAX_RANK} or {_MAX_FACTOR_FIELDS:,} fields.")
+    return TextModel(
+        tool,
+        "ffm" if field_aware else "fm" if rank else "linear",
+        float(_numbers(bias).sum()),
+        _numbers(linear) if linear.height else np.zeros(size, np.float32),
+        _numbers(factors).reshape(size, fields, rank),
+    )
+
+
+def _parsed_blocks(path: Path, tool: str) -> Iterator[pl.DataFrame]:
+    """Every line that is not empty: its number, its section if it says, and its numbers."""
+    text, first = pl.col("text"), 1
+    for block in blocks.blocks(blocks.TextFile(path), _BLOCK_BYTES):
+        texts = pl.Series("text", block.read().splitlines(), pl.Binary)
+        try:
+            lines = texts.cast(pl.String).str.strip_chars().to_frame().with_row_index("line", first)
+        except pl.exceptions.PolarsError:
+            raise DataError(f"{path.name} holds bytes that are not text.") from None
+        lines, first = lines.filter(text != ""), first + len(texts)
+        if tool == "xLearn":
+            lines = lines.with_columns(key=text.str.extract_groups(_XLEARN_KEY)).unnest("key")
+            lines = lines.with_columns(
+                pl.col("index", "field").cast(pl.Int64),
+                section=pl.col("prefix").replace_strict(
+                    _XLEARN_PREFIXES, default=None, return_dtype=pl.Int8
+                ),
+                values=text.str.replace(_XLEARN_KEY, ""),
+            ).drop("prefix")
+            sound = pl.col("section").is_not_null()
+        else:
+            section = text.replace_strict(_LIBFM_HEADINGS, default=None, return_dtype=pl.Int8)
+            values = pl.when(section.is_null()).then(text).otherwise(pl.lit("0"))
+            lines = lines.with_columns(
+                section=section, heading=section.is_not_null(), values=values
+            )
+            sound = pl.lit(True)
+        numbers = pl.col("values").str.extract_all(r"\S+").cast(pl.List(pl.Float32), strict=False)
+        lines = lines.with_columns(numbers=numbers)
+        finite = pl.col("numbers").list.eval(pl.element().is_finite().fill_null(False)).list.all()
+        bad = lines.filter(~(sound & finite & (pl.col("numbers").list.len() > 0)))
+        if bad.height:
+            _refuse(path, bad, f"{quoted(bad['text'][0])} is not a line of finite weights.")
+        yield lines.drop("text", "values")
+
+
+def _refuse(path: Path, bad_lines: pl.DataFrame, cause: str) -> None:
+    if bad_lines.height:
+        raise DataError(f"{path.name}, line {bad_lines['line'][0]}: {cause}")
+
+
+def _numbers(lines: pl.DataFrame) -> np.ndarray:
+    return lines["numbers"].explode(empty_as_null=False).to_numpy()

@@ -1,0 +1,107 @@
+"""The items that a model can rank without being given candidates."""
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from fm_core.data.csr import CSRBatch, stack_rows, take_rows
+from fm_core.data.table import Chunk
+from fm_core.encoding.encoder import Encoder, Field
+from fm_core.encoding.matching import columns_named
+from fm_core.encoding.parsing.cells import canonical, text_of
+from fm_core.encoding.parsing.column_names import pair_up
+from fm_core.encoding.parsing.columns import single_valued
+from fm_core.errors import DataError, OptionError, quoted
+from fm_core.options import Options
+
+_NO_ROWS = CSRBatch(np.zeros(1, np.int64), np.empty(0, np.uint32))
+_INTEGER = re.compile(r"0|-?[1-9][0-9]{0,14}")  # JavaScript reads longer integers wrongly
+
+
+@dataclass(frozen=True, eq=False)
+class Catalogue:
+    fields: list[str]  # the item field, then the fields that describe an item
+    ids: list[str] | list[int]  # numbers if every id is a plain integer
+    rows: CSRBatch  # each item's entries in those fields
+
+    @classmethod
+    def collect(
+        cls, encoder: Encoder, options: Options, chunks: Iterable[Chunk],
+        base: "Catalogue | None" = None,
+    ) -> "Catalogue":  # fmt: skip
+        """Items in order of appearance, after the base's. An item's last row describes it."""
+        named = [options.item_field or "", *options.item_features]
+        fields = columns_named("item", named, [field.name for field in encoder.fields])
+        if encoder.field(fields[0]).kind != "categorical":
+            raise OptionError(f"item_field {quoted(fields[0])} must be categorical.")
+        if base and base.fields != fields:
+            raise OptionError("An update keeps the base's item_field and item_features.")
+        places, rows = (dict(base._places), base.rows) if base else ({}, _NO_ROWS)
+        for chunk in chunks:
+            if latest := _last_rows(chunk, encoder.field(fields[0])):
+                updated = [places.setdefault(name, len(places)) for name in latest]
+                encoded, _ = encoder.encode(chunk, only=fields)
+                sources = np.arange(len(places))
+                sources[updated] = rows.n_rows + np.array(list(latest.values()))
+                rows = take_rows(stack_rows([rows, encoded]), sources)
+        if not places:
+            raise DataError(f"No row has a value for item_field {quoted(fields[0])}.")
+        names = list(places)
+        return cls(fields, list(map(int, names)) if all(map(_is_integer, names)) else names, rows)
+
+    def places(self, ids: Iterable[object]) -> list[int]:
+        """Where these items stand. Ids that the catalogue lacks are passed over."""
+        names = (canonical(text_of(id_), keeps_na=True) for id_ in ids)
+        return [self._places[name] for name in names if name in self._places]
+
+    @cached_property
+    def _places(self) -> dict[str, int]:
+        return {str(id_): place for place, id_ in enumerate(self.ids)}
+
+    def to_stored(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+        arrays = {"starts": self.rows.indptr, "features": self.rows.indices}
+        if self.rows.values is not None:
+            arrays["values"] = self.rows.values
+        return {"fields": self.fields, "ids": self.ids}, arrays
+
+    @classmethod
+    def from_stored(cls, manifest: dict[str, Any], arrays: dict[str, np.ndarray]) -> "Catalogue":
+        """Raises ValueError where the arrays do not fit each other, since kernels check nothing."""
+        # Copies are writable like a request's rows, so the same compiled kernels serve both.
+        indptr, features = arrays["starts"].astype(np.int64), arrays["features"].astype(np.uint32)
+        values = arrays["values"].astype(np.float32) if "values" in arrays else None
+        if (
+            indptr.shape != (len(manifest["ids"]) + 1,)
+            or (np.diff(indptr, prepend=0) < 0).any()
+            or features.shape != (indptr[-1],)
+            or (values is not None and values.shape != features.shape)
+        ):
+            raise ValueError("its catalogue's rows do not fit its items")
+        return cls(
+            list(manifest["fields"]), list(manifest["ids"]), CSRBatch(indptr, features, values)
+        )
+
+
+def _last_rows(chunk: Chunk, field: Field) -> dict[str, int]:
+    """The last row of each item in the chunk, with the items in order of appearance."""
+    heading = pair_up([field.name], chunk.columns).get(field.name)
+    if heading is None:
+        return {}
+    column = single_valued(field.name, chunk.columns[heading])
+    codes, firsts = np.unique(column.codes, return_index=True)
+    lasts = np.zeros(len(column.values), np.int64)
+    np.maximum.at(lasts, column.codes, np.arange(chunk.n_rows))
+    codes = codes[np.argsort(firsts)]
+    latest: dict[str, int] = {}
+    for cell, row in zip(column.values.gather(codes), lasts[codes].tolist(), strict=True):
+        if name := canonical(text_of(cell), field.keeps_na):
+            latest[name] = max(row, latest.get(name, 0))
+    return latest
+
+
+def _is_integer(name: str) -> bool:
+    return _INTEGER.fullmatch(name) is not None

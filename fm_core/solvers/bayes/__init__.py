@@ -1,0 +1,1 @@
+"""Solvers that sweep over the features: Gibbs sampling and alternating least squares (ALS)."""

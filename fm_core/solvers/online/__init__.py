@@ -1,0 +1,1 @@
+"""Solvers that take one step for each row: SGD, AdaGrad and FTRL."""

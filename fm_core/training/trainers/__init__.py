@@ -1,0 +1,1 @@
+"""One trainer for each family of solvers. `base.Trainer` is their interface."""

@@ -1,0 +1,129 @@
+"""The options of a job that continues a model, or challenges one."""
+
+from typing import Any
+
+from fm_core.encoding.encoder import Encoder
+from fm_core.encoding.matching import columns_named
+from fm_core.encoding.parsing.cells import text_of
+from fm_core.encoding.parsing.column_names import pair_up
+from fm_core.encoding.target import Target
+from fm_core.errors import DataError, OptionError, quoted
+from fm_core.options import ONLINE_SOLVERS, Options, parse_options
+from fm_core.predictor import Predictor
+
+_OF_ONE_RUN = {
+    "name",
+    "promote",
+    "threads",
+    "memory",
+    "cluster",
+    "validation",
+    "epochs",
+    "encoding",
+}
+_FIXED = ("model", "solver", "rank", "task", "target", "item_field", "numeric_encoding", "clip")
+# The kinds of field that each option may name. A column of dates may be listed in `numeric`.
+_KINDS = {
+    "categorical": ("categorical",),
+    "numeric": ("numeric", "datetime"),
+    "multi": ("multi",),
+    "open": ("categorical", "multi"),
+}
+_RETRAIN = "To change it, train on all the rows."
+
+
+def continued_options(base: Predictor, options: Options) -> Options:
+    """Whatever `options` leaves out is as the base had it. What cannot change is refused."""
+    before = _options_of(base)
+    given = {
+        name: value
+        for name, value in options.model_dump(exclude_unset=True).items()
+        if value not in (None, []) and not (name in ("model", "solver") and value == "auto")
+    }
+    # ALS stores its penalty inside each weight's precision, where a new one would not reach.
+    fixed = (*_FIXED, "l2") if before["solver"] == "als" else _FIXED
+    for name in fixed:
+        if name in given and not _is_same(given.pop(name), before[name]):
+            raise OptionError(
+                f"An update keeps the base's {name}, which is {quoted(before[name])}. {_RETRAIN}"
+            )
+    if "positive" in given:
+        _check_positive(base.encoder.target, given.pop("positive"))
+    _check_columns(base.encoder, options)
+    for name in {"multi", "open"} & given.keys():  # these add to the base's
+        given[name] = list(dict.fromkeys([*before[name], *given[name]]))
+    # Only the update's own options count as set, so that a solver can tell them from the base's.
+    return Options.model_construct(set(given), **dict(parse_options(before | given)))
+
+
+def _options_of(base: Predictor) -> dict[str, Any]:
+    """The options that describe the base as it is, with what training inferred or chose."""
+    chosen, target = base.report.get("chosen", {}), base.encoder.target
+    if chosen.get("solver") not in (*ONLINE_SOLVERS, "gibbs", "als"):
+        origin = f"Solver {chosen['solver']}" if "solver" in chosen else "An imported model"
+        raise OptionError(f"{origin} keeps no state to continue from. Train on all the rows.")
+    before = {k: v for k, v in base.report["options"].items() if k not in _OF_ONE_RUN}
+    before |= {name: chosen.get(name) for name in ("model", "solver", "learning_rate")}
+    before |= {"rank": chosen["rank"] or None, "task": target.task, "target": target.column}
+    before |= {"positive": target.positive, "clip": target.bounds is not None}
+    if target.task != "ranking":  # its chosen l2 is only where a schedule ended
+        before["l2"] = chosen.get("l2")
+    # The encoder remembers the kinds of its fields, and the new rows may lack dropped columns.
+    return before | {"drop": [], "categorical": [], "numeric": []}
+
+
+def _is_same(given: Any, before: Any) -> bool:
+    if isinstance(given, str) and isinstance(before, str):
+        return bool(pair_up([given], [before]))
+    return given == before
+
+
+def _check_positive(target: Target, label: Any) -> None:
+    if not target.binary:
+        raise OptionError(f"Task {target.task} has no positive label. Omit positive.")
+    try:
+        is_same = target.is_positive(text_of(label))
+    except DataError:
+        is_same = False
+    if not is_same:
+        raise OptionError(
+            f"An update keeps the base's positive label, which is {quoted(target.positive)}. "
+            f"{_RETRAIN}"
+        )
+
+
+def _check_columns(encoder: Encoder, options: Options) -> None:
+    """The options that name columns must agree with the base's fields."""
+    weight = [options.weight] if options.weight else []
+    if pair_up(weight, [encoder.target.column or ""]):
+        raise OptionError(f"Column {quoted(weight[0])} cannot be both the target and the weight.")
+    if encoder.sparse:
+        for option in (*_KINDS, "drop"):
+            if getattr(options, option):
+                raise OptionError(f"{option} names columns, but libsvm and libffm rows have none.")
+        return
+    fields = {field.name: field for field in encoder.fields}
+    for option, names in {"drop": options.drop, "weight": weight}.items():
+        for name in pair_up(names, fields).values():
+            raise OptionError(
+                f"{option} names {quoted(name)}, which an update keeps as a field. {_RETRAIN}"
+            )
+    for option, kinds in _KINDS.items():
+        names = getattr(options, option)
+        unused = pair_up(names, [*options.drop, *weight, encoder.target.column or ""])
+        for name in columns_named(option, [n for n in names if n not in unused], fields):
+            if fields[name].kind not in kinds and not (option == "open" and fields[name].open):
+                raise OptionError(
+                    f"{option} names {quoted(name)}, which an update keeps as a "
+                    f"{fields[name].kind} field. {_RETRAIN}"
+                )
+
+
+def is_comparable(rival: Predictor, encoder: Encoder) -> bool:
+    """Whether both predict the same thing."""
+
+    def subject(of: Encoder) -> str:
+        target = of.target
+        return f"{target.column} {target.task} {target.positive} {of.sparse}".casefold()
+
+    return subject(rival.encoder) == subject(encoder)
