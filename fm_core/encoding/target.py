@@ -121,6 +121,17 @@ class Target:
             targets = (_numbers(chunk, name, self.notation, keep) - self.centre) / self.scale
         return keep, targets.astype(np.float32), ones if weights is None else weights.astype("f4")
 
+    def decode(self, values: np.ndarray) -> np.ndarray:
+        """Convert a model's linked scores to predictions in the target's own units."""
+        if self.task != "regression":
+            return values
+        values = values * self.scale + self.centre
+        return values if self.bounds is None else values.clip(*self.bounds, out=values)
+
+    def outcomes(self, targets: np.ndarray) -> np.ndarray:
+        """Convert encoded targets back to the target's own units. Classes stay 0 and 1."""
+        return targets if self.binary else targets.astype(np.float64) * self.scale + self.centre
+
     def is_positive(self, text: str) -> bool:
         label = label_text(text).casefold()
         ours = [str(self.negative).casefold(), str(self.positive).casefold()]

@@ -109,3 +109,18 @@ def test_a_row_of_weight_three_is_three_copies():
 def test_unusable_weights_name_the_cause(weights, cause):
     with pytest.raises(DataError, match=cause):
         build(with_labels([0, 1], w=weights), weight="w")
+
+
+def test_decoding_undoes_the_standardisation_and_clips_only_predictions():
+    rows = with_labels([1, 2, 3, 4, 5] * 2)
+    target = build(rows).target
+    _, targets, _ = target.encode(chunk_of(rows))
+    assert target.decode(targets) == pytest.approx([1, 2, 3, 4, 5] * 2)
+    assert target.decode(np.array([-9.0, 9.0])).tolist() == [1, 5]
+    assert target.outcomes(np.array([9.0])) == pytest.approx([3 + 9 * 2**0.5])
+
+
+def test_decoding_leaves_probabilities_and_classes_as_they_are():
+    target = build(with_labels([0, 1])).target
+    assert target.decode(np.array([0.25])).tolist() == [0.25]
+    assert target.outcomes(np.array([0.0, 1.0])).tolist() == [0, 1]
