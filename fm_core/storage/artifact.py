@@ -10,17 +10,16 @@ import os
 import struct
 import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager
-from io import BufferedReader
+from contextlib import ExitStack, contextmanager, nullcontext
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 
 from fm_core.errors import ArtifactError
 from fm_core.storage.atomic import replacing
 from fm_core.storage.paths import local_path
-from fm_core.storage.snapshot import snapshot
+from fm_core.storage.snapshot import private_copy, snapshot
 
 FORMAT = 1
 MAGIC = b"FMMODEL\n"
@@ -36,7 +35,8 @@ def _aligned(offset: int) -> int:
     return -(-offset // _ALIGNMENT) * _ALIGNMENT
 
 
-def write(path: Path, manifest: Manifest, arrays: Arrays) -> None:
+def write(target: Path | BinaryIO, manifest: Manifest, arrays: Arrays) -> None:
+    """Write a model to an open, empty binary file, or replace the file at a path atomically."""
     arrays = {name: np.require(array, requirements="C") for name, array in arrays.items()}
     places, offset = {}, 0
     for name, array in arrays.items():
@@ -48,41 +48,51 @@ def write(path: Path, manifest: Manifest, arrays: Arrays) -> None:
         }
         offset = _aligned(offset + array.nbytes)
     text = json.dumps({"format": FORMAT, **manifest, "arrays": places}, allow_nan=False).encode()
-    with replacing(path, private=True) as file:
+    opened = replacing(target, private=True) if isinstance(target, Path) else nullcontext(target)
+    with opened as file:
         written = file.write(_HEADER.pack(MAGIC, FORMAT, len(text), zlib.crc32(text)) + text)
         for array in arrays.values():
             written += file.write(bytes(-written % _ALIGNMENT))
             written += file.write(array.data)
 
 
-def read(path: Path) -> tuple[Manifest, Arrays]:
-    """The manifest and read-only arrays, all checked against their checksums."""
-    with _opened(path) as file:
-        manifest, start = _read_manifest(file, path.name), _aligned(file.tell())
-        body = snapshot(file)[start:]
+def read(source: Path | BinaryIO) -> tuple[Manifest, Arrays]:
+    """Read the manifest and the arrays from a path, or from the start of an open binary file.
+
+    Everything is checked against its checksum. The arrays are read-only, are aligned to 64 bytes,
+    and do not depend on the file afterwards.
+    """
+    with _opened(source) as (file, name):
+        manifest, start = _read_manifest(file, name), _aligned(file.tell())
+        body = (private_copy(file) if file is source else snapshot(file))[start:]
         places = manifest.pop("arrays")
-        return manifest, {name: _array(body, name, place) for name, place in places.items()}
+        return manifest, {key: _array(body, key, place) for key, place in places.items()}
 
 
 def read_manifest(path: Path) -> Manifest:
-    with _opened(path) as file:
-        return _read_manifest(file, path.name)
+    """Read the manifest alone, which is quick however large the arrays are."""
+    with _opened(path) as (file, name):
+        return _read_manifest(file, name)
 
 
 @contextmanager
-def _opened(path: Path) -> Iterator[BufferedReader]:
-    with local_path(path, "A model file").open("rb") as file:
+def _opened(source: Path | BinaryIO) -> Iterator[tuple[BinaryIO, str]]:
+    """Yield the open file and its name in messages. Errors from parsing it are called damage."""
+    with ExitStack() as stack:
+        if isinstance(source, Path):
+            file: BinaryIO = stack.enter_context(local_path(source, "A model file").open("rb"))
+            name = source.name
+        else:
+            file, name = source, "The stored model"
         try:
-            yield file
+            yield file, name
         except (ValueError, TypeError, LookupError, AttributeError, RecursionError) as error:
-            raise ArtifactError(f"{path.name} is damaged: {error}.") from error
+            raise ArtifactError(f"{name} is damaged: {error}.") from error
 
 
-def _bytes_left(file: BufferedReader) -> int:
-    return max(os.fstat(file.fileno()).st_size - file.tell(), 0)
-
-
-def _read_manifest(file: BufferedReader, name: str) -> Manifest:
+def _read_manifest(file: BinaryIO, name: str) -> Manifest:
+    file_size = file.seek(0, os.SEEK_END)
+    file.seek(0)
     header = file.read(_HEADER.size)
     if len(header) < _HEADER.size or not header.startswith(MAGIC):
         raise ArtifactError(f"{name} is not a model file.")
@@ -92,7 +102,7 @@ def _read_manifest(file: BufferedReader, name: str) -> Manifest:
             f"{name} has format {version}, and this release reads up to {FORMAT}. "
             "Upgrade fm-service."
         )
-    text = memoryview(file.read(min(length, _bytes_left(file))))
+    text = memoryview(file.read(min(length, file_size)))
     return json.loads(bytes(_checked(text, length, checksum, "the manifest")))
 
 

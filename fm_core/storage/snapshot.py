@@ -16,14 +16,19 @@ from typing import BinaryIO
 
 def snapshot(file: BinaryIO) -> memoryview:
     """The whole of an open file that is not empty, read-only and aligned to a page."""
-    status = os.fstat(file.fileno())
     if (parent := multiprocessing.parent_process()) and hasattr(os, "memfd_create"):
         with suppress(OSError):  # without locks or /proc, each worker keeps a copy of its own
+            status = os.fstat(file.fileno())
             name = f"fm-{status.st_dev}-{status.st_ino}-{status.st_ctime_ns}-{status.st_size}"
             return _shared_copy(file, name, parent.pid)
+    return private_copy(file)
+
+
+def private_copy(file: BinaryIO) -> memoryview:
+    """Like `snapshot`, but for this process alone, so the file needs no descriptor."""
     # Populating the pages in one call is quicker than a fault for each.
     flags = mmap.MAP_PRIVATE | getattr(mmap, "MAP_POPULATE", 0)
-    pages = mmap.mmap(-1, status.st_size, flags=flags)
+    pages = mmap.mmap(-1, file.seek(0, os.SEEK_END), flags=flags)
     file.seek(0)
     return memoryview(pages)[: file.readinto(pages)].toreadonly()  # type: ignore[attr-defined]
 

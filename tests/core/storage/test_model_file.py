@@ -1,5 +1,6 @@
 """The artifact: what a release stored keeps opening, and nothing else does."""
 
+import io
 import json
 import pickle
 import struct
@@ -40,6 +41,30 @@ def test_arrays_are_read_only_and_aligned():
     factors = fm_core.load(FORMAT_1 / "gibbs.fm").parameters.factors
     assert not factors.flags.writeable
     assert factors.ctypes.data % 64 == 0
+
+
+def test_an_open_file_holds_the_same_bytes_and_arrays_as_a_path(path):
+    manifest, arrays = artifact.read(FORMAT_1 / "gibbs.fm")
+    artifact.write(path, manifest, arrays)
+    artifact.write(file := io.BytesIO(), manifest, arrays)
+    assert file.getvalue() == path.read_bytes()
+    read_manifest, read_arrays = artifact.read(file)
+    file.close()
+    assert read_manifest == manifest
+    np.testing.assert_equal(read_arrays, arrays)
+    for array in read_arrays.values():
+        assert not array.flags.writeable
+        assert array.size == 0 or array.ctypes.data % 64 == 0
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [(b"", "not a model file"), (WHOLE[:-70], "cut short")],
+    ids=["empty", "cut"],
+)
+def test_a_damaged_open_file_is_refused(content, message):
+    with pytest.raises(ArtifactError, match=f"The stored model .*{message}"):
+        artifact.read(io.BytesIO(content))
 
 
 @pytest.mark.parametrize("content", [bytes(len(WHOLE)), b""], ids=["overwritten", "truncated"])
