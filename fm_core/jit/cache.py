@@ -27,7 +27,7 @@ from numba.core.caching import (
 from numba.core.runtime import rtsys
 from numba.core.serialize import dumps
 
-from fm_core.jit.source import PACKAGE_DIGEST, package_digest
+from fm_core.jit.source import PACKAGE_DIGEST, has_foreign_class, package_digest
 
 _CHECKSUM_BYTES = hashlib.sha256().digest_size
 _LIBRARIES = (numba.__version__, llvmlite.__version__, np.__version__)
@@ -98,6 +98,8 @@ class _KernelCache(FunctionCache):
         self._precompiled = _CheckedFiles(first_choice.get_cache_path(), name, stamp)
 
     def load_overload(self, signature: Any, context: Any) -> Any:
+        if has_foreign_class(signature):
+            return None
         # Numba's own method first imports the whole compiler and SciPy, which a hit never needs.
         rtsys.initialize(context)
         key = self._index_key(signature, context.codegen())
@@ -105,6 +107,8 @@ class _KernelCache(FunctionCache):
         return data and self._impl.rebuild(context, data)
 
     def save_overload(self, signature: Any, compiled: Any) -> None:
+        if has_foreign_class(signature):
+            return
         with suppress(OSError):  # on a full or read-only disk, the next process compiles again
             if package_digest() != PACKAGE_DIGEST:
                 return  # the source changed under this process, which may hold a mix of both

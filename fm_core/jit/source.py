@@ -3,7 +3,11 @@
 import hashlib
 import os
 import sys
+from collections.abc import Iterable
 from pathlib import Path
+from typing import Any
+
+import numba
 
 
 def package_digest() -> str:
@@ -19,3 +23,20 @@ def package_digest() -> str:
 
 
 PACKAGE_DIGEST = package_digest()
+
+
+def has_foreign_class(signature: Iterable[Any]) -> bool:
+    """Whether a kernel's arguments hold, at any depth, a NamedTuple from outside the package.
+
+    The methods of such a class, such as a user's own loss, are compiled into the kernel. The digest
+    does not cover their source, so that kernel must stay out of the disk cache.
+    """
+    types: Any = numba.types  # Its stubs leave out the attributes of tuple types.
+    for argument in signature:
+        if isinstance(argument, types.BaseNamedTuple):
+            package = argument.instance_class.__module__.partition(".")[0]
+            if package != "fm_core":
+                return True
+        if isinstance(argument, types.BaseTuple) and has_foreign_class(argument.types):
+            return True
+    return False

@@ -10,10 +10,14 @@ import sys
 from pathlib import Path
 
 import numba
+import numpy as np
 import pytest
 
 import fm_core
 import fm_core.jit.compiler  # its self-test must run before a test moves the cache
+from fm_core.data.csr import CSRBatch
+from fm_core.jit.cache import with_checked_cache
+from fm_core.jit.fallback import with_numba_cache
 
 SOURCE = """
 from fm_core.jit.compiler import kernel
@@ -130,6 +134,53 @@ def test_edits_and_kills_leave_no_stale_files(probe):
         probe.write(edit, blank_lines=edit)
         assert probe.run() == (10 * edit, False)
     assert probe.files() == first
+
+
+USER_CLASS = """
+from typing import NamedTuple
+from fm_core.jit.compiler import compiled_methods
+
+@compiled_methods
+class UserRule(NamedTuple):
+    offset: float
+
+    def user_value(self, x):
+        return x * {factor} + self.offset
+"""
+
+
+def apply_rule(rule, x):
+    return rule.user_value(x)
+
+
+def apply_nested_rule(outer, x):
+    return outer[1][0].user_value(x)
+
+
+def row_count(batch, x):
+    return len(batch[0]) + x
+
+
+@pytest.mark.parametrize("cached", [with_checked_cache, with_numba_cache])
+@pytest.mark.parametrize("function", [apply_rule, apply_nested_rule])
+def test_kernel_with_a_user_s_class_stays_out_of_the_cache(probe, cached, function):
+    probe.source.write_text(USER_CLASS.format(factor=2))
+    rule = importlib.import_module("cache_probe").UserRule(0.5)
+    argument = rule if function is apply_rule else (1, (rule,))
+    for _ in range(2):
+        compiled = cached(function)
+        assert [compiled(argument, 10), compiled(argument, 20)] == [20.5, 40.5]
+        assert len(compiled.signatures) == 1
+        assert not compiled.stats.cache_hits
+    assert not list(probe.cache.rglob("*.nb[ic]"))
+
+
+@pytest.mark.parametrize("cached", [with_checked_cache, with_numba_cache])
+def test_kernel_with_one_of_our_classes_is_cached(probe, cached):
+    batch = CSRBatch(*[np.zeros(3)] * len(CSRBatch._fields))
+    first, second = cached(row_count), cached(row_count)
+    assert [first(batch, 1), second(batch, 1)] == [4, 4]
+    assert (len(first.stats.cache_hits), len(second.stats.cache_hits)) == (0, 1)
 
 
 def package_with_probe(tmp_path, prelude="pass"):
