@@ -26,7 +26,7 @@ _STATUSES: dict[type, tuple[int, str]] = {
 }
 
 
-class Problem(BaseModel):
+class ErrorDetail(BaseModel):
     """One fault in a request."""
 
     code: str
@@ -37,36 +37,36 @@ class Problem(BaseModel):
     near: list[str] | None = Field(default=None, description="The nearest known fields or values.")
 
 
-class ProblemWithHint(Problem):
+class HintedErrorDetail(ErrorDetail):
     """A fault whose hint quotes training values, so only a caller with a key gets `hinted`."""
 
-    hinted: Problem = Field(exclude=True)
+    hinted: ErrorDetail = Field(exclude=True)
 
 
 class Error(BaseModel):
     error: str = Field(description="What went wrong, and what to do about it.")
     code: str
-    detail: list[Problem]
+    detail: list[ErrorDetail]
     request_id: str
 
 
-class Refusal(Exception):
+class APIError(Exception):
     def __init__(
-        self, status: int, code: str, message: str, problems: Sequence[Problem] = ()
+        self, status: int, code: str, message: str, problems: Sequence[ErrorDetail] = ()
     ) -> None:
         super().__init__(message)
         self.status, self.code, self.problems = status, code, problems
         self.headers = {401: {"WWW-Authenticate": "Bearer"}, 429: {"Retry-After": "10"}}.get(status)
 
     @classmethod
-    def of(cls, problems: Sequence[Problem]) -> "Refusal":
+    def of(cls, problems: Sequence[ErrorDetail]) -> "APIError":
         more = " See detail for more." if len(problems) > 1 else ""
         return cls(422, problems[0].code, problems[0].message + more, problems)
 
-    def with_hints(self) -> "Refusal":
-        if not any(isinstance(problem, ProblemWithHint) for problem in self.problems):
+    def with_hints(self) -> "APIError":
+        if not any(isinstance(problem, HintedErrorDetail) for problem in self.problems):
             return self
-        return Refusal.of([getattr(problem, "hinted", problem) for problem in self.problems])
+        return APIError.of([getattr(problem, "hinted", problem) for problem in self.problems])
 
     def response(self, request_id: str, max_errors: int) -> Response:
         detail = [problem.model_dump(exclude_none=True) for problem in self.problems[:max_errors]]
@@ -81,11 +81,11 @@ def shortened(text: object) -> str:
 
 def listed(error: ValidationError, most: int) -> list[Any]:
     if (count := error.error_count()) > _MOST_PROBLEMS_READ:
-        raise Refusal(422, "invalid_request", f"The request has {count} unknown or invalid keys.")
+        raise APIError(422, "invalid_request", f"The request has {count} unknown or invalid keys.")
     return error.errors(include_url=False, include_input=False)[:most]
 
 
-def invalid_request(found: Sequence[Any], keys: Sequence[str] = ()) -> Refusal:
+def invalid_request(found: Sequence[Any], keys: Sequence[str] = ()) -> APIError:
     """Pydantic's errors in our words. Its own would echo the input, whatever its size."""
     problems = []
     for error in found:
@@ -95,30 +95,30 @@ def invalid_request(found: Sequence[Any], keys: Sequence[str] = ()) -> Refusal:
         else:
             reason = error["msg"].removeprefix("Value error, ").rstrip(".")
             message = f"{place}: {reason}." if place else f"{reason}."
-        problems.append(Problem(code="invalid_request", message=message, field=place or None))
-    return Refusal.of(problems)
+        problems.append(ErrorDetail(code="invalid_request", message=message, field=place or None))
+    return APIError.of(problems)
 
 
-def as_refusal(error: Exception) -> Refusal | None:
+def to_api_error(error: Exception) -> APIError | None:
     """The answer to a failure, or None when the failure is a fault of ours."""
-    if isinstance(error, Refusal):
+    if isinstance(error, APIError):
         return error
     for kind, (status, code) in _STATUSES.items():
         if isinstance(error, kind):
-            return Refusal(status, code, str(error))
+            return APIError(status, code, str(error))
     if isinstance(error, RequestValidationError):
         return invalid_request(error.errors()[:100])
     if isinstance(error, HTTPException):
         code = HTTPStatus(error.status_code).name.lower()
-        refusal = Refusal(error.status_code, code, f"{error.detail.rstrip('.')}.")
+        refusal = APIError(error.status_code, code, f"{error.detail.rstrip('.')}.")
         refusal.headers = dict(error.headers or {})
         return refusal
     if isinstance(error, ClientDisconnect):
-        return Refusal(400, "disconnected", "The caller left before the body ended.")
+        return APIError(400, "disconnected", "The caller left before the body ended.")
     if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
-        return Refusal(507, "disk_full", "The disk under FM_HOME is full.")
+        return APIError(507, "disk_full", "The disk under FM_HOME is full.")
     if isinstance(error, OSError) and error.errno in (errno.EROFS, errno.EACCES, errno.ENOLCK):
-        return Refusal(503, "storage_unavailable", f"FM_HOME cannot be used: {error.strerror}.")
+        return APIError(503, "storage_unavailable", f"FM_HOME cannot be used: {error.strerror}.")
     if isinstance(error, sqlite3.OperationalError):
-        return Refusal(503, "storage_unavailable", f"The database cannot be used: {error}.")
+        return APIError(503, "storage_unavailable", f"The database cannot be used: {error}.")
     return None

@@ -11,10 +11,12 @@ from fastapi.middleware.asyncexitstack import AsyncExitStackMiddleware
 from fastapi.routing import iter_route_contexts
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from app import console, openapi
-from app.errors import Refusal
-from app.gateway import Gateway, answering_errors
-from app.routes import inference, models, operations, scoring, training
+from app import console
+from app.api import openapi
+from app.api.kserve import routes as kserve
+from app.api.middleware import RequestMiddleware, answering_errors
+from app.api.routes import models, operations, scoring, training
+from app.errors import APIError
 from app.service import Service
 from app.settings import Settings
 
@@ -31,26 +33,26 @@ class Application(FastAPI):
             lifespan=Application._lifespan,
         )
         self._settings, self._starting = settings, threading.Lock()
-        self._gateway: Gateway | None = None
-        for part in (scoring, training, models, operations, inference, openapi):
+        self._request_middleware: RequestMiddleware | None = None
+        for part in (scoring, training, models, operations, kserve, openapi):
             self.include_router(part.router)
         console.mount(self)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] == "http":
-            await (self._gateway or self.gateway)(scope, receive, send)
+            await (self._request_middleware or self.request_middleware)(scope, receive, send)
         else:
             await super().__call__(scope, receive, send)
 
     @property
     def service(self) -> Service:
-        return self.gateway.service
+        return self.request_middleware.service
 
     def close(self) -> None:
         """Stop the background threads. A running job is queued again."""
-        gateway, self._gateway = self._gateway, None
-        if gateway:
-            gateway.service.close()
+        request_middleware, self._request_middleware = self._request_middleware, None
+        if request_middleware:
+            request_middleware.service.close()
 
     def build_middleware_stack(self) -> ASGIApp:
         # Without Starlette's error layers: every failure reaches the gateway, and gets one shape.
@@ -77,19 +79,19 @@ class Application(FastAPI):
         return methods | {"HEAD"} if "GET" in methods else methods
 
     @property
-    def gateway(self) -> Gateway:
+    def request_middleware(self) -> RequestMiddleware:
         with self._starting:
-            if self._gateway is None:
+            if self._request_middleware is None:
                 service = Service(self._settings or Settings())
-                self._gateway = Gateway(
+                self._request_middleware = RequestMiddleware(
                     super().__call__, service, self._is_extended, self._methods_of
                 )
-            return self._gateway
+            return self._request_middleware
 
     @asynccontextmanager
     async def _lifespan(self) -> AsyncIterator[None]:
         self.close()
-        with suppress(Refusal):  # /ready reports it
+        with suppress(APIError):  # /ready reports it
             await asyncio.to_thread(self.service.models.follow)
         yield
         await asyncio.to_thread(self.close)

@@ -14,8 +14,8 @@ import uvicorn
 from uvicorn.supervisors import Multiprocess
 
 from app.monitoring.logs import SERVER_LOGGING
+from app.processes import quick_imports
 from app.settings import Settings
-from app.startup import quick_imports
 
 if TYPE_CHECKING:
     from app.main import Application
@@ -24,7 +24,7 @@ _GIL_TURN = 0.001  # seconds; a small request waits this long for a thread with 
 
 
 class _Config(uvicorn.Config):
-    listener: socket.socket  # for app.http.accepting
+    listener: socket.socket  # for app.connections.acceptor
 
 
 def run(settings: Settings, host: str, port: int, workers: int) -> None:
@@ -41,7 +41,7 @@ def run(settings: Settings, host: str, port: int, workers: int) -> None:
         access_log=False,  # the gateway keeps it
         proxy_headers=False,  # a forwarded address earns no trust
         server_header=False,
-        http="app.http.selected:Protocol",
+        http="app.fastpath.selected:Protocol",
         ws="none",
         lifespan="on",
         timeout_keep_alive=settings.keep_alive_seconds,

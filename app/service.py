@@ -3,15 +3,15 @@
 import threading
 from collections.abc import Callable
 
-from app.access import Access, admin_key
+from app.api.auth import Authorizer, admin_key
 from app.jobs.folders import JobFolders
 from app.jobs.queue import JobQueue
-from app.jobs.runner import Runner
+from app.jobs.runner import JobRunner
 from app.jobs.store import JobStore
-from app.monitoring.logs import Chore, log, log_requests
+from app.monitoring.logs import PeriodicTask, log, log_requests
 from app.monitoring.metrics import Metrics
-from app.serving.dispatch import Dispatcher
-from app.serving.models import Models, Served
+from app.serving.dispatcher import Dispatcher
+from app.serving.model_cache import LoadedModel, ModelCache
 from app.settings import Settings
 from fm_core.errors import FMError
 from fm_core.storage.permissions import make_private_folder
@@ -44,16 +44,16 @@ def _store_admin_key(settings: Settings) -> None:
 class Service:
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
-        self.access = Access(settings)
+        self.access = Authorizer(settings)
         self.registry = Registry(settings.home, settings.keep_versions)
         _repair(self.registry)
         _store_admin_key(settings)
-        self.models = Models(self.registry, settings)
+        self.models = ModelCache(self.registry, settings)
         self.metrics = Metrics(settings.home)
         self.dispatcher = Dispatcher(settings, self.models, self.metrics)
         self.folders, self.jobs = JobFolders(settings.home), JobStore(settings)
         shared = settings, self.jobs, self.folders, self.registry
-        self._runner = Runner(*shared, self.models, self.metrics)
+        self._runner = JobRunner(*shared, self.models, self.metrics)
         self.queue = JobQueue(*shared, self._runner)
         self._closing = threading.Event()
         self._tally_wait = TICK
@@ -69,7 +69,7 @@ class Service:
         for thread in self._threads:
             thread.join()
         self.dispatcher.close()
-        Chore(self.flush).attempt()
+        PeriodicTask(self.flush).attempt()
 
     def flush(self) -> None:
         self._tally()
@@ -86,7 +86,7 @@ class Service:
         self, work: Callable[[], None], seconds: Callable[[], float] = lambda: TICK
     ) -> threading.Thread:
         def loop() -> None:
-            chore = Chore(work)
+            chore = PeriodicTask(work)
             while not self._closing.wait(seconds()):
                 chore.attempt()
 
@@ -94,5 +94,5 @@ class Service:
         thread.start()
         return thread
 
-    def served(self, name: str | None, version: int | None) -> Served:
-        return self.models.at_hand(name, version) or self.models.get(name, version)
+    def loaded(self, name: str | None, version: int | None) -> LoadedModel:
+        return self.models.get_cached(name, version) or self.models.get(name, version)

@@ -91,7 +91,7 @@ def rank(
     if candidates is not None and candidates.lstrip().startswith("["):
         rows = [_check_fields(model, row) for row in _json(candidates, "--candidates", list)]
     elif candidates is not None:
-        from app.previewing import rows_of
+        from app.jobs.preview import rows_of
         from fm_core.io import chunks
 
         rows = [row for chunk in chunks(_source(candidates, encoding)) for row in rows_of(chunk)]

@@ -59,7 +59,7 @@ def _prepare_demo() -> None:
 @commands.command()
 def key() -> None:
     """Print the admin key, which training and every other admin route need."""
-    from app.access import admin_key
+    from app.api.auth import admin_key
     from app.settings import Settings
 
     print(admin_key(Settings()))

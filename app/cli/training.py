@@ -9,8 +9,8 @@ from pydantic.fields import FieldInfo
 
 from app.cli.common import AsJson, Files, items
 from app.cli.display import progress_bar, show_json, show_result
-from app.publishing import parse_base, train_version
-from app.startup import quick_imports
+from app.jobs.publishing import parse_base, train_version
+from app.processes import quick_imports
 from fm_core.options import Options
 from fm_core.storage.registry import Registry
 

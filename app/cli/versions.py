@@ -9,7 +9,7 @@ import typer
 
 from app.cli.common import AsJson
 from app.cli.display import show_json, show_result, show_table, tell
-from app.publishing import import_version
+from app.jobs.publishing import import_version
 from fm_core.errors import ConflictError
 from fm_core.options import DEFAULT_NAME
 from fm_core.storage.atomic import replacing

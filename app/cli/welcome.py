@@ -11,9 +11,9 @@ from urllib.parse import quote
 import psutil
 
 from app import demo
-from app.access import admin_key
-from app.errors import Refusal
-from app.serving.models import Models, Served
+from app.api.auth import admin_key
+from app.errors import APIError
+from app.serving.model_cache import LoadedModel, ModelCache
 from app.settings import Settings
 from fm_core.errors import FMError
 from fm_core.options import DEFAULT_NAME
@@ -32,16 +32,16 @@ class Welcome:
                 self._key = admin_key(settings)
         self._request: dict[str, Any] | None = None
         self._offers_training = False
-        with suppress(FMError, Refusal, OSError):  # the service logs what is damaged
+        with suppress(FMError, APIError, OSError):  # the service logs what is damaged
             registry = Registry(settings.home)
             names = registry.names()
-            served = _first_model(registry, settings, names) if names else None
-            if served:
-                row = served.schema.example(on_terminal or demo.is_demo(served.predictor))
-                self._request = {"model": served.name, "features": row}
+            loaded = _first_model(registry, settings, names) if names else None
+            if loaded:
+                row = loaded.schema.example(on_terminal or demo.is_demo(loaded.predictor))
+                self._request = {"model": loaded.name, "features": row}
             # A pasted line must not replace a model of the user's, or add a rival to it.
-            self._offers_training = not served or (
-                names == [DEFAULT_NAME] and demo.is_demo(served.predictor)
+            self._offers_training = not loaded or (
+                names == [DEFAULT_NAME] and demo.is_demo(loaded.predictor)
             )
 
     def print_when_listening(self) -> None:
@@ -78,9 +78,9 @@ class Welcome:
         return "".join(f"\n{part}\n" for part in parts)
 
 
-def _first_model(registry: Registry, settings: Settings, names: list[str]) -> Served:
+def _first_model(registry: Registry, settings: Settings, names: list[str]) -> LoadedModel:
     # Loaded as a worker would, so that no kernel is left to compile once the line is shown.
-    return Models(registry, settings).get(DEFAULT_NAME if DEFAULT_NAME in names else names[0])
+    return ModelCache(registry, settings).get(DEFAULT_NAME if DEFAULT_NAME in names else names[0])
 
 
 def _own_url() -> str:

@@ -7,10 +7,10 @@ from typing import Any, get_args
 from fastapi import APIRouter, Request
 from fastapi.responses import FileResponse, HTMLResponse
 
+from app.api.dependencies import ServiceDep
 from app.console import charts
 from app.console.rendering import render
-from app.errors import as_refusal
-from app.routes.common import Running
+from app.errors import to_api_error
 from app.service import Service
 from fm_core.baselines import baseline_warning
 from fm_core.options import ModelKind, Solver
@@ -25,7 +25,7 @@ _TRAINING = {"kinds": get_args(ModelKind), "solvers": get_args(Solver)}
 
 
 @router.get("/")
-def overview(request: Request, service: Running) -> HTMLResponse:
+def overview(request: Request, service: ServiceDep) -> HTMLResponse:
     return _show(request, lambda: _overview(service), is_entrance=True)
 
 
@@ -35,12 +35,12 @@ def train(request: Request) -> HTMLResponse:
 
 
 @router.get("/console/jobs/{job_id}")
-def job(job_id: str, request: Request, service: Running) -> HTMLResponse:
+def job(job_id: str, request: Request, service: ServiceDep) -> HTMLResponse:
     return _show(request, lambda: ("job", {"job": service.jobs.get(job_id)}))
 
 
 @router.get("/console/models/{name}/{number}")
-def version(name: str, number: int, request: Request, service: Running) -> HTMLResponse:
+def version(name: str, number: int, request: Request, service: ServiceDep) -> HTMLResponse:
     return _show(request, lambda: _version(service, name, number))
 
 
@@ -62,7 +62,7 @@ def _show(request: Request, page: Callable[[], Page], is_entrance: bool = False)
     try:
         template, values = page()
     except Exception as error:
-        if (refusal := as_refusal(error)) is None:
+        if (refusal := to_api_error(error)) is None:
             raise
         return render(request, "refused", refusal.status, reason=str(refusal))
     return render(request, template, **values)
@@ -78,8 +78,8 @@ def _overview(service: Service) -> Page:
 
 
 def _version(service: Service, name: str, number: int) -> Page:
-    served = service.served(name, number)
-    model, encoder = served.predictor, served.predictor.encoder
+    loaded = service.loaded(name, number)
+    model, encoder = loaded.predictor, loaded.predictor.encoder
     named = [field for field in encoder.fields if field.kind in ("categorical", "multi")]
     return "version", {
         "entry": service.registry.entry(name),

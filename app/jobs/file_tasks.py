@@ -13,11 +13,11 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from app.admission import overloaded
-from app.errors import Refusal, as_refusal
+from app.errors import APIError, to_api_error
 from app.jobs.folders import JobFolders
 from app.monitoring.logs import fault, log
-from app.startup import child_command
+from app.processes import child_command
+from app.serving.admission import overloaded
 from fm_core.errors import DataError
 
 MOST_AT_ONCE = 4  # in each worker
@@ -65,21 +65,21 @@ def _run_child(
     if "result" in answer:
         return dict(answer["result"])
     if "refusal" in answer:
-        raise Refusal(*answer["refusal"])
+        raise APIError(*answer["refusal"])
     if "fault" in answer:
         log(f"{task}_fault", level="error", **answer["fault"])
     raise DataError(f"{path.name} cannot be read.")
 
 
 def _preview(path: Path, options: dict[str, Any]) -> dict[str, Any]:
-    from app.previewing import preview_file
+    from app.jobs.preview import preview_file
     from fm_core.options import Options
 
     return preview_file(path, Options.model_validate(options))
 
 
 def _import(path: Path, home: str, **options: Any) -> dict[str, Any]:
-    from app.publishing import import_version
+    from app.jobs.publishing import import_version
     from fm_core.storage.registry import Registry
 
     return import_version(Registry(home), path, **options)
@@ -90,7 +90,7 @@ def _answer(task: str, path: Path, order: Path) -> dict[str, Any]:
     try:
         return {"result": tasks[task](path, **json.loads(order.read_text()))}
     except Exception as error:
-        if refusal := as_refusal(error):
+        if refusal := to_api_error(error):
             message = str(refusal).replace(f"{path.parent}/", "")
             return {"refusal": [refusal.status, refusal.code, message]}
         return {"fault": fault(error)}

@@ -6,7 +6,7 @@ import shutil
 from pathlib import Path, PurePath
 from typing import BinaryIO
 
-from app.errors import Refusal
+from app.errors import APIError
 from fm_core.errors import DataError, quoted
 from fm_core.io.paths import data_files
 from fm_core.storage.atomic import replacing
@@ -15,7 +15,7 @@ from fm_core.storage.atomic import replacing
 def inside(data_dir: Path, pattern: str) -> list[Path]:
     """The files of a path, a folder or a glob. Links are followed, but never out of `data_dir`."""
     root = data_dir.resolve()
-    outside = Refusal(403, "path_refused", f"{quoted(pattern)} is not inside FM_DATA_DIR.")
+    outside = APIError(403, "path_refused", f"{quoted(pattern)} is not inside FM_DATA_DIR.")
     given = PurePath(pattern)
     if given.is_absolute():
         prefixes = [folder for folder in (root, data_dir) if given.is_relative_to(folder)]

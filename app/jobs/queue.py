@@ -8,15 +8,15 @@ from typing import Any, BinaryIO
 from pydantic_core import SchemaValidator, ValidationError
 from pydantic_core import core_schema as core
 
-from app.bodies import parse_request
-from app.errors import Refusal
+from app.api.schemas import TrainOptions, TrainRequest
+from app.errors import APIError
 from app.jobs.files import inside, store_upload
 from app.jobs.folders import JobFolders
-from app.jobs.runner import Runner
-from app.jobs.store import Job, JobStore, Work
-from app.publishing import parse_base
-from app.schemas import TrainOptions, TrainRequest
-from app.serving.rows import cell_schemas, invalid_rows
+from app.jobs.publishing import parse_base
+from app.jobs.runner import JobRunner
+from app.jobs.store import JobRecord, JobSpec, JobStore
+from app.serving.parsing import parse_request
+from app.serving.row_schema import cell_schemas, invalid_rows
 from app.settings import Settings
 from fm_core.errors import DataError
 from fm_core.storage.registry import Registry
@@ -28,7 +28,7 @@ _CANCEL_PATIENCE = 5.0  # seconds
 class JobQueue:
     def __init__(
         self, settings: Settings, store: JobStore, folders: JobFolders, registry: Registry,
-        runner: Runner,
+        runner: JobRunner,
     ) -> None:  # fmt: skip
         self._settings, self._store, self._folders = settings, store, folders
         self._registry, self._runner = registry, runner
@@ -61,7 +61,7 @@ class JobQueue:
             names = [
                 store_upload(folder, name, data).name if data else name for name, data in files
             ]
-            work = Work(options=options, base=base, source=source, files=names)
+            work = JobSpec(options=options, base=base, source=source, files=names)
             self._store.add(job_id, options.get("name", request.name), work)
         self._runner.wake()
         return job_id
@@ -79,11 +79,11 @@ class JobQueue:
             except ValidationError as error:
                 raise invalid_rows(error, first, [], self._settings.max_errors) from None
             if len(columns) > most:
-                raise Refusal(
+                raise APIError(
                     413, "too_many_fields", f"Send at most {most} fields (FM_MAX_FIELDS)."
                 )
 
-    def cancel(self, job_id: str) -> Job:
+    def cancel(self, job_id: str) -> JobRecord:
         """The job once it has stopped. It reads `succeeded` if its version was already stored."""
         self._store.cancel(job_id)
         deadline = time.monotonic() + _CANCEL_PATIENCE

@@ -15,17 +15,17 @@ import threading
 from contextlib import suppress
 from typing import IO, Any
 
-from app.errors import Refusal
-from app.jobs.activity import Activity
+from app.errors import APIError
 from app.jobs.files import inside
 from app.jobs.folders import JobFolders, open_lock
-from app.jobs.store import Job, JobStore, Status
-from app.monitoring.logs import Chore, log
+from app.jobs.publishing import result_of
+from app.jobs.stall_detector import StallDetector
+from app.jobs.store import JobRecord, JobStatus, JobStore
+from app.monitoring.logs import PeriodicTask, log
 from app.monitoring.metrics import Metrics
-from app.publishing import result_of
-from app.serving.models import Models
+from app.processes import child_command
+from app.serving.model_cache import ModelCache
 from app.settings import Settings
-from app.startup import child_command
 from fm_core.errors import FMError
 from fm_core.storage.registry import Registry
 
@@ -33,10 +33,10 @@ _IDLE_POLL = 1.0  # seconds between looks for jobs that another worker accepted
 _BUSY_POLL = 0.2  # seconds between progress reports, and looks for a cancellation
 
 
-class Runner:
+class JobRunner:
     def __init__(
         self, settings: Settings, store: JobStore, folders: JobFolders, registry: Registry,
-        models: Models, metrics: Metrics,
+        models: ModelCache, metrics: Metrics,
     ) -> None:  # fmt: skip
         self._settings, self._store, self._folders = settings, store, folders
         self._registry, self._models, self._metrics = registry, models, metrics
@@ -53,7 +53,7 @@ class Runner:
         self._thread.join()
 
     def _loop(self) -> None:
-        chore = Chore(self._run_queue)  # if the disk is full, say, the job stays stored
+        chore = PeriodicTask(self._run_queue)  # if the disk is full, say, the job stays stored
         while not self._stopping.is_set():
             self._wake.clear()
             chore.attempt()
@@ -71,7 +71,7 @@ class Runner:
                 self._advance(jobs[0], lock)
             self._folders.sweep(self._store)
 
-    def _advance(self, job: Job, lock: IO[bytes]) -> None:
+    def _advance(self, job: JobRecord, lock: IO[bytes]) -> None:
         if job.status == "running":
             error = f"The service ended during each of {job.attempts} attempts to run this job."
             if self._settle(job, error if job.attempts >= self._settings.max_attempts else None):
@@ -80,14 +80,14 @@ class Runner:
             log("job_started", job_id=job.job_id, model=job.model)
             try:
                 error = self._train(job, lock)
-            except (FMError, Refusal, OSError) as failure:
+            except (FMError, APIError, OSError) as failure:
                 error = str(failure)
             if not self._settle(job, None if self._stopping.is_set() else error):
                 self._store.requeue(job.job_id)
 
-    def _settle(self, job: Job, error: str | None) -> bool:
+    def _settle(self, job: JobRecord, error: str | None) -> bool:
         """End a job whose child is gone, unless it is to run again. The registry is the truth."""
-        status: Status
+        status: JobStatus
         result = None
         if published := self._registry.published_by(job.job_id):
             try:
@@ -112,7 +112,7 @@ class Runner:
         self._models.follow()
         return result_of(self._registry, name, version, self._registry.open(name, version))
 
-    def _order(self, job: Job) -> dict[str, Any]:
+    def _order(self, job: JobRecord) -> dict[str, Any]:
         folder, work = self._folders.root / job.job_id, job.work
         if work.source == "path":  # checked again, as a link may have changed while the job waited
             files = [path for name in work.files for path in inside(self._settings.data_dir, name)]
@@ -128,19 +128,19 @@ class Runner:
         about["keep_versions"] = self._settings.keep_versions
         return work.model_dump() | places | about | {"options": options}
 
-    def _train(self, job: Job, lock: IO[bytes]) -> str:
+    def _train(self, job: JobRecord, lock: IO[bytes]) -> str:
         """Run the child to its end. Returns the reason to give if it stored no version."""
         order, said = self._order(job), dict[str, Any]()
         niceness, scratch = str(self._settings.job_niceness), str(order["scratch"])
         with subprocess.Popen(
-            **child_command("app.jobs.child", niceness, TMPDIR=scratch),
+            **child_command("app.jobs.train_process", niceness, TMPDIR=scratch),
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.DEVNULL,  # libraries' warnings may quote the data
             pass_fds=[lock.fileno()],
             process_group=0,  # not a session, which Linux would give a full share of the CPU
         ) as child:
-            activity = Activity(child.pid, self._settings.job_timeout)
+            activity = StallDetector(child.pid, self._settings.job_timeout)
             listener = threading.Thread(
                 target=_converse, args=(child, order, said, activity), daemon=True
             )
@@ -164,7 +164,11 @@ class Runner:
         return said.get("error") or _cause_of_death(child.returncode)
 
     def _watch(
-        self, job: Job, listener: threading.Thread, said: dict[str, Any], activity: Activity
+        self,
+        job: JobRecord,
+        listener: threading.Thread,
+        said: dict[str, Any],
+        activity: StallDetector,
     ) -> bool:
         """Follow the child until it ends or is to be ended. True if that is because it stalled."""
         while listener.is_alive() and not self._stopping.is_set():
@@ -180,7 +184,10 @@ class Runner:
 
 
 def _converse(
-    child: subprocess.Popen[bytes], order: dict[str, Any], said: dict[str, Any], activity: Activity
+    child: subprocess.Popen[bytes],
+    order: dict[str, Any],
+    said: dict[str, Any],
+    activity: StallDetector,
 ) -> None:
     """Send the order and read the reports. A stalled child can block either."""
     assert child.stdin and child.stdout
@@ -192,7 +199,7 @@ def _converse(
             activity.note_report()
 
 
-def _cause_of_stall(activity: Activity, timeout: float, order: dict[str, Any]) -> str:
+def _cause_of_stall(activity: StallDetector, timeout: float, order: dict[str, Any]) -> str:
     if activity.is_suspended():
         cause = "Its process was suspended."
     elif cluster := order["options"]["cluster"]:

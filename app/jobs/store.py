@@ -8,15 +8,15 @@ from typing import Any, Literal, get_args
 
 from pydantic import BaseModel, ConfigDict, Field
 
+from app.api.schemas import BaselineWarning
 from app.database import Database, verify
-from app.errors import Refusal
-from app.schemas import BaselineWarning
+from app.errors import APIError
 from app.settings import Settings
 from fm_core.errors import ArtifactError, ConflictError, NotFoundError, quoted
 from fm_core.storage.permissions import restrict
 
 FORMAT = 1
-Status = Literal["queued", "running", "succeeded", "failed", "cancelled"]
+JobStatus = Literal["queued", "running", "succeeded", "failed", "cancelled"]
 
 _JSON_COLUMNS = ("work", "progress", "result")
 _ACTIVE = "status IN ('queued', 'running')"
@@ -44,7 +44,7 @@ _SCHEMA = [
 ]
 
 
-class Work(BaseModel):
+class JobSpec(BaseModel):
     """What a job is to do."""
 
     model_config = ConfigDict(defer_build=True)
@@ -55,12 +55,12 @@ class Work(BaseModel):
     files: list[str] = Field(description="Inside FM_DATA_DIR for a path, else in the job's folder.")
 
 
-class Job(BaseModel):
+class JobRecord(BaseModel):
     model_config = ConfigDict(defer_build=True)
 
     warning: BaselineWarning = None
     job_id: str
-    status: Status
+    status: JobStatus
     model: str
     version: int | None = None
     promoted: bool | None = None
@@ -75,7 +75,7 @@ class Job(BaseModel):
     challenge: dict[str, Any] | None = Field(None, description="The outcome of `if_better`.")
     notes: list[str] | None = None
     error: str | None = None
-    work: Work
+    work: JobSpec
     attempts: int
     cancelling: bool
     created: str
@@ -87,9 +87,9 @@ def _now() -> str:
     return datetime.now(UTC).isoformat(timespec="milliseconds")
 
 
-def _job(row: sqlite3.Row) -> Job:
+def _job(row: sqlite3.Row) -> JobRecord:
     record = dict(row) | {column: json.loads(row[column] or "null") for column in _JSON_COLUMNS}
-    return Job(**record | (record["result"] or {}))
+    return JobRecord(**record | (record["result"] or {}))
 
 
 def _check(database: sqlite3.Connection) -> None:
@@ -119,7 +119,7 @@ class JobStore:
     def _transaction(self) -> AbstractContextManager[sqlite3.Connection]:
         return self._database.transaction()
 
-    def _select(self, clause: str, *values: Any) -> list[Job]:
+    def _select(self, clause: str, *values: Any) -> list[JobRecord]:
         with self._transaction() as database:
             rows = database.execute(f"SELECT * FROM jobs {clause}", values).fetchall()
             return list(map(_job, rows))  # Inside the transaction, bad JSON counts as damage.
@@ -129,20 +129,20 @@ class JobStore:
             query = f"UPDATE jobs SET {changes} WHERE job_id = ? AND {_ACTIVE}"
             database.execute(query, (*values, job_id))
 
-    def get(self, job_id: str) -> Job:
+    def get(self, job_id: str) -> JobRecord:
         if found := self._select("WHERE job_id = ?", job_id):
             return found[0]
         raise NotFoundError(f"There is no job {quoted(job_id)}.")
 
-    def newest(self, limit: int, status: Status | None = None) -> list[Job]:
+    def newest(self, limit: int, status: JobStatus | None = None) -> list[JobRecord]:
         clause = "WHERE status = coalesce(?, status) ORDER BY number DESC LIMIT ?"
         return self._select(clause, status, limit)
 
-    def active(self) -> list[Job]:
+    def active(self) -> list[JobRecord]:
         """Queued and running jobs, oldest first."""
         return self._select(f"WHERE {_ACTIVE} ORDER BY number")
 
-    def statuses(self, job_ids: list[str]) -> dict[str, Status]:
+    def statuses(self, job_ids: list[str]) -> dict[str, JobStatus]:
         """The status of each of these that is a stored job."""
         jobs = self._select("WHERE job_id IN (SELECT value FROM json_each(?))", json.dumps(job_ids))
         return {job.job_id: job.status for job in jobs}
@@ -150,7 +150,7 @@ class JobStore:
     def counts(self) -> dict[str, int]:
         with self._transaction() as database:
             found = database.execute("SELECT status, count(*) FROM jobs GROUP BY status")
-            return dict.fromkeys(get_args(Status), 0) | dict(found.fetchall())
+            return dict.fromkeys(get_args(JobStatus), 0) | dict(found.fetchall())
 
     def require_room(self) -> None:
         with self._transaction() as database:
@@ -160,9 +160,9 @@ class JobStore:
         queued = database.execute("SELECT count(*) FROM jobs WHERE status = 'queued'").fetchone()[0]
         if queued >= self._settings.max_queued_jobs:
             message = f"{queued} jobs are already waiting (FM_MAX_QUEUED_JOBS). Try again later."
-            raise Refusal(429, "queue_full", message)
+            raise APIError(429, "queue_full", message)
 
-    def add(self, job_id: str, model: str, work: Work) -> None:
+    def add(self, job_id: str, model: str, work: JobSpec) -> None:
         with self._transaction() as database:
             self._require_room(database)
             number = database.execute(
@@ -187,7 +187,7 @@ class JobStore:
         self._update(job_id, "status = 'queued', attempts = attempts - 1, progress = NULL")
 
     def finish(
-        self, job_id: str, status: Status, result: dict[str, Any] | None, error: str | None
+        self, job_id: str, status: JobStatus, result: dict[str, Any] | None, error: str | None
     ) -> None:
         changes = "status = ?, result = ?, error = ?, finished = ?"
         self._update(job_id, changes, status, json.dumps(result), error, _now())

@@ -62,7 +62,7 @@ def fault(error: BaseException) -> dict[str, Any]:
     return {"exception": type(error).__name__, "trace": trace}
 
 
-class Chore:
+class PeriodicTask:
     """Background work that is tried again and again. A run of failures is logged once."""
 
     def __init__(self, work: Callable[[], None]) -> None:

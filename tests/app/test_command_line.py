@@ -40,8 +40,8 @@ def test_train_predict_and_evaluate_agree_with_http(fm, client):
     assert "fitting" in err
     rows = list(csv.DictReader(io.StringIO(fm("predict", "rows.csv", "--keep", "user").out)))
     assert [row["user"] for row in rows] == [row["user"] for row in ROWS]
-    served = predict(client, features={name: ROWS[5][name] for name in ROW})
-    assert float(rows[5]["prediction"]) == pytest.approx(served["prediction"], abs=1e-6)
+    loaded = predict(client, features={name: ROWS[5][name] for name in ROW})
+    assert float(rows[5]["prediction"]) == pytest.approx(loaded["prediction"], abs=1e-6)
     assert json.loads(fm("evaluate", "rows.csv").out)["auc"] > 0.5
 
 
@@ -94,10 +94,10 @@ def test_rank_and_explain_agree_with_http(fm, shop, tmp_path):
     context = {name: cell for name, cell in ROW.items() if name != "colour"}
     candidates = [{"colour": "red"}, {"colour": "black"}]
     (tmp_path / "colours.csv").write_bytes(as_csv(candidates))
-    served = shop.post("/rank", json={"context": context, "candidates": candidates}).json()
+    loaded = shop.post("/rank", json={"context": context, "candidates": candidates}).json()
     for given in ("colours.csv", json.dumps(candidates)):
         ranked = json.loads(fm("rank", json.dumps(context), "--candidates", given).out)
-        assert ranked["results"] == served["results"]
+        assert ranked["results"] == loaded["results"]
     explained = json.loads(fm("explain", json.dumps(ROW)).out)
     assert explained.items() <= shop.post("/explain", json={"features": ROW}).json().items()
     assert len(fm("explain", "rows.csv").out.splitlines()) == len(ROWS)

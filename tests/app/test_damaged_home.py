@@ -18,7 +18,7 @@ import pytest
 from service_kit import QUICK, ROW, SERVE, eventually, predict, refused, shop_rows, trained
 
 import fm_core
-from app.jobs.store import JobStore, Work
+from app.jobs.store import JobSpec, JobStore
 from app.settings import Settings
 from fm_core.predictor import Predictor
 from fm_core.storage.registry import Registry
@@ -177,7 +177,7 @@ def test_state_without_a_copy_is_rebuilt_from_the_files(
 @each_damage
 @running_or_not
 def test_damaged_job_records_start_again(shop, connect, fm_home, capsys, damage, restart):
-    before, work = predict(shop), Work(options={}, source="upload", files=[])
+    before, work = predict(shop), JobSpec(options={}, source="upload", files=[])
     eventually((fm_home / "runner.lock").exists)
     if restart:
         shop.app.close()
@@ -194,7 +194,7 @@ def test_damaged_job_records_start_again(shop, connect, fm_home, capsys, damage,
 @pytest.mark.parametrize("text", ["'{'", "CAST(x'ff' AS TEXT)"])
 def test_unreadable_job_record_does_not_block_the_queue(fm_home, text):
     store = JobStore(Settings(home=fm_home))
-    store.add("spoilt", "default", Work(options={}, source="upload", files=[]))
+    store.add("spoilt", "default", JobSpec(options={}, source="upload", files=[]))
     with closing(sqlite3.connect(fm_home / "jobs.sqlite")) as database, database:
         database.execute(f"UPDATE jobs SET work = {text}")
     with pytest.raises(sqlite3.OperationalError, match="damaged"):

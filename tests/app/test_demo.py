@@ -15,7 +15,7 @@ from service_kit import SERVE, bearer, eventually, shell
 
 import fm_core
 from app import demo
-from app.access import admin_key
+from app.api.auth import admin_key
 from app.cli.welcome import Welcome
 from app.settings import Settings
 

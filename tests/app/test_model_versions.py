@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from service_kit import QUICK, ROW, as_csv, eventually, predict, refused, shop_rows, trained, upload
 
-from app.publishing import train_version
+from app.jobs.publishing import train_version
 from fm_core.progress import ignore
 from fm_core.storage.entries import Entry
 from fm_core.storage.registry import Registry
@@ -91,7 +91,7 @@ def test_failed_load_keeps_the_last_good_version(shop, connect, registry, other_
 
 def test_replica_follows_at_once_and_releases_the_old_version(shop, connect, registry, other_model):
     replica = connect()
-    old = weakref.ref(replica.app.service.served(None, None).predictor)
+    old = weakref.ref(replica.app.service.loaded(None, None).predictor)
     registry.publish(other_model)
     assert predict(shop)["version"] == predict(replica)["version"] == 2
     eventually(lambda: old() is None)

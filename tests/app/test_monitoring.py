@@ -3,7 +3,7 @@ import json
 from prometheus_client.parser import text_string_to_metric_families
 from service_kit import ROW, predict, refused, upload
 
-from app.serving.scoring import Scorer
+from app.serving.scorer import Scorer
 
 
 def test_metrics_count_requests_rows_cells_predictions_jobs_and_versions(shop):

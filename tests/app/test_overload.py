@@ -22,8 +22,8 @@ from service_kit import QUICK, ROW, eventually, predict, refused
 from socket_kit import Caller, post
 
 import fm_core
-from app.admission.work import Work, in_blocks
-from app.http.accepting import Acceptor
+from app.connections.acceptor import Acceptor
+from app.serving.admission.work import Work, in_blocks
 
 ONE_ROW = post("/predict", json.dumps({"features": ROW}).encode())
 HEALTH = b"GET /health HTTP/1.1\r\nHost: x\r\n\r\n"

@@ -11,9 +11,9 @@ from hypothesis import strategies as st
 from service_kit import QUICK, ROW, shop_rows
 
 import fm_core
-from app.admission.work import Work
-from app.schemas import PredictRequest
-from app.serving.scoring import Scorer
+from app.api.schemas import PredictRequest
+from app.serving.admission.work import Work
+from app.serving.scorer import Scorer
 
 CELLS = [
     '"black"', '"slim"', '" slim"', '"sl\\u0069m"', '"颜色"', '"7"', "7", "07", "7.0", "-7",
@@ -46,7 +46,7 @@ def odd_model():
 def service(connect, registry, odd_model):
     registry.publish(odd_model)
     service = connect(max_value_length=6).app.service
-    service.served(None, None), service.served("default", None), service.served(None, 1)
+    service.loaded(None, None), service.loaded("default", None), service.loaded(None, 1)
     return service
 
 
@@ -56,7 +56,7 @@ def body_of(cells, envelope=ENVELOPES[0]):
 
 
 def count_answered(service, bodies):
-    answers = service.dispatcher.shortcut.answer(bodies)
+    answers = service.dispatcher.fast_predictor.answer(bodies)
     for body, answer in zip(bodies, answers, strict=True):
         if answer is not None:
             work = Work(service.dispatcher.steps(PredictRequest, Scorer.predict, body), 0)

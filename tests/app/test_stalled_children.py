@@ -26,8 +26,8 @@ from service_kit import (
     upload,
 )
 
-from app.jobs.activity import Activity
 from app.jobs.file_tasks import MOST_AT_ONCE
+from app.jobs.stall_detector import StallDetector
 
 ROWS = shop_rows()
 SPIN = "while True: pass"
@@ -43,7 +43,7 @@ def python(script):
 
 
 def stalls(process, timeout, within):
-    activity, deadline = Activity(process.pid, timeout), time.monotonic() + within
+    activity, deadline = StallDetector(process.pid, timeout), time.monotonic() + within
     while time.monotonic() < deadline:
         if activity.is_stalled():
             return True

@@ -24,7 +24,7 @@ from service_kit import (
 )
 
 from app.jobs.folders import JobFolders
-from app.jobs.store import JobStore, Work
+from app.jobs.store import JobSpec, JobStore
 from app.settings import Settings
 from fm_core.errors import ArtifactError
 
@@ -128,7 +128,7 @@ def test_preview_shows_columns_and_inferred_types(client, fm_home):
 def interrupted(home, job_id, attempts):
     """A job's record as a killed service leaves it."""
     store = JobStore(Settings(home=home))
-    store.add(job_id, "default", Work(options=QUICK, source="upload", files=["rows.csv"]))
+    store.add(job_id, "default", JobSpec(options=QUICK, source="upload", files=["rows.csv"]))
     for _ in range(attempts):
         store.start(job_id)
 

@@ -94,7 +94,7 @@ def trainers(pid=None):
     found = []
     for process in psutil.Process(pid).children(recursive=True):
         with suppress(psutil.Error):
-            if "app.jobs.child" in process.cmdline():
+            if "app.jobs.train_process" in process.cmdline():
                 found.append(process)
     return found
 

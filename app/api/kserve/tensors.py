@@ -1,0 +1,185 @@
+"""The Open Inference Protocol's tensors, as JSON or binary, to rows and back."""
+
+import json
+import math
+import struct
+from typing import Annotated, Any, Literal
+
+import numpy as np
+from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt
+
+from app.errors import APIError
+from app.serving.model_cache import LoadedModel
+from app.serving.parsing import parse_request
+from fm_core.encoding.parsing.scalars import NARROW_FLOATS, scalar, widen
+from fm_core.errors import quoted
+
+JSON_LENGTH = "Inference-Header-Content-Length"  # the bytes of JSON before the binary tensors
+OUTPUT = "prediction"
+_NUMERIC_TYPES = {
+    "BOOL": "?",
+    **{
+        f"{name}{8 * size}": f"<{name[0].lower()}{size}"
+        for name in ("INT", "UINT")
+        for size in (1, 2, 4, 8)
+    },
+    **{f"FP{8 * size}": f"<f{size}" for size in (2, 4, 8)},
+}
+_LENGTH = struct.Struct("<I")
+
+Columns = dict[str, list[Any]]
+
+
+class _Part(BaseModel):
+    model_config = ConfigDict(defer_build=True)
+
+
+class InferParameters(_Part):
+    binary_data_size: NonNegativeInt | None = None
+    binary_data: bool | None = None
+    binary_data_output: bool = False
+    unknown: Literal["reject", "fallback"] = "reject"
+
+
+class InferInput(_Part):
+    name: str
+    shape: Annotated[list[NonNegativeInt], Field(min_length=1, max_length=2)]
+    datatype: str
+    data: list[Any] | None = None
+    parameters: InferParameters | None = None
+
+
+class InferOutput(_Part):
+    name: Literal["prediction"]
+    parameters: InferParameters | None = None
+
+
+class InferRequest(_Part):
+    """One input tensor for each field, of shape [rows] or [rows, 1]."""
+
+    id: Annotated[str, Field(max_length=1000)] | None = None
+    inputs: Annotated[list[InferInput], Field(min_length=1, fail_fast=True)]
+    outputs: Annotated[list[InferOutput], Field(fail_fast=True)] | None = None
+    parameters: InferParameters | None = None
+
+    @property
+    def wants_binary(self) -> bool:
+        for output in self.outputs or ():
+            if output.parameters and output.parameters.binary_data is not None:
+                return output.parameters.binary_data
+        return bool(self.parameters and self.parameters.binary_data_output)
+
+
+def _invalid(message: str) -> APIError:
+    return APIError(422, "invalid_tensor", message)
+
+
+def read(body: bytes, json_length: int | None, max_rows: int) -> tuple[InferRequest, Columns]:
+    """The request, and each tensor's cells."""
+    # JSON has no NaN, but clients write it for a gap in a tensor of floats.
+    request = parse_request(InferRequest, body[:json_length], allow_nan=True)
+    binary = memoryview(body)[len(body) if json_length is None else json_length :]
+    n_rows, columns = request.inputs[0].shape[0], {}
+    if n_rows > max_rows:
+        raise APIError(413, "too_many_rows", f"Send at most {max_rows} rows (FM_MAX_ROWS).")
+    for tensor in request.inputs:
+        name = quoted(tensor.name)
+        if tensor.name in columns:
+            raise _invalid(f"Input {name} is given twice.")
+        if tensor.datatype != "BYTES" and tensor.datatype not in _NUMERIC_TYPES:
+            raise _invalid(f"Input {name} has the unknown datatype {quoted(tensor.datatype)}.")
+        size = tensor.parameters.binary_data_size if tensor.parameters else None
+        try:
+            cells = _cells(tensor) if size is None else _unpack(tensor, binary[:size])
+        except (ValueError, struct.error):
+            raise _invalid(f"Input {name} does not hold {tensor.datatype} data.") from None
+        binary, width = binary[size or 0 :], math.prod(tensor.shape[1:])
+        if tensor.shape[0] != n_rows or len(cells) != n_rows * width or not width:
+            raise _invalid(f"Input {name} must hold {n_rows} rows that fill its shape.")
+        if width > 1:
+            cells = [cells[at : at + width] for at in range(0, len(cells), width)]
+        columns[tensor.name] = cells
+    return request, columns
+
+
+def rows_of(columns: Columns, block: slice) -> list[dict[str, Any]]:
+    """Made a block at a time, because dicts take many times the room of the cells."""
+    rows = zip(*(cells[block] for cells in columns.values()), strict=True)
+    return [dict(zip(columns, row, strict=True)) for row in rows]
+
+
+def _cells(tensor: InferInput) -> list[Any]:
+    cells = [c for row in tensor.data or () for c in (row if isinstance(row, list) else [row])]
+    return _as_meant(cells, tensor.datatype)
+
+
+def _as_meant(cells: list[Any], datatype: str) -> list[Any]:
+    """NaN as a missing value, and FP32 or FP16 numbers as the decimals that they were made from.
+
+    Clients write an FP32 19.99 as 19.989999771118164. A number that the type cannot hold, such
+    as 19.99 itself, was typed so, and stays.
+    """
+    cells = [cell if cell == cell else None for cell in cells]
+    kind = np.dtype(_NUMERIC_TYPES.get(datatype, object)).type
+    if kind not in NARROW_FLOATS:
+        return cells
+    floats = list({cell for cell in cells if type(cell) is float})
+    with np.errstate(over="ignore"):
+        pairs = zip(floats, np.array(floats, kind), strict=True)
+    meant = {wide: widen(narrow) for wide, narrow in pairs if float(narrow) == wide}
+    return [meant.get(cell, cell) if type(cell) is float else cell for cell in cells]
+
+
+def _unpack(tensor: InferInput, raw: memoryview) -> list[Any]:
+    if tensor.datatype != "BYTES":
+        numbers = np.frombuffer(raw, _NUMERIC_TYPES[tensor.datatype])
+        return _as_meant(numbers.tolist(), tensor.datatype)
+    texts, at = [], 0
+    while at < len(raw):
+        start = at + _LENGTH.size
+        at = start + _LENGTH.unpack_from(raw, at)[0]
+        texts.append(scalar(raw[start:at]))
+    if at > len(raw):
+        raise ValueError("the last text is cut short")
+    return texts
+
+
+def as_entries(row: dict[str, Any]) -> dict[str, str]:
+    """For a model of libsvm or libffm rows, whose tensors hold text such as "3:1 17:0.5"."""
+    texts = [str(cell) for cell in row.values() if cell is not None]
+    entries = (entry.rpartition(":") for text in texts for entry in text.split())
+    return {index: value for index, _, value in entries}
+
+
+def write(request: InferRequest, answer: dict[str, Any]) -> tuple[bytes, bytes]:
+    """A /predict answer as the response's JSON and its binary tensor, if one was asked for."""
+    predictions, binary = answer["predictions"], b""
+    output: dict[str, Any] = {"name": OUTPUT, "datatype": "FP64", "shape": [len(predictions)]}
+    if request.wants_binary and predictions:
+        binary = np.array(predictions, "<f8").tobytes()
+        output["parameters"] = {"binary_data_size": len(binary)}
+    else:
+        output["data"] = predictions
+    response = {
+        "model_name": answer["model"],
+        "model_version": str(answer["version"]),
+        "outputs": [output],
+    }
+    if request.id is not None:
+        response["id"] = request.id
+    if "unknown" in answer:
+        response["parameters"] = {"unknown_count": answer["unknown_count"]}
+    return json.dumps(response).encode(), binary
+
+
+def metadata(loaded: LoadedModel, versions: list[int]) -> dict[str, Any]:
+    return {
+        "name": loaded.name,
+        "versions": list(map(str, versions)),
+        "platform": "fm-service",
+        "inputs": [
+            {"name": f.name, "datatype": "FP64" if f.kind == "numeric" else "BYTES", "shape": [-1]}
+            for f in loaded.predictor.encoder.fields
+        ],
+        "outputs": [{"name": OUTPUT, "datatype": "FP64", "shape": [-1]}],
+    }

@@ -1,0 +1,122 @@
+"""The OpenAPI document, completed with the rows and examples of the models that now serve."""
+
+import json
+from copy import deepcopy
+from typing import Any
+
+from fastapi import APIRouter, Request
+from fastapi.openapi.docs import get_swagger_ui_html
+from fastapi.responses import HTMLResponse, JSONResponse
+from pydantic.json_schema import models_json_schema
+
+from app.api.dependencies import BODY_SCHEMAS, ServiceDep
+from app.api.schemas import ROW_TITLE
+from app.demo import is_demo
+from app.errors import Error
+from app.serving.model_cache import LoadedModel
+from fm_core.options import DEFAULT_NAME
+
+router = APIRouter(include_in_schema=False)
+
+_SCHEMAS = "#/components/schemas"
+_MOST_MODELS = 20
+_REQUEST_ID = {
+    "name": "X-Request-ID",
+    "in": "header",
+    "description": "Your own id for this request, which the response and the log repeat.",
+    "schema": {"type": "string"},
+}
+_TRAIN_EXAMPLE = {
+    "name": "shop",
+    "target": "bought",
+    "rows": [
+        {
+            "colour": colour,
+            "cut": cut,
+            "price": price,
+            "bought": int((colour == "black") == (cut == "slim")),
+        }
+        for price in (20, 30, 40)
+        for colour in ("black", "red")
+        for cut in ("slim", "loose")
+    ],
+}
+
+
+@router.get("/openapi.json")
+def document(request: Request, service: ServiceDep) -> JSONResponse:
+    serving = service.models.serving() if service.access.may_list(request.scope) else []
+    serving.sort(key=lambda loaded: loaded.name != DEFAULT_NAME)
+    has_key = service.access.may_see_values(request.scope)
+    found = _with_models(request.app.openapi(), serving[:_MOST_MODELS], has_key)
+    if prefix := request.scope.get("root_path"):
+        found["servers"] = [{"url": prefix}]
+    return JSONResponse(found, headers={"Cache-Control": "no-store"})  # it depends on the key
+
+
+@router.get("/docs")
+async def docs() -> HTMLResponse:
+    return get_swagger_ui_html(openapi_url="openapi.json", title="fm-service")
+
+
+def complete(found: dict[str, Any]) -> dict[str, Any]:
+    """Add what FastAPI cannot see: bodies that routes parse themselves, and our error shape."""
+    schemas = found["components"]["schemas"]
+    wanted = [(schema, "validation") for schema in dict.fromkeys([*BODY_SCHEMAS, Error])]
+    schemas |= models_json_schema(wanted, ref_template=f"{_SCHEMAS}/{{model}}")[1]["$defs"]  # type: ignore[arg-type]
+    schemas[ROW_TITLE] = {"type": "object", "description": "A model's fields, by name."}
+    for name in ("PredictRequest", "ExplainRequest"):
+        properties, row = schemas[name]["properties"], {"$ref": f"{_SCHEMAS}/{ROW_TITLE}"}
+        properties["features"] = properties["instances"]["anyOf"][0]["items"] = row
+    # Generated clients send every default. With `base`, that would override what is inherited.
+    for name in ("TrainRequest", "TrainOptions"):
+        for option in schemas[name]["properties"].values():
+            if (default := option.pop("default", None)) not in (None, []):
+                note = f"Default: {json.dumps(default)}."
+                option["description"] = f"{option.get('description', '')} {note}".strip()
+    # For two kinds of body and no optional parameter, openapi-python-client omits an import.
+    found["paths"]["/train"]["post"]["parameters"] = [_REQUEST_ID]
+    for unused in ("HTTPValidationError", "ValidationError"):
+        schemas.pop(unused, None)
+    content = {"application/json": {"schema": {"$ref": f"{_SCHEMAS}/Error"}}}
+    for operations in found["paths"].values():
+        for operation in operations.values():
+            operation["responses"].pop("422", None)
+            operation["responses"]["default"] = {"description": "An error.", "content": content}
+    _json_body(found, "/train")["examples"] = {"rows": {"value": _TRAIN_EXAMPLE}}
+    return found
+
+
+def _json_body(found: dict[str, Any], path: str) -> dict[str, Any]:
+    return found["paths"][path]["post"]["requestBody"]["content"]["application/json"]
+
+
+def _with_models(
+    general: dict[str, Any], serving: list[LoadedModel], has_key: bool
+) -> dict[str, Any]:
+    found, rows = deepcopy(general), []
+    for loaded in serving:
+        with_values = has_key or is_demo(loaded.predictor)
+        # Generators name a class after the title, and a model may be called `job` or `error`.
+        title = ROW_TITLE if len(serving) == 1 else f"{ROW_TITLE} of {loaded.name}"
+        rows.append(loaded.schema.json_schema(with_values) | {"title": title})
+        for path, label, example in _examples(loaded, with_values):
+            examples = _json_body(found, path).setdefault("examples", {})
+            examples[f"{loaded.name}: {label}"] = {"value": {"model": loaded.name} | example}
+    if rows:
+        found["components"]["schemas"][ROW_TITLE] = rows[0] if len(rows) == 1 else {"anyOf": rows}
+    return found
+
+
+def _examples(loaded: LoadedModel, with_values: bool) -> list[tuple[str, str, dict[str, Any]]]:
+    row, catalogue = loaded.schema.example(with_values), loaded.predictor.catalogue
+    varying = catalogue.fields if catalogue else list(row)[-1:]
+    context = {name: cell for name, cell in row.items() if name not in varying}
+    candidates = [{name: row.get(name) for name in varying}, dict.fromkeys(varying)]
+    ranked = {"context": context} | ({} if catalogue else {"candidates": candidates})
+    return [
+        ("/predict", "one row", {"features": row}),
+        ("/predict", "many rows", {"instances": [row, row]}),
+        ("/explain", "one row", {"features": row}),
+        ("/rank", "top ten", ranked | {"top": 10}),
+    ]
