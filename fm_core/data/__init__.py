@@ -1,1 +1,1 @@
-"""The containers that rows travel in: raw table chunks, and encoded CSR batches."""
+"""The containers that hold rows: chunks of raw cells, and encoded CSR batches."""

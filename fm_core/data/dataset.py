@@ -9,9 +9,13 @@ from fm_core.data.csr import CSRBatch, stack_rows, take_rows
 
 @dataclass(frozen=True)
 class Dataset:
+    """The encoded rows that a solver trains on."""
+
     rows: CSRBatch
-    targets: np.ndarray  # float32: 0 or 1, or a standardised number
-    weights: np.ndarray  # float32
+    targets: np.ndarray
+    """The float32 target of each row: 0 or 1, or a standardised number."""
+    weights: np.ndarray
+    """The float32 sample weight of each row."""
 
     def __len__(self) -> int:
         return len(self.targets)
@@ -22,13 +26,16 @@ class Dataset:
         return sum(array.nbytes for array in arrays if array is not None)
 
     def take(self, chosen: np.ndarray) -> "Dataset":
+        """Copy the rows whose numbers are in `chosen`, in that order."""
         return Dataset(take_rows(self.rows, chosen), self.targets[chosen], self.weights[chosen])
 
     def head(self, count: int) -> "Dataset":
+        """Return the first `count` rows."""
         return self if count >= len(self) else self.take(np.arange(count))
 
 
 def stack(*parts: Dataset) -> Dataset:
+    """Concatenate the rows of several datasets."""
     if len(parts) == 1:
         return parts[0]
     return Dataset(

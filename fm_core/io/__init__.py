@@ -1,5 +1,8 @@
-"""Files, frames and lists of dicts, read as chunks of raw cells. One file a format."""
+"""Read files, data frames and lists of dicts as chunks of raw cells, and write predictions.
 
-from fm_core.io.sources import Source, chunks, files_of, map_ahead, parts, read_with, size_of
+Start at `sources`, which picks a reader from `readers` for any source of rows.
+"""
 
-__all__ = ["Source", "chunks", "files_of", "map_ahead", "parts", "read_with", "size_of"]
+from fm_core.io.sources import Source, chunks, files_of, parts, read_with, size_of
+
+__all__ = ["Source", "chunks", "files_of", "parts", "read_with", "size_of"]

@@ -1,7 +1,7 @@
-"""Turn a Polars series or a list of Python cells into a Column.
+"""Build dictionary-encoded columns from Polars series, NumPy arrays and lists of Python cells.
 
-`scalars.scalar` says what each value stands for. For Polars' common types, this module gives the
-same answers a whole column at a time.
+The function `scalar` defines what each single value stands for. For the common types, this module
+gives the same answers a whole column at a time.
 """
 
 from collections import Counter
@@ -20,10 +20,11 @@ from fm_core.errors import DataError, quoted
 from fm_core.jit.hashing import number_distinct
 
 MAX_COLUMNS = 10_000
-_TICKS_A_SECOND = {"ms": 1e3, "us": 1e6, "ns": 1e9}
+_TICKS_PER_SECOND = {"ms": 1e3, "us": 1e6, "ns": 1e9}
 
 
 def check_width(count: int) -> None:
+    """Refuse a table with more than MAX_COLUMNS columns."""
     if count > MAX_COLUMNS:
         raise DataError(
             f"There are {count:,} columns; the limit is {MAX_COLUMNS:,}. "
@@ -32,6 +33,7 @@ def check_width(count: int) -> None:
 
 
 def clean_names(names: Iterable[object]) -> list[str]:
+    """Normalise column names, and refuse duplicates."""
     cleaned = [clean_name(name) for name in names]
     check_width(len(cleaned))
     for name, count in Counter(cleaned).items():
@@ -40,22 +42,23 @@ def clean_names(names: Iterable[object]) -> list[str]:
     return cleaned
 
 
-def chunk_of_frame(frame: pl.DataFrame) -> Chunk:
-    columns = dict(zip(clean_names(frame.columns), map(column_of_series, frame), strict=True))
+def chunk_from_frame(frame: pl.DataFrame) -> Chunk:
+    columns = dict(zip(clean_names(frame.columns), map(column_from_series, frame), strict=True))
     return Chunk(frame.height, columns)
 
 
-def column_of_series(series: pl.Series) -> Column:
+def column_from_series(series: pl.Series) -> Column:
+    """Dictionary-encode a Polars series of any type. NaN counts as missing."""
     if isinstance(series.dtype, pl.BaseExtension):
         series = series.ext.storage()
     if isinstance(series.dtype, pl.Array):
         series = series.arr.to_list()
     if isinstance(series.dtype, pl.List) and not series.dtype.inner.is_nested():
         lengths = series.list.len().fill_null(0)
-        items = column_of_series(series.explode(empty_as_null=False, keep_nulls=False))
+        items = column_from_series(series.explode(empty_as_null=False, keep_nulls=False))
         return Column(items.values, items.codes, indptr_of(lengths.to_numpy()))
     if series.dtype.is_nested() or series.dtype in (pl.Object, pl.Binary, pl.Null):
-        return column_of_cells(series.to_list())
+        return column_from_cells(series.to_list())
     if series.dtype.is_float():
         series = series.fill_nan(None)
     codes, firsts = number_distinct(series.hash().to_numpy())
@@ -64,56 +67,68 @@ def column_of_series(series: pl.Series) -> Column:
 
 
 def _text_or_floats(values: pl.Series) -> pl.Series:
+    """Convert a column's distinct values to String or Float64.
+
+    Float32 and Decimal go by way of text, so that 0.1 stays 0.1. Durations become seconds in NumPy,
+    because Polars multiplies by 0.001 where NumPy divides, and so misses 1.1.
+    """
     dtype = values.dtype
     if dtype in (pl.String, pl.Float64):
         return values
     if dtype == pl.Float16:
-        return _series_of_scalars(list(values.to_numpy()))
+        return _series_from_cells(list(values.to_numpy()))
     if dtype == pl.Float32 or (isinstance(dtype, pl.Decimal) and dtype.scale):
-        floats = values.cast(pl.String).cast(pl.Float64)  # by way of text, 0.1 stays 0.1
+        floats = values.cast(pl.String).cast(pl.Float64)
         has_long_ids = dtype.is_decimal() and (floats.abs() >= EXACT_IN_FLOAT).any()
-        return _series_of_scalars(values.to_list()) if has_long_ids else floats
+        return _series_from_cells(values.to_list()) if has_long_ids else floats
     if isinstance(dtype, pl.Datetime):
         return values.dt.to_string("%Y-%m-%dT%H:%M:%S%.f" + "%:z" * bool(dtype.time_zone))
     if dtype == pl.Time:
         return values.dt.to_string("%H:%M:%S%.f")
     if isinstance(dtype, pl.Duration):
-        # Polars multiplies by 0.001 where NumPy divides, and so misses 1.1.
-        seconds = values.to_physical().to_numpy() / _TICKS_A_SECOND[dtype.time_unit]
+        seconds = values.to_physical().to_numpy() / _TICKS_PER_SECOND[dtype.time_unit]
         return pl.Series(seconds, nan_to_null=True)
     return values.cast(pl.String)
 
 
 def column_of_array(cells: np.ndarray) -> Column:
-    """A NumPy vector of any type."""
+    """Dictionary-encode a NumPy vector of any type.
+
+    Dates and durations avoid `tolist`, which would turn nanoseconds into integers.
+    """
     if cells.dtype.kind in "biuf" and cells.dtype.itemsize <= 8:
-        return column_of_series(pl.Series(np.ascontiguousarray(cells, cells.dtype.type)))
-    if cells.dtype.kind in "mM":  # tolist() would turn nanoseconds into integers
+        return column_from_series(pl.Series(np.ascontiguousarray(cells, cells.dtype.type)))
+    if cells.dtype.kind in "mM":
         distinct, codes = np.unique(cells, return_inverse=True)
-        return gathered(column_of_cells(list(distinct)), codes)
-    return column_of_cells(cells.tolist())
+        return gather_rows(column_from_cells(list(distinct)), codes)
+    return column_from_cells(cells.tolist())
 
 
-def gathered(column: Column, rows: np.ndarray) -> Column:
-    """These rows of a column of single values."""
+def gather_rows(column: Column, rows: np.ndarray) -> Column:
+    """Select rows from a column of single values."""
     return replace(column, codes=column.codes[rows])
 
 
-def column_of_cells(cells: Sequence[Any]) -> Column:
-    """Cells of any mix of types. Beside lists, a single value is a list of one."""
+def column_from_cells(cells: Sequence[Any]) -> Column:
+    """Dictionary-encode cells of any types. Beside lists, a single value is a list of one."""
     kinds = set(map(type, cells))
     if not any(issubclass(kind, LIST_TYPES) for kind in kinds):
-        return column_of_series(_series_of_scalars(cells, kinds))
+        return column_from_series(_series_from_cells(cells, kinds))
     lists = [as_list(cell) for cell in cells]
-    column = column_of_series(_series_of_scalars([item for items in lists for item in items]))
+    column = column_from_series(_series_from_cells([item for items in lists for item in items]))
     return Column(column.values, column.codes, indptr_of(np.array([*map(len, lists)])))
 
 
 def _is_short_integer(cell: Any) -> bool:
+    """Whether the cell is an integer that a float holds exactly."""
     return (type(cell) is int or isinstance(cell, np.integer)) and abs(int(cell)) < EXACT_IN_FLOAT
 
 
-def _series_of_scalars(cells: Sequence[Any], kinds: set[type] | None = None) -> pl.Series:
+def _series_from_cells(cells: Sequence[Any], kinds: set[type] | None = None) -> pl.Series:
+    """Make a series of numbers if that loses no digits, and otherwise a series of text.
+
+    `kinds` is the set of the cells' types, if the caller already has it.
+    """
     kinds = (kinds or set(map(type, cells))) - {type(None)}
     try:
         if kinds <= {str}:

@@ -1,4 +1,4 @@
-"""Tell the user what a reader skipped. The notes travel on the chunks that it makes."""
+"""Notes tell the user what a reader skipped or assumed. They travel on the reader's chunks."""
 
 import warnings
 from collections.abc import Iterable
@@ -7,10 +7,12 @@ from dataclasses import replace
 from fm_core.data.table import Chunk
 from fm_core.errors import DataWarning
 
-_MOST_NOTES = 20  # a folder of a thousand files may have a title in each
+_MAX_NOTES = 20
+"""Without a limit, a folder of a thousand files with titles would give a thousand notes."""
 
 
 def counted(count: int, noun: str) -> str:
+    """Write a count with its noun, such as "1 row" or "2,000 rows"."""
     return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
@@ -19,15 +21,15 @@ def with_notes(chunk: Chunk, *notes: str) -> Chunk:
 
 
 def summary(notes: Iterable[str]) -> list[str]:
-    """The notes to show, of which the last counts the rest if there are many."""
+    """Return the notes to show. If there are too many, the last one counts the rest."""
     shown = list(notes)
-    if len(shown) > _MOST_NOTES:
-        shown[_MOST_NOTES - 1 :] = [
-            f"{len(shown) - _MOST_NOTES + 1:,} more such notes are left out."
-        ]
+    if len(shown) > _MAX_NOTES:
+        left_out = len(shown) - _MAX_NOTES + 1
+        shown[-left_out:] = [f"{left_out:,} more such notes are left out."]
     return shown
 
 
-def warn_of(notes: Iterable[str]) -> None:
+def emit_warnings(notes: Iterable[str]) -> None:
+    """Issue each note to show as a DataWarning."""
     for note in summary(notes):
         warnings.warn(note, DataWarning, stacklevel=2)

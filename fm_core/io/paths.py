@@ -1,4 +1,4 @@
-"""Which files a folder or a glob stands for, and the columns that their folders' names hold."""
+"""File discovery: find the data files in a folder or glob, and their Hive partition columns."""
 
 import os
 import re
@@ -8,20 +8,21 @@ from urllib.parse import unquote
 
 from fm_core.errors import DataError
 
-# What Spark, Hadoop, Excel and file managers leave beside the data.
 _MARKER = re.compile(
     r"\..*|_SUCCESS|_(common_|spark_)?metadata|_(started|committed)_.*|_temporary|__MACOSX"
     r"|.*\.crc|.*_\$folder\$|Thumbs\.db|desktop\.ini|~\$.*"
 )
+"""The names of marker files, which Spark, Hadoop, Excel and file managers leave beside data."""
 _TABLE_LOGS = {"_delta_log": "Delta Lake", ".hoodie": "Hudi"}
 _PARTITION = re.compile(r"([^=]+)=(.*)")
 _NULL_PARTITION = "__HIVE_DEFAULT_PARTITION__"
 
-Check = Callable[[Path], None]  # raises to refuse a file or a folder before it is opened
+PathCheck = Callable[[Path], None]
+"""A function that raises an error to refuse a file or folder before it is opened."""
 
 
 def is_marker(name: str) -> bool:
-    """Whether a file or a folder of this name holds no rows."""
+    """Whether a file or folder of this name holds no rows. A table format's log is refused."""
     if name in _TABLE_LOGS:
         raise DataError(
             f"The folder is a {_TABLE_LOGS[name]} table, whose files may still hold deleted rows. "
@@ -31,11 +32,11 @@ def is_marker(name: str) -> bool:
 
 
 def data_files(
-    pattern: PurePath, matches: Iterable[Path], check: Check = lambda _: None
+    pattern: PurePath, matches: Iterable[Path], check: PathCheck = lambda _: None
 ) -> list[Path]:
-    """The data in what a glob or a folder's own path matched, with each file once.
+    """Return the data files among a glob's matches or inside a folder, each only once.
 
-    Where the matches include files, only folders with names like `country=DE` are entered.
+    If the matches include files, only partition folders such as `country=DE` are entered.
     """
     kept = []
     for path in matches:
@@ -48,26 +49,32 @@ def data_files(
     return list(dict.fromkeys(file for path in kept for file in _walk(path, check, entered)))
 
 
-def _walk(path: Path, check: Check, entered: set[Path]) -> Iterator[Path]:
+def _walk(path: Path, check: PathCheck, entered: set[Path]) -> Iterator[Path]:
+    """Yield the data files at or below `path`, in name order.
+
+    Empty files are skipped, since Spark leaves one for a task that had no rows. A broken link is an
+    error, since it stands for lost rows. `entered` records the folders seen, in case links form a
+    loop.
+    """
     check(path)
     try:
-        size = path.stat().st_size  # a broken link is an error, since it stands for lost rows
+        size = path.stat().st_size
         inner = sorted(path.iterdir()) if path.is_dir() and path.resolve() not in entered else []
     except OSError as error:
         raise DataError(f"{path.name} cannot be read: {error.strerror}.") from None
-    if size and path.is_file():  # Spark leaves an empty file for a task that had no rows
+    if size and path.is_file():
         yield path
     if inner:
-        entered.add(path.resolve())  # links may form a loop
+        entered.add(path.resolve())
     for entry in inner:
         if not is_marker(entry.name):
             yield from _walk(entry, check, entered)
 
 
 def partition_cells(files: Sequence[Path], shared: bool) -> list[dict[str, str | None]]:
-    """For each file, the cells that Hive-style folders such as `country=DE` give to its rows.
+    """Return, for each file, the cells that folders such as `country=DE` give to its rows.
 
-    With `shared`, the nearest folders that hold all the files count too.
+    With `shared`, the nearest partition folders that hold all the files count too.
     """
     root = Path(os.path.commonpath([file.parent for file in files]))
     while shared and _PARTITION.fullmatch(root.name):

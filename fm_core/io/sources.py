@@ -1,16 +1,13 @@
-"""Any source of rows, as parts that threads or workers read on their own."""
+"""Turn any source of rows into parts, which threads or workers can read independently."""
 
 import glob
 import os
-from collections import deque
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import chain, islice
 from operator import call
 from pathlib import Path
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, TypeAlias
 
 import numpy as np
 import polars as pl
@@ -18,57 +15,71 @@ import polars as pl
 from fm_core.data.table import Chunk, Column, Part
 from fm_core.encoding.parsing.column_names import pair_up
 from fm_core.errors import DataError, quoted
-from fm_core.io import files, frames, records, sparse
-from fm_core.io.notes import warn_of
+from fm_core.io import formats
+from fm_core.io.notes import emit_warnings
 from fm_core.io.paths import data_files, is_marker, partition_cells
+from fm_core.io.readers import dataframes, matrices, records
+from fm_core.io.readers.base import CELL_BYTES
 from fm_core.options import check_encoding
+from fm_core.parallel.readahead import map_ahead
 
-# A file, a folder, a glob or a list of them; a frame; dicts; a SciPy matrix; or a Chunk.
 Source: TypeAlias = Any
-Item = TypeVar("Item")
-Result = TypeVar("Result")
+"""A file, a folder, a glob or a list of them; a data frame; dicts; a SciPy matrix; or a Chunk."""
 
-BLOCK_BYTES = 16 << 20  # from 32 MB, malloc asks the system for fresh pages for every block
+BLOCK_BYTES = 16 << 20
+"""The default size of a part. From 32 MB, malloc would map fresh pages for every block."""
 
 
 @dataclass(frozen=True)
 class _Files:
+    """The files of a source, with the settings that `read_with` gave them."""
+
     paths: list[Path]
     encoding: str | None = None
     shared_partitions: bool = True
 
 
 def read_with(source: Source, encoding: str | None, shared_partitions: bool = True) -> Source:
-    """The same source, with settings for reading its files.
+    """Return the same source, with settings for reading its files.
 
-    `shared_partitions` says whether a folder such as `day=1` that holds all the files is a column.
+    `shared_partitions` says whether a Hive-style folder such as `day=1` gives a column even if it
+    holds all of the files.
     """
     if encoding is not None:
         check_encoding(encoding)
     elif shared_partitions:
-        return source  # which may have settings already
+        return source  # It may have settings already.
     return _Files(paths, encoding, shared_partitions) if (paths := files_of(source)) else source
 
 
 def files_of(source: Source) -> list[Path]:
-    """The files that a source names, in reading order. None for rows held in memory."""
+    """Return the files that a source names, in reading order. Rows in memory have none."""
     if isinstance(source, _Files):
         return source.paths
     named = source if isinstance(source, list | tuple) else [source]
     if not all(isinstance(name, str | os.PathLike) for name in named):
         return []
-    # A shell expands folder/* to the markers too.
-    named = [name for name in named if len(named) == 1 or not _is_marker(Path(name))] or named
-    return [path.absolute() for name in named for path in _matching(os.fspath(name))]
+    named = [
+        name for name in named if len(named) == 1 or not _is_listed_marker(Path(name))
+    ] or named
+    return [path.absolute() for name in named for path in _expand(os.fspath(name))]
 
 
-def _is_marker(path: Path) -> bool:
+def _is_listed_marker(path: Path) -> bool:
+    """Whether a path in a list is a marker, which a shell's `folder/*` would include.
+
+    Other hidden files are read, since the user must have named them.
+    """
     return is_marker(path.name) and (not path.name.startswith(".") or path.suffix == ".crc")
 
 
-def _matching(name: str) -> list[Path]:
-    # A file's own name may hold brackets, so it is a pattern only if no such file exists.
-    if os.path.isfile(name):  # noqa: PTH113  (Path.is_file raises on an overlong name)
+def _expand(name: str) -> list[Path]:
+    """Return the data files that one path, folder or glob stands for.
+
+    A file's own name may hold brackets, so a name is a glob only if no such file exists. This uses
+    `os.path` because pathlib raises an error on an overlong name.
+    """
+    if os.path.isfile(name):  # noqa: PTH113
         return [Path(name)]
     if os.path.isdir(name):  # noqa: PTH112
         if paths := data_files(Path(name), [Path(name)]):
@@ -83,21 +94,20 @@ def _matching(name: str) -> list[Path]:
 
 
 def parts(source: Source, block_bytes: int = BLOCK_BYTES) -> Iterator[Part]:
-    """At least one part, in row order. Each holds about `block_bytes` of CSV text."""
+    """Return at least one part, in row order. Each holds about `block_bytes` of CSV text."""
     if paths := files_of(source):
         return _file_parts(source if isinstance(source, _Files) else _Files(paths), block_bytes)
     if isinstance(source, Chunk):
         return iter([partial(replace, source)])
     if isinstance(source, pl.DataFrame | pl.LazyFrame):
-        return frames.polars_parts(source.lazy().collect(), block_bytes)
+        return dataframes.polars_parts(source.lazy().collect(), block_bytes)
     if isinstance(source, list | tuple | Mapping):
-        return records.record_parts(
-            [source] if isinstance(source, Mapping) else source, block_bytes
-        )
+        rows = [source] if isinstance(source, Mapping) else source
+        return records.record_parts(rows, block_bytes)
     if hasattr(source, "iloc") and hasattr(source, "columns"):
-        return frames.pandas_parts(source, block_bytes)
+        return dataframes.pandas_parts(source, block_bytes)
     if hasattr(source, "tocsr"):
-        return sparse.matrix_parts(source, block_bytes)
+        return matrices.matrix_parts(source, block_bytes)
     raise DataError(
         f"Rows cannot be read from a {type(source).__name__}. Give a path, a pandas or Polars "
         "frame, a list of dicts or a SciPy sparse matrix."
@@ -105,84 +115,57 @@ def parts(source: Source, block_bytes: int = BLOCK_BYTES) -> Iterator[Part]:
 
 
 def _file_parts(source: _Files, block_bytes: int) -> Iterator[Part]:
-    """The parts of every file, with columns spelled as the first file spells them."""
+    """Yield the parts of every file, with its columns spelled as the first file spells them."""
     first: tuple[Path, list[str]] | None = None
     partitions = partition_cells(source.paths, source.shared_partitions)
     for path, cells in zip(source.paths, partitions, strict=True):
-        names, table_parts = files.open_table(path, block_bytes, source.encoding)
+        names, table_parts = formats.open_table(path, block_bytes, source.encoding)
         if cells:
-            names = names and [*names, *_absent(cells, names)]
-            table_parts = (partial(_with_cells, cells, part) for part in table_parts)
+            names = names and [*names, *_missing_names(cells, names)]
         first = first or ((path, names) if names else None)
-        if not names or not first or set(names) == set(first[1]):
-            yield from table_parts
-            continue
-        spellings = pair_up(names, first[1])
-        renamed = {name: spellings.get(name, name) for name in names}
-        if sorted(renamed.values()) != sorted(first[1]):
-            odd = min({*renamed.values()} ^ {*first[1]} or {*names} ^ {*first[1]})
-            raise DataError(f"Only one of {first[0].name} and {path.name} has {quoted(odd)}.")
-        yield from (partial(_renamed, part, renamed) for part in table_parts)
+        spellings = {}
+        if names and first and set(names) != set(first[1]):
+            spellings = pair_up(names, first[1])
+            renamed = [spellings.get(name, name) for name in names]
+            if sorted(renamed) != sorted(first[1]):
+                odd = min({*renamed} ^ {*first[1]} or {*names} ^ {*first[1]})
+                raise DataError(f"Only one of {first[0].name} and {path.name} has {quoted(odd)}.")
+        yield from (partial(_read_aligned, part, cells, spellings) for part in table_parts)
 
 
-def _absent(wanted: Collection[str], present: Collection[str]) -> list[str]:
+def _missing_names(wanted: Collection[str], present: Collection[str]) -> list[str]:
+    """Return the wanted names that match no present name, even in another spelling."""
     found = pair_up(wanted, present)
     return [name for name in wanted if name not in found]
 
 
-def _with_cells(cells: dict[str, str | None], part: Part) -> Chunk:
-    """The part's rows, which all have these cells too. A column in the file itself comes first."""
+def _read_aligned(part: Part, cells: dict[str, str | None], spellings: dict[str, str]) -> Chunk:
+    """Read a part, add a constant column for each partition cell that it lacks, and rename."""
     chunk = part()
-    if chunk.sparse is not None:
-        return chunk
-    added = {
-        name: Column(pl.Series([cells[name]], dtype=pl.String), np.zeros(chunk.n_rows, np.uint32))
-        for name in _absent(cells, chunk.columns)
-    }
-    return replace(chunk, columns=chunk.columns | added)
+    columns = dict(chunk.columns)
+    if cells and chunk.sparse is None:
+        for name in _missing_names(cells, chunk.columns):
+            value = pl.Series([cells[name]], dtype=pl.String)
+            columns[name] = Column(value, np.zeros(chunk.n_rows, np.uint32))
+    return replace(chunk, columns={spellings.get(name, name): c for name, c in columns.items()})
 
 
-def _renamed(part: Part, names: dict[str, str]) -> Chunk:
-    chunk = part()
-    return replace(chunk, columns={names[name]: cells for name, cells in chunk.columns.items()})
-
-
-def map_ahead(
-    function: Callable[[Item], Result], items: Iterable[Item], threads: int | None = None
-) -> Iterator[Result]:
-    """map() on threads, in order, with at most one result waiting for each thread."""
-    threads, items = threads or pl.thread_pool_size(), iter(items)
-    first_two = list(islice(items, 2))
-    if threads == 1 or len(first_two) < 2:
-        yield from map(function, chain(first_two, items))
-        return
-    with ThreadPoolExecutor(threads) as pool:
-        pending: deque[Future[Result]] = deque()
-        for item in chain(first_two, items):
-            pending.append(pool.submit(function, item))
-            if len(pending) > threads:
-                yield pending.popleft().result()
-        while pending:
-            yield pending.popleft().result()
-
-
-def chunks(source: Source, threads: int | None = None) -> Iterator[Chunk]:
-    """The chunks in order, and then a DataWarning for each thing that the readers skipped."""
+def chunks(source: Source) -> Iterator[Chunk]:
+    """Read the chunks on threads and yield them in order. Then warn of whatever was skipped."""
     notes: list[str] = []
-    for chunk in map_ahead(call, parts(source), threads):
+    for chunk in map_ahead(call, parts(source), pl.thread_pool_size()):
         notes += chunk.notes
         yield chunk
-    warn_of(notes)
+    emit_warnings(notes)
 
 
 def size_of(source: Source) -> int:
-    """About how many bytes the rows would take as CSV."""
+    """Estimate the bytes that the rows would take as CSV."""
     if paths := files_of(source):
-        return sum(map(files.text_size, paths))
+        return sum(map(formats.text_size, paths))
     if isinstance(source, Chunk):
-        cells = source.n_rows * len(source.columns) + (
-            len(source.sparse.indices) if source.sparse else 0
-        )
+        entries = len(source.sparse.indices) if source.sparse else 0
+        cells = source.n_rows * len(source.columns) + entries
     elif isinstance(source, pl.LazyFrame):
         cells = source.select(pl.len()).collect().item() * len(source.collect_schema())
     elif isinstance(source, pl.DataFrame):
@@ -190,5 +173,5 @@ def size_of(source: Source) -> int:
     elif isinstance(source, list | tuple):
         cells = sum(len(row) for row in source if isinstance(row, Mapping))
     else:
-        cells = getattr(source, "size", 0)  # pandas and SciPy count the cells that they store
-    return cells * frames.CELL_BYTES
+        cells = getattr(source, "size", 0)  # In pandas and SciPy, this counts the stored cells.
+    return cells * CELL_BYTES

@@ -1,4 +1,8 @@
-"""Parse the text in which xLearn and libFM save a model's weights."""
+"""Parse the text files in which xLearn and libFM save a model's weights.
+
+A file has three sections: the bias, the linear weights and the factors. xLearn starts each line
+with a key such as `i_3:` or `v_3_1:`, and libFM starts each section with a heading.
+"""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -8,7 +12,7 @@ import numpy as np
 import polars as pl
 
 from fm_core.errors import DataError, quoted
-from fm_core.io import blocks
+from fm_core.io.text.blocks import TextFile, read_blocks
 from fm_core.options import ModelKind
 
 _BLOCK_BYTES = 8 << 20
@@ -24,28 +28,34 @@ _XLEARN_KEY = r"^(?<prefix>bias|i|v)(?:_(?<index>[0-9]{1,9}))?(?:_(?<field>[0-9]
 
 
 class TextModel(NamedTuple):
+    """The weights in a text model, and the name of the tool that wrote it."""
+
     tool: str
     kind: ModelKind
     bias: float
-    linear: np.ndarray  # (features)
-    factors: np.ndarray  # (features, fields, rank); one field unless the kind is ffm
+    linear: np.ndarray
+    """The linear weights, of shape (features,)."""
+    factors: np.ndarray
+    """The factors, of shape (features, fields, rank). Only an FFM has more than one field."""
 
 
 def tool_of(path: Path) -> str | None:
-    head = blocks.TextFile(path).head(256).decode("latin-1").lstrip()
+    """Return "xLearn" or "libFM" if the file starts like that tool's text model."""
+    head = TextFile(path).head(256).decode("latin-1").lstrip()
     if head.startswith("bias:"):
         return "xLearn"
     return "libFM" if head.startswith(tuple(_LIBFM_HEADINGS)) else None
 
 
 def read_text_model(path: Path) -> TextModel:
+    """Parse a text model, and check that its lines are complete and in order."""
     tool = tool_of(path)
     if not tool:
         raise DataError(
             f"{path.name} is not a text model. xLearn writes one after setTXTModel(), "
             "and libFM with -save_model."
         )
-    lines = pl.concat(_parsed_blocks(path, tool))
+    lines = pl.concat(_parse_lines(path, tool))
     if tool == "libFM":
         lines = lines.with_columns(pl.col("section").forward_fill()).filter(~pl.col("heading"))
     bias, linear, factors = (lines.filter(section=at) for at in (_BIAS, _LINEAR, _FACTORS))
@@ -55,19 +65,15 @@ def read_text_model(path: Path) -> TextModel:
     size = linear.height or factors.height // fields
 
     for table, count in ((bias, 1), (linear, 1), (factors, rank)):
-        _refuse(
-            path, table.filter(pl.col("numbers").list.len() != count), f"expected {count} numbers."
-        )
+        wrong_length = pl.col("numbers").list.len() != count
+        _refuse(path, table.filter(wrong_length), f"expected {count} numbers.")
     _refuse(path, bias[1:], "a model has one bias.")
     if tool == "xLearn":
         _refuse(path, linear.filter(pl.col("index").ne_missing(pl.row_index())), "out of order.")
         place = pl.col("index") * fields + (pl.col("field") if field_aware else 0)
         _refuse(path, factors.filter(place.ne_missing(pl.row_index())), "out of order.")
-    if (
-        not size
-        or factors.height not in (0, size * fields)
-        or (tool == "xLearn" and not linear.height)
-    ):
+    lacks_weights = not size or (tool == "xLearn" and not linear.height)
+    if lacks_weights or factors.height not in (0, size * fields):
         raise DataError(
             f"{path.name} is incomplete: it has {linear.height:,} lines of weights "
             f"and {factors.height:,} of factors."
@@ -83,10 +89,10 @@ def read_text_model(path: Path) -> TextModel:
     )
 
 
-def _parsed_blocks(path: Path, tool: str) -> Iterator[pl.DataFrame]:
-    """Every line that is not empty: its number, its section if it says, and its numbers."""
+def _parse_lines(path: Path, tool: str) -> Iterator[pl.DataFrame]:
+    """Yield frames of the non-empty lines, with their line number, section and numbers."""
     text, first = pl.col("text"), 1
-    for block in blocks.blocks(blocks.TextFile(path), _BLOCK_BYTES):
+    for block in read_blocks(TextFile(path), _BLOCK_BYTES):
         texts = pl.Series("text", block.read().splitlines(), pl.Binary)
         try:
             lines = texts.cast(pl.String).str.strip_chars().to_frame().with_row_index("line", first)
@@ -97,32 +103,36 @@ def _parsed_blocks(path: Path, tool: str) -> Iterator[pl.DataFrame]:
             lines = lines.with_columns(key=text.str.extract_groups(_XLEARN_KEY)).unnest("key")
             lines = lines.with_columns(
                 pl.col("index", "field").cast(pl.Int64),
-                section=pl.col("prefix").replace_strict(
-                    _XLEARN_PREFIXES, default=None, return_dtype=pl.Int8
-                ),
+                section=_section(pl.col("prefix"), _XLEARN_PREFIXES),
                 values=text.str.replace(_XLEARN_KEY, ""),
             ).drop("prefix")
-            sound = pl.col("section").is_not_null()
+            has_section = pl.col("section").is_not_null()
         else:
-            section = text.replace_strict(_LIBFM_HEADINGS, default=None, return_dtype=pl.Int8)
+            section = _section(text, _LIBFM_HEADINGS)
             values = pl.when(section.is_null()).then(text).otherwise(pl.lit("0"))
-            lines = lines.with_columns(
-                section=section, heading=section.is_not_null(), values=values
-            )
-            sound = pl.lit(True)
+            is_heading = section.is_not_null()
+            lines = lines.with_columns(section=section, heading=is_heading, values=values)
+            has_section = pl.lit(True)
         numbers = pl.col("values").str.extract_all(r"\S+").cast(pl.List(pl.Float32), strict=False)
         lines = lines.with_columns(numbers=numbers)
         finite = pl.col("numbers").list.eval(pl.element().is_finite().fill_null(False)).list.all()
-        bad = lines.filter(~(sound & finite & (pl.col("numbers").list.len() > 0)))
+        bad = lines.filter(~(has_section & finite & (pl.col("numbers").list.len() > 0)))
         if bad.height:
             _refuse(path, bad, f"{quoted(bad['text'][0])} is not a line of finite weights.")
         yield lines.drop("text", "values")
 
 
+def _section(label: pl.Expr, sections: dict[str, int]) -> pl.Expr:
+    """Look up the section that a label names, which is null for any other text."""
+    return label.replace_strict(sections, default=None, return_dtype=pl.Int8)
+
+
 def _refuse(path: Path, bad_lines: pl.DataFrame, cause: str) -> None:
+    """Raise a DataError that names the first of `bad_lines`, if there are any."""
     if bad_lines.height:
         raise DataError(f"{path.name}, line {bad_lines['line'][0]}: {cause}")
 
 
 def _numbers(lines: pl.DataFrame) -> np.ndarray:
+    """Return the numbers of all these lines as one flat array."""
     return lines["numbers"].explode(empty_as_null=False).to_numpy()

@@ -1,1 +1,1 @@
-"""The ground that Numba kernels stand on: decorators, explicit vectors and a hash table."""
+"""Support for Numba kernels: decorators, the disk cache, SIMD vectors and a hash table."""

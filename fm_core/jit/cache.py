@@ -1,7 +1,8 @@
 """The disk cache of compiled kernels. Any doubt about an entry makes it a miss.
 
-Numba's own cache looks only at the kernel's file, although a kernel holds code and constants from
-others. It also trusts its files, and writes its index before the code that the index names.
+Numba's own cache checks only the kernel's file, although a kernel inlines code and constants from
+other files. It also trusts the files that it reads, and writes its index before the code that the
+index names. This module extends Numba's private cache classes to close those gaps.
 """
 
 import fcntl
@@ -33,14 +34,21 @@ _CHECKSUM_BYTES = hashlib.sha256().digest_size
 _LIBRARIES = (numba.__version__, llvmlite.__version__, np.__version__)
 
 
-class _CheckedFiles(IndexDataCacheFile):
-    """Each file starts with a hash of its content and of the source that it was compiled from."""
+class _ChecksummedFiles(IndexDataCacheFile):
+    """A kernel's index and data files, with a checksum at the start of each.
+
+    The checksum covers the file's content and the source that the kernel was compiled from.
+    """
 
     def save(self, key: Any, data: Any) -> None:
         super().save(key, (key, data))
 
     def load(self, key: Any) -> Any:
-        # After a failed save, the index may name a file that holds another signature's code.
+        """Return the code that was stored under `key`, or None.
+
+        After a failed save, the index may name a file that holds another signature's code. So each
+        file also holds its own key, which must match.
+        """
         stored_key, data = super().load(key) or (None, None)
         return data if stored_key == key else None
 
@@ -60,7 +68,7 @@ class _CheckedFiles(IndexDataCacheFile):
             stored = Path(self._data_path(name)).read_bytes()
             checksum, content = stored[:_CHECKSUM_BYTES], stored[_CHECKSUM_BYTES:]
             return pickle.loads(content) if checksum == self._checksum(content) else None
-        except Exception:  # unpickling imports modules, which can raise anything
+        except Exception:  # Unpickling imports modules, which can raise anything.
             return None
 
     def _checksum(self, content: bytes) -> bytes:
@@ -68,9 +76,9 @@ class _CheckedFiles(IndexDataCacheFile):
 
 
 class _ReadOnlyLocator:
-    """Numba's first choice of folder, which Numba itself skips if it cannot write there.
+    """Locates Numba's preferred cache folder even if this user cannot write there.
 
-    Kernels that were precompiled by another user are in that folder.
+    Numba itself skips such a folder, but it holds the kernels that another user precompiled.
     """
 
     @staticmethod
@@ -80,60 +88,74 @@ class _ReadOnlyLocator:
         return locator(function, source)
 
 
-class _Locators(CompileResultCacheImpl):
+class _CacheImpl(CompileResultCacheImpl):
+    """Numba's cache locators, with the read-only one as a last resort."""
+
     _locator_classes: Any = (*CompileResultCacheImpl._locator_classes, _ReadOnlyLocator)
 
 
 class _KernelCache(FunctionCache):
-    _impl_class = _Locators
+    """The cache of one kernel, which holds one entry for each signature.
+
+    File names hold no hash or line number, so new code overwrites the old and no stale files pile
+    up.
+    """
+
+    _impl_class = _CacheImpl
 
     def __init__(self, function: Callable[..., Any]) -> None:
         super().__init__(function)
         self.has_saved = False
-        # The name holds no hash or line number, so new code overwrites the old and none piles up.
         name = f"{function.__module__}.{function.__qualname__}.{sys.implementation.cache_tag}"
         stamp = (PACKAGE_DIGEST, _LIBRARIES, self._impl.locator.get_source_stamp())
-        self._cache_file = _CheckedFiles(self.cache_path, name, stamp)
+        self._cache_file = _ChecksummedFiles(self.cache_path, name, stamp)
         first_choice = _ReadOnlyLocator.from_function(function, inspect.getfile(function))
-        self._precompiled = _CheckedFiles(first_choice.get_cache_path(), name, stamp)
+        self._precompiled = _ChecksummedFiles(first_choice.get_cache_path(), name, stamp)
 
     def load_overload(self, signature: Any, context: Any) -> Any:
+        """Load the code for one signature, or return None.
+
+        This does not call Numba's own method, which first imports the whole compiler and SciPy.
+        """
         if has_foreign_class(signature):
             return None
-        # Numba's own method first imports the whole compiler and SciPy, which a hit never needs.
         rtsys.initialize(context)
         key = self._index_key(signature, context.codegen())
         data = self._cache_file.load(key) or self._precompiled.load(key)
         return data and self._impl.rebuild(context, data)
 
     def save_overload(self, signature: Any, compiled: Any) -> None:
-        if has_foreign_class(signature):
-            return
-        with suppress(OSError):  # on a full or read-only disk, the next process compiles again
-            if package_digest() != PACKAGE_DIGEST:
-                return  # the source changed under this process, which may hold a mix of both
+        """Store the code for one signature, and remove temporary files of killed processes.
+
+        Nothing is stored if the source has changed since this process started, because the process
+        may hold a mix of old and new code. On a full or read-only disk, the next process simply
+        compiles again. The lock stops two processes from choosing the same data file for different
+        signatures.
+        """
+        with suppress(OSError):
+            if has_foreign_class(signature) or package_digest() != PACKAGE_DIGEST:
+                return
             self._impl.locator.ensure_cache_path()
             folder = Path(self.cache_path)
-            # Two processes that save at once could choose one data file for two signatures.
             with (folder / "kernels.lock").open("a") as lock:
                 fcntl.flock(lock, fcntl.LOCK_EX)
-                for left_by_a_kill in folder.glob(f"{self._py_func.__module__}.*.nb[ic].tmp.*"):
-                    left_by_a_kill.unlink()
+                for leftover in folder.glob(f"{self._py_func.__module__}.*.nb[ic].tmp.*"):
+                    leftover.unlink()
                 super().save_overload(signature, compiled)
                 self.has_saved = True
 
 
 def with_checked_cache(function: Callable[..., Any], **options: Any) -> Any:
-    """The function as Numba compiles it with those options, cached on disk."""
+    """Return `numba.njit(function, **options)`, cached on disk by this module."""
     dispatcher: Any = numba.njit(function, **options)
     dispatcher._cache = _KernelCache(function)
     return dispatcher
 
 
 def self_test(**options: Any) -> None:
-    """Raise unless a small kernel passes through the cache, which extends Numba's private classes.
+    """Raise an error unless a small kernel can be stored and loaded with the installed Numba.
 
-    Once that kernel is stored, this only loads it.
+    Once that kernel is stored, later calls only load it.
     """
     probe = with_checked_cache(_probe, **options)
     cache = probe._cache

@@ -1,7 +1,8 @@
-"""How this package compiles functions.
+"""The decorators with which this package compiles functions.
 
-Kernels run without Numba's runtime, so they count no references and allocate nothing: callers
-pass scratch space in. They check no bounds either: indices are validated where data enters.
+Kernels run without Numba's runtime (NRT), so they count no references and cannot allocate. Callers
+pass scratch space in. Kernels check no bounds either, because indices are validated where data
+enters the package.
 """
 
 import inspect
@@ -19,21 +20,24 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 f32: Any = np.float32
 intp: Any = np.intp
-u64: Any = np.uint64  # as an index, it also skips Numba's check for negative values
+u64: Any = np.uint64
+"""Indexing with an unsigned integer also skips Numba's check for negative indices."""
 
-# Not the full fastmath set, which assumes away the NaNs that mark missing values and divergence.
 _OPTIONS: Any = {
     "fastmath": {"reassoc", "contract", "arcp", "afn", "nsz"},
     "error_model": "numpy",
     "_nrt": False,
     "no_cfunc_wrapper": True,
 }
+"""The full fastmath set would assume away the NaNs that mark missing values and divergence."""
 INLINED: Any = {**_OPTIONS, "forceinline": True}
+"""The Numba options for a function that is inlined into its callers."""
 
 _method_names: set[str] = set()
 
 
 def _select_cache() -> Callable[..., Any]:
+    """Return our own caching compiler if it passes its self-test, and Numba's otherwise."""
     try:
         from fm_core.jit import cache
 
@@ -62,34 +66,39 @@ def inline(function: Function) -> Function:
 
 
 def given_or(value: Any, default: Any) -> Any:
-    """`default` where `value` is None. Kernels decide this while compiling."""
+    """Return `value`, or `default` if it is None. In a kernel, this is decided at compile time."""
     return default if value is None else value
 
 
 @overload(given_or, jit_options=INLINED, strict=False)
-def _choose_given(value: Any, default: Any) -> Any:
+def _overload_given_or(value: Any, default: Any) -> Any:
     if value == types.none:
         return lambda value, default: default
     return lambda value, default: value
 
 
 def compiled_methods(cls: Function) -> Function:
-    """Let kernels call the methods of a NamedTuple.
+    """Let kernels call the public methods of a NamedTuple class.
 
-    A kernel is compiled once for each class that it meets, so one loop serves every model and
-    update rule at the speed of a hand-written copy.
+    A kernel is compiled once for each class that it receives, and the methods are inlined. So one
+    loop serves every model and optimizer at the speed of a hand-written copy.
     """
     for name, member in vars(cls).items():
         if callable(member) and not name.startswith("_") and name not in _method_names:
             _method_names.add(name)
-            _expose(name, inspect.signature(member))
+            _register_method(name, inspect.signature(member))
     return cls
 
 
-def _expose(name: str, signature: inspect.Signature) -> None:
-    def choose(self: Any, *args: Any) -> Any:
+def _register_method(name: str, signature: inspect.Signature) -> None:
+    """Tell Numba to look up this method name on the class of any NamedTuple.
+
+    Numba passes arguments by the typing function's signature, so that is set to the method's.
+    """
+
+    def find_method(self: Any, *args: Any) -> Any:
         return getattr(self.instance_class, name, None)
 
-    cast(Any, choose).__signature__ = signature  # Numba passes arguments by this signature
+    cast(Any, find_method).__signature__ = signature
     options: Any = {"jit_options": INLINED, "strict": False}
-    overload_method(types.BaseNamedTuple, name, **options)(choose)
+    overload_method(types.BaseNamedTuple, name, **options)(find_method)

@@ -11,7 +11,11 @@ from fm_core.jit.source import PACKAGE_DIGEST, has_foreign_class
 
 
 def with_numba_cache(function: Callable[..., Any], **options: Any) -> Any:
-    """Numba checks only the kernel's own file, so each state of the package gets its own folder."""
+    """Return `numba.njit(function, **options)`, cached on disk by Numba if that is safe.
+
+    Numba checks only the kernel's own file for changes, so each digest of the package gets a cache
+    folder of its own. If Numba does not use that folder, the kernel is not cached.
+    """
     config: Any = numba.config
     configured = config.CACHE_DIR
     uncached = numba.njit(function, **options)
@@ -22,7 +26,7 @@ def with_numba_cache(function: Callable[..., Any], **options: Any) -> Any:
         if Path(dispatcher.stats.cache_path).is_relative_to(folder):
             _bypass_cache_for_foreign_classes(dispatcher, uncached)
             return dispatcher
-    except RuntimeError:  # there is no home, or Numba finds no folder that it can write to
+    except RuntimeError:  # There is no home folder, or Numba finds none that it can write to.
         pass
     finally:
         config.CACHE_DIR = configured
@@ -30,7 +34,7 @@ def with_numba_cache(function: Callable[..., Any], **options: Any) -> Any:
 
 
 def _bypass_cache_for_foreign_classes(dispatcher: Any, uncached: Any) -> None:
-    """Make `dispatcher` take such code from `uncached`, the same function without a cache."""
+    """Make `dispatcher` use `uncached` to compile any signature that holds a user's class."""
     compile_cached, lock = dispatcher.compile, threading.Lock()
 
     def compile_signature(signature: Any) -> Any:

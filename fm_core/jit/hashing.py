@@ -1,8 +1,12 @@
-"""A hash table held in one array, so that it maps from disk and kernels can read it.
+"""Hash functions, and a hash table with open addressing and linear probing.
 
-Keys are 64 bits and never 0. Stored models hold these keys, so the functions that make them are
-part of the artifact format.
+A table is one uint64 array, `slots`, of shape (a power of two, 2). Each row holds a key and its
+value, so that a table can be stored in a model file and read by kernels. Keys are 64-bit hashes and
+never 0, which marks an empty slot. Stored models hold these keys, so the hash functions are part of
+the model file's format.
 """
+
+from typing import NamedTuple
 
 import numpy as np
 
@@ -10,12 +14,14 @@ from fm_core.jit.compiler import inline, intp, kernel, u64
 from fm_core.jit.simd import prefetch, word
 
 ABSENT = 0xFFFFFFFF
+"""The value that a lookup gives for a key that is not in the table."""
 _LOOKAHEAD = 16
+"""How many keys ahead a loop prefetches its slot."""
 
 
 @inline
 def scramble(bits: int) -> int:
-    """SplitMix64's finaliser: every input bit reaches every output bit."""
+    """Apply the finalizer of SplitMix64, in which every input bit affects every output bit."""
     bits = (u64(bits) ^ (u64(bits) >> u64(30))) * u64(0xBF58476D1CE4E5B9)
     bits = (bits ^ (bits >> u64(27))) * u64(0x94D049BB133111EB)
     return bits ^ (bits >> u64(31))
@@ -23,12 +29,13 @@ def scramble(bits: int) -> int:
 
 @inline
 def pair_key(first: int, second: int) -> int:
+    """Hash an ordered pair of integers to a key."""
     return scramble(scramble(u64(first) + u64(1)) ^ u64(second)) | u64(1)
 
 
 @inline
-def slot_of(slots: np.ndarray, key: int) -> int:
-    """The row of `slots` that holds `key`, or the empty one where it belongs."""
+def _probe(slots: np.ndarray, key: int) -> int:
+    """Return the row of `slots` that holds `key`, or the empty row where it belongs."""
     mask = u64(len(slots) - 1)
     at = (key >> u64(20)) & mask
     while slots[at, 0] != key and slots[at, 0] != 0:
@@ -38,42 +45,46 @@ def slot_of(slots: np.ndarray, key: int) -> int:
 
 @inline
 def find(slots: np.ndarray, key: int) -> int:
-    at = slot_of(slots, key)
+    """Return the value of `key`, or ABSENT."""
+    at = _probe(slots, key)
     return slots[at, 1] if slots[at, 0] else u64(ABSENT)
 
 
 @inline
 def _prefetch_slot(slots: np.ndarray, keys: np.ndarray, index: int) -> None:
+    """Start loading the first slot that `keys[index]` will probe."""
     key = keys[min(index, len(keys) - 1)]
     prefetch(slots, 2 * ((key >> u64(20)) & u64(len(slots) - 1)))
 
 
 @inline
-def fill_text_keys(text: np.ndarray, spaces: np.ndarray, keys: np.ndarray) -> int:
-    """Key each NUL-ended text, in the name spaces `spaces` by turns; return the bytes read.
+def fill_text_keys(text: np.ndarray, namespaces: np.ndarray, keys: np.ndarray) -> int:
+    """Hash consecutive NUL-terminated strings into `keys`, and return the bytes consumed.
 
-    `text` ends in eight more bytes of padding, because it is read a word at a time.
+    String i is seeded with `namespaces[i % len(namespaces)]`, so that equal strings in different
+    fields get different keys. `text` is read eight bytes at a time, so it must end in eight bytes
+    of padding. The NUL is found with the usual SWAR test for a zero byte.
     """
-    at, turn, low_bits = 0, 0, u64(0x0101010101010101)
+    at, space, low_bits = 0, 0, u64(0x0101010101010101)
     for index in range(len(keys)):
-        key = scramble(u64(spaces[turn]) + u64(1))
-        turn = turn + 1 if turn + 1 < len(spaces) else 0
+        key = scramble(u64(namespaces[space]) + u64(1))
+        space = space + 1 if space + 1 < len(namespaces) else 0
         while True:
-            letters = word(text, at)
-            ends = (letters - low_bits) & ~letters & (low_bits << u64(7))
-            if ends:
-                before_end = ((ends & (~ends + u64(1))) >> u64(7)) - u64(1)
-                keys[index] = scramble(key ^ (letters & before_end)) | u64(1)
-                at += 1 + intp(((before_end & low_bits) * low_bits) >> u64(56))
+            word_bytes = word(text, at)
+            nul_bits = (word_bytes - low_bits) & ~word_bytes & (low_bits << u64(7))
+            if nul_bits:
+                kept_bits = ((nul_bits & (~nul_bits + u64(1))) >> u64(7)) - u64(1)
+                keys[index] = scramble(key ^ (word_bytes & kept_bits)) | u64(1)
+                at += 1 + intp(((kept_bits & low_bits) * low_bits) >> u64(56))
                 break
-            key = scramble(key ^ letters)
+            key = scramble(key ^ word_bytes)
             at += 8
     return at
 
 
 @inline
 def fill_found(slots: np.ndarray, keys: np.ndarray, found: np.ndarray) -> int:
-    """Write each key's value, or ABSENT; return how many were absent."""
+    """Write each key's value, or ABSENT, into `found`. Return how many keys were absent."""
     absent = 0
     for index in range(min(_LOOKAHEAD, len(keys))):
         _prefetch_slot(slots, keys, index)
@@ -86,54 +97,73 @@ def fill_found(slots: np.ndarray, keys: np.ndarray, found: np.ndarray) -> int:
 
 @kernel
 def _insert(slots: np.ndarray, keys: np.ndarray, values: np.ndarray) -> None:
+    """Store each key with its value in `slots`, which must have room for them all."""
     for index in range(len(keys)):
         _prefetch_slot(slots, keys, index + _LOOKAHEAD)
-        at = slot_of(slots, keys[index])
+        at = _probe(slots, keys[index])
         slots[at, 0], slots[at, 1] = keys[index], values[index]
 
 
 @kernel
 def _find_all(slots: np.ndarray, keys: np.ndarray, found: np.ndarray) -> None:
+    """Write the value of each of `keys`, or ABSENT, into `found`."""
     fill_found(slots, keys, found)
 
 
 @kernel
 def _pair_keys(firsts: np.ndarray, seconds: np.ndarray, keys: np.ndarray) -> None:
+    """Set `keys[i] = pair_key(firsts[i], seconds[i])` for each i."""
     for index in range(len(keys)):
         keys[index] = pair_key(firsts[index], seconds[index])
 
 
 @inline
-def _place(slots: np.ndarray, distinct: np.ndarray, key: int) -> int:
-    """The slot that holds the key's code plus one, or the empty one where that belongs."""
+def _probe_codes(slots: np.ndarray, uniques: np.ndarray, key: int) -> int:
+    """Return the slot that holds the key's code plus one, or the empty slot where it belongs.
+
+    These keys are not well mixed, so they are spread by Fibonacci hashing.
+    """
     mask = u64(len(slots) - 1)
     at = (((key ^ key >> u64(32)) * u64(0x9E3779B97F4A7C15)) >> u64(32)) & mask
-    while slots[at] and distinct[slots[at]] != key:
+    while slots[at] and uniques[slots[at]] != key:
         at = (at + u64(1)) & mask
     return at
 
 
+class _Factorization(NamedTuple):
+    """The arrays that `_factorize` fills. Each has room for every key to be distinct."""
+
+    codes: np.ndarray
+    first_indices: np.ndarray
+    uniques: np.ndarray
+    """The key with code c is at position c + 1, because 0 marks an empty slot."""
+
+
 @kernel
-def _number(
-    keys: np.ndarray, slots: np.ndarray, distinct: np.ndarray,
-    codes: np.ndarray, firsts: np.ndarray, start: int, count: int,
-) -> tuple[int, int]:  # fmt: skip
-    """Go on from `start` with empty slots, until they are too full. Returns where, and count."""
+def _factorize(
+    keys: np.ndarray, slots: np.ndarray, result: _Factorization, start: int, count: int
+) -> tuple[int, int]:
+    """Give codes to `keys[start:]`, until the table `slots` is a third full.
+
+    `slots` arrives empty, and the `count` keys found so far are inserted first. Mutates `slots` and
+    `result`. Returns the position at which to go on, and the new count of distinct keys.
+    """
+    codes, first_indices, uniques = result
     for code in range(1, count + 1):
-        slots[_place(slots, distinct, distinct[code])] = code
+        slots[_probe_codes(slots, uniques, uniques[code])] = code
     for index in range(u64(start), u64(len(keys))):
-        at = _place(slots, distinct, keys[index])
+        at = _probe_codes(slots, uniques, keys[index])
         if not slots[at]:
             if 3 * count > len(slots):
                 return intp(index), count
-            firsts[u64(count)], distinct[u64(count + 1)] = index, keys[index]
+            first_indices[u64(count)], uniques[u64(count + 1)] = index, keys[index]
             slots[at] = count = count + 1
         codes[index] = slots[at] - 1
     return len(keys), count
 
 
 def build(keys: np.ndarray, values: np.ndarray) -> np.ndarray:
-    """A read-only table, at most two thirds full. Of equal keys, the last one counts."""
+    """Build a read-only table that is at most two thirds full. Of equal keys, the last one wins."""
     slots = np.zeros((1 << (3 * len(keys) // 2 + 1).bit_length(), 2), np.uint64)
     _insert(slots, np.array(keys, np.uint64), values.astype(np.uint32))
     slots.flags.writeable = False
@@ -141,23 +171,29 @@ def build(keys: np.ndarray, values: np.ndarray) -> np.ndarray:
 
 
 def find_all(slots: np.ndarray, keys: np.ndarray) -> np.ndarray:
+    """Return each key's value, or ABSENT, as uint32."""
     found = np.empty(len(keys), np.uint32)
     _find_all(slots, keys, found)
     return found
 
 
 def pair_keys(firsts: np.ndarray | int, seconds: np.ndarray) -> np.ndarray:
+    """Apply `pair_key` to each pair. `firsts` may be one integer for all of them."""
     keys = np.empty(len(seconds), np.uint64)
     _pair_keys(np.full(len(keys), firsts, np.uint64), seconds.astype(np.uint64), keys)
     return keys
 
 
 def number_distinct(keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Number 64-bit keys in order of appearance: each key's code, and each code's first place."""
-    codes, firsts = np.empty(len(keys), np.uint32), np.empty(len(keys), np.uint32)
-    distinct, done, count = np.empty(len(keys) + 1, np.uint64), 0, 0
-    size = 1 << 13  # most columns have few values, and a small table stays in cache
+    """Number the distinct 64-bit keys in order of appearance, as `pandas.factorize` does.
+
+    Returns each key's code, and the index at which each code first appears. The table starts small
+    and grows, because most columns have few values and a small table stays in the CPU's cache.
+    """
+    codes, first_indices = np.empty(len(keys), np.uint32), np.empty(len(keys), np.uint32)
+    result = _Factorization(codes, first_indices, np.empty(len(keys) + 1, np.uint64))
+    done, count, size = 0, 0, 1 << 13
     while done < len(keys):
-        done, count = _number(keys, np.zeros(size, np.uint32), distinct, codes, firsts, done, count)
+        done, count = _factorize(keys, np.zeros(size, np.uint32), result, done, count)
         size *= 8 if size < 1 << 20 else 4
-    return codes, firsts[:count]
+    return codes, first_indices[:count]

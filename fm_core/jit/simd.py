@@ -1,8 +1,11 @@
-"""Explicit float32 vectors for Numba. This is the only file that touches LLVM.
+"""Explicit float32 SIMD vectors for Numba kernels. This is the only module that emits LLVM IR.
 
-A `Lanes` value is one LLVM vector, which LLVM lowers to whatever the processor has. It takes
-`+`, `-`, `*` and `/` with another vector or a number. Positions count items from an array's start,
-whatever its shape.
+A `Vector` is one LLVM vector, which LLVM lowers to the instructions that the processor has. Each of
+its elements is a lane. Vectors support `+`, `-`, `*` and `/` with another vector or a number.
+
+The functions marked `@intrinsic` can be called only from kernels, and without their first
+parameter, which is Numba's typing context. A `position` counts elements from the start of an array,
+whatever its shape. A `width` is a number of lanes, and must be a compile-time constant.
 """
 
 import math
@@ -18,31 +21,41 @@ from numba.extending import models, overload, register_model
 
 from fm_core.jit.compiler import INLINED
 
-# Callers do not pass an intrinsic's first parameter, which its annotations cannot say.
 intrinsic: Callable[..., Callable[..., Any]] = extending.intrinsic
+"""Numba's decorator, typed so that mypy accepts calls that omit the first parameter."""
 
-LINE = 16  # float32 values in a cache line
+LINE = 16
+"""The number of float32 values in a cache line, which is also the usual width of a vector."""
 _FLOAT, _INT = ir.FloatType(), ir.IntType(32)
 
 
 class Vector(types.Type):
+    """The Numba type of a vector with `width` float32 lanes."""
+
     def __init__(self, width: int) -> None:
         self.width = width
-        super().__init__(f"Lanes{width}")
+        super().__init__(f"Vector{width}")
 
 
 @register_model(Vector)
 class _VectorModel(models.PrimitiveModel):
+    """Tells Numba to represent a `Vector` as an LLVM vector."""
+
     def __init__(self, manager: Any, kind: Vector) -> None:
         super().__init__(manager, kind, ir.VectorType(_FLOAT, kind.width))
 
 
 def padded(count: int, width: int = LINE) -> int:
+    """Round `count` up to a multiple of `width`."""
     return -(-count // width) * width
 
 
 def aligned_zeros(*shape: int) -> np.ndarray:
-    """float32 zeros on cache lines of their own: no vector straddles two, no thread shares one."""
+    """Allocate float32 zeros on cache lines of their own.
+
+    No vector then straddles two cache lines, and threads that use separate arrays avoid false
+    sharing.
+    """
     size = math.prod(shape)
     memory = np.zeros(padded(size) + LINE, np.float32)
     skip = -memory.ctypes.data % (4 * LINE) // 4
@@ -50,16 +63,26 @@ def aligned_zeros(*shape: int) -> np.ndarray:
 
 
 def _pointer(context: Any, builder: Any, signature: Any, args: Any, to: Any) -> Any:
+    """Emit the address of `args[0][args[1]]`, as a pointer to the LLVM type `to`."""
     data = context.make_array(signature.args[0])(context, builder, args[0]).data
     return builder.bitcast(builder.gep(data, [args[1]]), to.as_pointer())
 
 
+def _load(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+    """Emit a read of the signature's return type, aligned only as the array's elements are."""
+    kind = context.get_value_type(signature.return_type)
+    align = signature.args[0].dtype.bitwidth // 8
+    return builder.load(_pointer(context, builder, signature, args, kind), align=align, typ=kind)
+
+
 def _call(builder: Any, name: str, returns: Any, args: list[Any], **flags: Any) -> Any:
+    """Emit a call to the LLVM intrinsic of that name."""
     kind = ir.FunctionType(returns, [arg.type for arg in args])
     return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), args, **flags)
 
 
-def _as_vector(context: Any, builder: Any, value: Any, kind: Any, width: int) -> Any:
+def _broadcast(context: Any, builder: Any, value: Any, kind: Any, width: int) -> Any:
+    """Emit a vector with the number `value` in every lane. A vector is returned as it is."""
     if isinstance(kind, Vector):
         return value
     number = context.cast(builder, value, kind, types.float32)
@@ -69,155 +92,145 @@ def _as_vector(context: Any, builder: Any, value: Any, kind: Any, width: int) ->
 
 @intrinsic(prefer_literal=True)
 def zeros(_: Any, width: Any) -> Any:
+    """Return a vector of zeros."""
     kind = Vector(width.literal_value)
     return kind(width), lambda context, *_: context.get_value_type(kind)(None)
 
 
 @intrinsic(prefer_literal=True)
 def load(_: Any, array: Any, position: Any, width: Any) -> Any:
-    kind = Vector(width.literal_value)
-
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        vector = context.get_value_type(kind)
-        address = _pointer(context, builder, signature, args, vector)
-        return builder.load(address, align=4, typ=vector)
-
-    return kind(array, types.intp, width), emit
+    """Read `width` consecutive float32 values as a vector."""
+    return Vector(width.literal_value)(array, types.intp, width), _load
 
 
 @intrinsic
 def store(_: Any, array: Any, position: Any, value: Any) -> Any:
-    """Write a vector, or one number as float32."""
+    """Write a vector, or one number as float32, into `array`."""
     kind = value if isinstance(value, Vector) else types.float32
 
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+    def codegen(context: Any, builder: Any, signature: Any, args: Any) -> None:
         builder.store(args[2], _pointer(context, builder, signature, args, args[2].type), align=4)
 
-    return types.void(array, types.intp, kind), emit
+    return types.void(array, types.intp, kind), codegen
 
 
 @intrinsic
 def item(_: Any, array: Any, position: Any) -> Any:
     """Read one float32."""
-
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return builder.load(_pointer(context, builder, signature, args, _FLOAT), typ=_FLOAT)
-
-    return types.float32(array, types.intp), emit
+    return types.float32(array, types.intp), _load
 
 
 @intrinsic
 def prefetch(_: Any, array: Any, position: Any) -> Any:
     """Start fetching a cache line. A position outside the array is harmless."""
 
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+    def codegen(context: Any, builder: Any, signature: Any, args: Any) -> None:
         address = _pointer(context, builder, signature, args, _FLOAT)
         _call(builder, "llvm.prefetch.p0", ir.VoidType(), [address, _INT(0), _INT(3), _INT(1)])
 
-    return types.void(array, types.intp), emit
+    return types.void(array, types.intp), codegen
 
 
 @intrinsic
 def word(_: Any, array: Any, position: Any) -> Any:
     """Read eight bytes of a byte array as one little-endian integer."""
-
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        kind = ir.IntType(64)
-        return builder.load(_pointer(context, builder, signature, args, kind), align=1, typ=kind)
-
-    return types.uint64(array, types.intp), emit
+    return types.uint64(array, types.intp), _load
 
 
 @intrinsic
 def total(_: Any, value: Any) -> Any:
-    """The sum of a vector's lanes."""
+    """Return the sum of a vector's lanes, added in any order."""
 
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+    def codegen(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         name = f"llvm.vector.reduce.fadd.v{value.width}f32"
         return _call(builder, name, _FLOAT, [_FLOAT(-0.0), args[0]], fastmath=("reassoc", "nsz"))
 
-    return types.float32(value), emit
+    return types.float32(value), codegen
 
 
 @intrinsic
 def clamp(_: Any, value: Any, limit: Any) -> Any:
-    """Each lane held between -limit and limit."""
+    """Clip each lane to the range from `-limit` to `limit`."""
 
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        high = _as_vector(context, builder, args[1], limit, value.width)
+    def codegen(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        high = _broadcast(context, builder, args[1], limit, value.width)
         low = builder.fneg(high)
         capped = builder.select(builder.fcmp_ordered(">", args[0], high), high, args[0])
         return builder.select(builder.fcmp_ordered("<", capped, low), low, capped)
 
-    return value(value, limit), emit
+    return value(value, limit), codegen
 
 
 @intrinsic
 def pair(_: Any, first: Any, second: Any) -> Any:
-    """Two numbers as one vector."""
+    """Pack two numbers into a vector of two lanes."""
 
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+    def codegen(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         vector = builder.insert_element(ir.VectorType(_FLOAT, 2)(None), args[0], _INT(0))
         return builder.insert_element(vector, args[1], _INT(1))
 
-    return Vector(2)(types.float32, types.float32), emit
+    return Vector(2)(types.float32, types.float32), codegen
 
 
 @intrinsic
 def lane_of(_: Any, value: Any, index: Any) -> Any:
-    return types.float32(value, types.intp), lambda _, builder, __, args: builder.extract_element(
-        *args
-    )
+    """Return one lane of a vector."""
+    signature = types.float32(value, types.intp)
+    return signature, lambda context, builder, _, args: builder.extract_element(*args)
 
 
 @intrinsic
 def root(_: Any, value: Any) -> Any:
-    """Each lane's square root."""
+    """Return the square root of each lane."""
 
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+    def codegen(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         return _call(builder, f"llvm.sqrt.v{value.width}f32", args[0].type, [args[0]])
 
-    return value(value), emit
+    return value(value), codegen
 
 
 @intrinsic
 def rough_inverse_root(_: Any, value: Any) -> Any:
-    """1 / sqrt of each lane to within 3.5%, by halving the exponent: two integer instructions."""
+    """Approximate 1 / sqrt(x) in each lane, to within 3.5%.
 
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        whole = ir.VectorType(_INT, value.width)
-        halved = builder.lshr(builder.bitcast(args[0], whole), whole(1))
-        return builder.bitcast(builder.sub(whole(0x5F37642F), halved), args[0].type)
+    This is the "fast inverse square root" without its Newton step. It takes two integer
+    instructions.
+    """
 
-    return value(value), emit
+    def codegen(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        integers = ir.VectorType(_INT, value.width)
+        halved = builder.lshr(builder.bitcast(args[0], integers), integers(1))
+        return builder.bitcast(builder.sub(integers(0x5F37642F), halved), args[0].type)
+
+    return value(value), codegen
 
 
-def _define(python_operator: Any, instruction: str) -> None:
+def _overload_operator(python_operator: Any, instruction: str) -> None:
+    """Compile a Python operator on vectors to one LLVM instruction."""
+
     @intrinsic
     def apply(_: Any, left: Any, right: Any) -> Any:
         kind = left if isinstance(left, Vector) else right
 
-        def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        def codegen(context: Any, builder: Any, signature: Any, args: Any) -> Any:
             vectors = (
-                _as_vector(context, builder, value, given, kind.width)
+                _broadcast(context, builder, value, given, kind.width)
                 for value, given in zip(args, signature.args, strict=True)
             )
             return getattr(builder, instruction)(*vectors, flags=("contract", "nsz"))
 
-        return kind(left, right), emit
+        return kind(left, right), codegen
 
     @overload(python_operator, jit_options=INLINED, strict=False)
-    def choose(left: Any, right: Any) -> Any:
+    def select(left: Any, right: Any) -> Any:
         if isinstance(left, Vector) or isinstance(right, Vector):
             return lambda left, right: apply(left, right)
         return None
 
 
-for _operators, _instruction in (
-    ((operator.add, operator.iadd), "fadd"),
-    ((operator.sub, operator.isub), "fsub"),
-    ((operator.mul,), "fmul"),
-    ((operator.truediv,), "fdiv"),
-):
-    for _operator in _operators:
-        _define(_operator, _instruction)
+_overload_operator(operator.add, "fadd")
+_overload_operator(operator.iadd, "fadd")
+_overload_operator(operator.sub, "fsub")
+_overload_operator(operator.isub, "fsub")
+_overload_operator(operator.mul, "fmul")
+_overload_operator(operator.truediv, "fdiv")

@@ -1,4 +1,4 @@
-"""Identifies the source code that kernels are compiled from."""
+"""Identify the source code that kernels are compiled from, for the key of the disk cache."""
 
 import hashlib
 import os
@@ -11,12 +11,12 @@ import numba
 
 
 def package_digest() -> str:
-    """A hash of every source file in the package, with its path."""
+    """Hash the path and content of every source file in the package."""
     package, digest = sys.modules["fm_core"].__path__[0], hashlib.sha256()
     for folder, folders, names in os.walk(package):
         folders[:] = sorted(set(folders) - {"__pycache__"})
         for name in sorted(names):
-            if name.endswith(".py") and not name.startswith("."):  # editors leave hidden locks
+            if name.endswith(".py") and not name.startswith("."):  # Editors hide lock files.
                 digest.update(os.fsencode(f"\0{folder.removeprefix(package)}/{name}\0"))
                 digest.update(Path(folder, name).read_bytes())
     return digest.hexdigest()

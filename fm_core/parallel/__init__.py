@@ -1,1 +1,1 @@
-"""Where training work runs, and how much memory it may use: threads, or a Dask cluster."""
+"""Run training work on threads or on a Dask cluster, within a memory budget."""

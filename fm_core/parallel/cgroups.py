@@ -1,28 +1,35 @@
-"""The memory limits that Linux control groups put on this process."""
+"""Read the memory limits that Linux control groups (cgroups) put on this process."""
 
 import os
 import re
 from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
 
-# For each type of file system, version 1 and then version 2: its controller, and its limits' files.
 _CONTROLLERS = {"cgroup": "memory", "cgroup2": ""}
+"""The controller that limits memory, by file system type: cgroup v1, and then v2."""
 _LIMIT_FILES = {"cgroup": ["memory.limit_in_bytes"], "cgroup2": ["memory.max", "memory.high"]}
 
 
 def memory_limits(process: Path = Path("/proc/self")) -> Iterator[int]:
-    """The limits in bytes of the process's own group and of each group above it."""
-    for kind, folder in _groups(process):
+    """Yield the limits in bytes of the process's own cgroup and of each one above it.
+
+    A file that holds "max" sets no limit. In cgroup v1, memory.stat also gives the limits of
+    parents that a container cannot see.
+    """
+    for kind, folder in _cgroup_folders(process):
         for name in _LIMIT_FILES[kind]:
-            if (text := _read(folder / name).strip()).isdigit():  # "max" means no limit
+            if (text := _read(folder / name).strip()).isdigit():
                 yield int(text)
-        # Version 1 also reports the limits of parents that a container cannot see.
         statistics = _read(folder / "memory.stat")
         yield from map(int, re.findall(r"^hierarchical_memory_limit (\d+)$", statistics, re.M))
 
 
-def _groups(process: Path) -> Iterator[tuple[str, Path]]:
-    """The folders of the process's groups and of their parents, each with its file system type."""
+def _cgroup_folders(process: Path) -> Iterator[tuple[str, Path]]:
+    """Yield the file system type and folder of each cgroup of the process, and its parents.
+
+    A container mounts only its own part of the tree, so a cgroup's path is taken relative to the
+    root of the mount.
+    """
     memberships = {
         controller: PurePosixPath(group)
         for controllers, group in re.findall(r"^\d+:(.*?):(.*)$", _read(process / "cgroup"), re.M)
@@ -32,7 +39,6 @@ def _groups(process: Path) -> Iterator[tuple[str, Path]]:
         r"^(?:\S+ ){3}(\S+) (\S+) .* - (cgroup2?) ", _read(process / "mountinfo"), re.M
     )
     for root, mount_point, kind in mounts:
-        # A container mounts only its own part of the tree.
         group, root = memberships.get(_CONTROLLERS[kind]), _unescaped(root)
         if group and group.is_relative_to(root):
             own = group.relative_to(root)
@@ -41,12 +47,13 @@ def _groups(process: Path) -> Iterator[tuple[str, Path]]:
 
 
 def _unescaped(path: str) -> str:
-    """The list of mounts writes spaces and backslashes as octal codes."""
+    """Decode the octal escapes with which mountinfo writes spaces and backslashes."""
     return re.sub(r"\\([0-7]{3})", lambda code: chr(int(code[1], 8)), path)
 
 
 def _read(path: Path) -> str:
+    """Read a file that may be missing. Each cgroup has only some, and other systems none."""
     try:
         return os.fsdecode(path.read_bytes())
-    except OSError:  # each group has only some of the files, and other systems have none
+    except OSError:
         return ""

@@ -1,8 +1,7 @@
-"""Workers on a Dask cluster. Scheduling, transport and retries are Dask's."""
+"""Run work on a Dask cluster. Dask does the scheduling, the transport and the retries."""
 
 import asyncio
 import logging
-from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
@@ -16,72 +15,68 @@ from distributed.comm import CommClosedError
 from joblib.parallel import ThreadingBackend
 
 from fm_core.errors import OptionError
-from fm_core.parallel import cluster_watch
-from fm_core.parallel.cluster_watch import ClusterError, ClusterWatch
+from fm_core.parallel import cluster_monitor
+from fm_core.parallel.cluster_monitor import ClusterError, ClusterMonitor
+from fm_core.parallel.readahead import read_ahead
 from fm_core.parallel.workers import Calls, Handle, itself
 from fm_core.progress import heartbeat
 
-_CLOSE_PATIENCE = 5  # seconds
+_CLOSE_TIMEOUT = 5
+"""The seconds to wait for the scheduler when the client closes."""
 
 
-class Cluster:
-    def __init__(self, client: Client, watch: ClusterWatch, count: int) -> None:
-        self._client, self._watch, self.count = client, watch, count
+class DaskWorkers:
+    """The `Workers` protocol on a Dask cluster. Its handles are Dask futures."""
+
+    def __init__(self, client: Client, monitor: ClusterMonitor, count: int) -> None:
+        self._client, self._monitor, self.count = client, monitor, count
+        self._in_flight = 2 * count  # This keeps every worker busy, and results never pile up.
 
     def call(self, function: Callable[[], Any]) -> Any:
-        return self._watch.result(self._client.submit(function, pure=False))
+        """Run one function on the cluster and wait for its result."""
+        return self._monitor.result(self._client.submit(function, pure=False))
 
     def fetch(self, function: Callable[..., Any], calls: Calls) -> Iterator[Any]:
-        return self._ahead(function, calls, lambda result: (result, None), lambda result, _: result)
+        return map(self._monitor.result, read_ahead(self._submit(function, calls), self._in_flight))
 
     def keep(
         self, function: Callable[..., tuple[Any, ...]], calls: Calls, kept: int
     ) -> Iterator[tuple[Any, list[Handle]]]:
-        def split(results: Future) -> tuple[Future, list[Future]]:
-            summary, *handles = self._client.map(getitem, [results] * (kept + 1), range(kept + 1))
-            return summary, handles
+        def unpack(results: Future) -> list[Future]:
+            return self._client.map(getitem, [results] * (kept + 1), range(kept + 1))
 
-        return self._ahead(function, calls, split, lambda summary, handles: (summary, handles))
+        unpacked = map(unpack, self._submit(function, calls))
+        for summary, *handles in read_ahead(unpacked, self._in_flight):
+            yield self._monitor.result(summary), handles
 
     def share(self, value: Any) -> Handle:
-        # Unlike scattered data, a task's result can be made again when its worker dies.
+        """Send the value as a task, which Dask can rerun if a worker dies, unlike a scatter."""
         return self._client.submit(itself, value, pure=False)
 
-    def _ahead(
-        self, function: Callable[..., Any], calls: Calls,
-        split: Callable[[Future], tuple[Future, Any]], join: Callable[[Any, Any], Any],
-    ) -> Iterator[Any]:  # fmt: skip
-        """Submit a few calls more than can run, so that results never pile up."""
-        running: deque[tuple[Future, Any]] = deque()
-
-        def finish() -> Any:
-            wanted, rest = running.popleft()
-            return join(self._watch.result(wanted), rest)
-
-        for call in calls:
-            running.append(split(self._client.submit(function, *call, pure=False)))
-            if len(running) > 2 * self.count:
-                yield finish()
-        while running:
-            yield finish()
+    def _submit(self, function: Callable[..., Any], calls: Calls) -> Iterator[Future]:
+        return (self._client.submit(function, *call, pure=False) for call in calls)
 
 
-class _Client(Client):
+class _TimedClient(Client):
+    """A Dask client whose connection timeout also covers the handshake.
+
+    Dask's own timeout leaves out the handshake, which a suspended scheduler never answers.
+    """
+
     async def _start(self, *arguments: Any, **keywords: Any) -> Any:
-        # Dask's own limit leaves out the handshake, which a suspended scheduler never answers.
-        async with asyncio.timeout(cluster_watch.PATIENCE + 1):
+        async with asyncio.timeout(cluster_monitor.TIMEOUT + 1):
             return await super()._start(*arguments, **keywords)
 
 
 class _JoblibBackend(ThreadingBackend):
-    """Each thread waits for one call on the cluster.
+    """A joblib backend in which each local thread waits for one call on the cluster.
 
     joblib's own Dask backend never returns once the workers or the scheduler are gone.
     """
 
     supports_sharedmem = False
 
-    def __init__(self, cluster: Cluster) -> None:
+    def __init__(self, cluster: DaskWorkers) -> None:
         super().__init__()
         self._cluster = cluster
 
@@ -93,22 +88,22 @@ class _JoblibBackend(ThreadingBackend):
 
 
 @contextmanager
-def connect(address: str) -> Iterator[Cluster]:
-    """The cluster's workers. Meanwhile joblib runs its calls there too."""
+def connect(address: str) -> Iterator[DaskWorkers]:
+    """Connect to a scheduler and yield its workers. Inside the block, joblib uses them too."""
     try:
-        client = _Client(
-            address, timeout=cluster_watch.PATIENCE, direct_to_workers=True, set_as_default=False
+        client = _TimedClient(
+            address, timeout=cluster_monitor.TIMEOUT, direct_to_workers=True, set_as_default=False
         )
     except (OSError, ValueError) as error:
         reason = str(error) or "the connection timed out."
         raise OptionError(f"No Dask scheduler answers at {address}: {reason}") from error
-    watch = ClusterWatch(client, address, heartbeat.get())
+    monitor = ClusterMonitor(client, address, heartbeat.get())
     try:
-        cluster = Cluster(client, watch, watch.wait_for_threads())
+        cluster = DaskWorkers(client, monitor, monitor.wait_for_threads())
         with joblib.parallel_config(backend=_JoblibBackend(cluster)):
             yield cluster
     except (FutureCancelledError, ClosedClientError, CommClosedError) as error:
-        raise watch.scheduler_lost() from error
+        raise monitor.scheduler_lost() from error
     except KilledWorker as error:
         raise ClusterError(
             "Several Dask workers died on the same task, which usually means that they ran out "
@@ -119,15 +114,18 @@ def connect(address: str) -> Iterator[Cluster]:
 
 
 def _close(client: Client) -> None:
-    """Closing cancels any attempt to reconnect, whose traceback would bury our own message."""
+    """Close the client without logging its cancelled attempts to reconnect.
 
-    def is_news(record: logging.LogRecord) -> bool:
+    Their tracebacks would bury our own error message.
+    """
+
+    def is_not_cancellation(record: logging.LogRecord) -> bool:
         return not (record.exc_info and isinstance(record.exc_info[1], asyncio.CancelledError))
 
     logger = logging.getLogger("distributed.client")
-    logger.addFilter(is_news)
+    logger.addFilter(is_not_cancellation)
     try:
-        with suppress(TimeoutError):  # a silent scheduler does not answer this either
-            client.close(timeout=_CLOSE_PATIENCE)
+        with suppress(TimeoutError):  # An unresponsive scheduler does not answer this either.
+            client.close(timeout=_CLOSE_TIMEOUT)
     finally:
-        logger.removeFilter(is_news)
+        logger.removeFilter(is_not_cancellation)

@@ -1,7 +1,7 @@
-"""Where the work on large data runs and where its results stay: threads here, or a cluster.
+"""The interface for running work on large data, and its implementation with local threads.
 
-A result that is kept comes back as a handle. Handles may be passed to later calls, alone or in
-lists, and a result is freed when its handle is dropped.
+A result can stay where it was computed, and then comes back as a handle. A later call that is given
+a handle, alone or in a list, receives the value. The value is freed when its handle is dropped.
 """
 
 import ctypes
@@ -14,60 +14,80 @@ from functools import partial
 from pathlib import Path
 from typing import Any, Protocol
 
-from fm_core.io import map_ahead
+from fm_core.parallel.readahead import map_ahead
 
 Handle = Any
 Calls = Iterable[tuple[Any, ...]]
+"""The positional arguments of each call, as for `itertools.starmap`."""
 
-# Small results leave holes that large ones cannot use, and glibc keeps them unless it is asked.
-_trim = getattr(ctypes.CDLL(None), "malloc_trim", None)
+_malloc_trim = getattr(ctypes.CDLL(None), "malloc_trim", None)
 _TRIM_BYTES = 160 * 10**6
+"""After this many bytes are freed, glibc is asked to return free memory to the system.
+
+Small results leave holes in the heap that large ones cannot use, and glibc would keep them.
+"""
 
 
 class Workers(Protocol):
-    count: int  # calls that run at once
+    """Local threads or a Dask cluster, behind one interface."""
+
+    count: int
+    """How many calls run at once."""
 
     def fetch(self, function: Callable[..., Any], calls: Calls) -> Iterator[Any]:
-        """Each call's result, in order."""
+        """Call `function` with each tuple of arguments, and yield the results in order."""
 
     def keep(
         self, function: Callable[..., tuple[Any, ...]], calls: Calls, kept: int
     ) -> Iterator[tuple[Any, list[Handle]]]:
-        """Each call returns a summary and `kept` more values. Gives the summary and handles."""
+        """Run the calls, but leave most of each result with the workers.
+
+        Each call returns a small summary and then `kept` more values. This yields the summary, with
+        a list of handles to those values.
+        """
 
     def share(self, value: Any) -> Handle:
-        """Send once what many calls need."""
+        """Send a value that many calls need only once, and return a handle to it."""
 
 
 def itself(value: Any) -> Any:
+    """Return the argument. Mapping this over handles fetches their values."""
     return value
 
 
-class _Kept:
+class _LocalHandle:
+    """A value that is held in memory or spilled to a file. `load()` returns it."""
+
     def __init__(self, load: Callable[[], Any]) -> None:
         self.load = load
 
 
-def _resolved(argument: Any) -> Any:
+def _resolve(argument: Any) -> Any:
+    """Replace a handle by its value, also inside lists."""
     if isinstance(argument, list):
-        return [_resolved(item) for item in argument]
-    return argument.load() if isinstance(argument, _Kept) else argument
+        return [_resolve(item) for item in argument]
+    return argument.load() if isinstance(argument, _LocalHandle) else argument
 
 
-def _read_back(path: Path) -> Any:
+def _load_spilled(path: Path) -> Any:
+    """Unpickle a file that this process wrote, in a folder that only its user can open."""
     with path.open("rb") as file:
-        return pickle.load(file)  # this process wrote it, in a folder that only its user can open
+        return pickle.load(file)
 
 
 class Threads:
-    """Keeps results in memory up to `room` bytes, and the rest in files under `scratch`."""
+    """The `Workers` protocol on a thread pool.
 
-    def __init__(self, count: int, room: int, scratch: Path) -> None:
+    Results stay in memory up to `capacity` bytes, and the rest spill to files in the folder
+    `scratch`.
+    """
+
+    def __init__(self, count: int, capacity: int, scratch: Path) -> None:
         self.count, self.spilled, self._released = count, False, 0
-        self._room, self._scratch, self._lock = room, scratch, threading.RLock()
+        self._free, self._scratch, self._lock = capacity, scratch, threading.RLock()
 
     def fetch(self, function: Callable[..., Any], calls: Calls) -> Iterator[Any]:
-        return map_ahead(lambda call: function(*map(_resolved, call)), calls, self.count)
+        return map_ahead(lambda call: function(*map(_resolve, call)), calls, self.count)
 
     def keep(
         self, function: Callable[..., tuple[Any, ...]], calls: Calls, kept: int
@@ -81,28 +101,31 @@ class Threads:
     def share(self, value: Any) -> Handle:
         return value
 
-    def store(self, value: Any) -> _Kept:
+    def store(self, value: Any) -> _LocalHandle:
+        """Keep a value, which is None or has `nbytes`, and return its handle."""
         size = 0 if value is None else value.nbytes
         if self._reserve(size):
-            handle = _Kept(partial(itself, value))
+            handle = _LocalHandle(partial(itself, value))
             weakref.finalize(handle, self._release, size)
             return handle
         self.spilled = True
         with tempfile.NamedTemporaryFile(dir=self._scratch, delete=False) as file:
             pickle.dump(value, file, protocol=5)
-        handle = _Kept(partial(_read_back, Path(file.name)))
+        handle = _LocalHandle(partial(_load_spilled, Path(file.name)))
         weakref.finalize(handle, Path(file.name).unlink, missing_ok=True)
         return handle
 
     def _reserve(self, size: int) -> bool:
+        """Take `size` bytes of the capacity if they are free, and say whether they were."""
         with self._lock:
-            fits = size <= self._room
-            self._room -= size if fits else 0
+            fits = size <= self._free
+            self._free -= size if fits else 0
             return fits
 
     def _release(self, size: int) -> None:
+        """Give a freed value's bytes back to the capacity."""
         with self._lock:
-            self._room, self._released = self._room + size, self._released + size
-            if self._released > _TRIM_BYTES and _trim:
+            self._free, self._released = self._free + size, self._released + size
+            if self._released > _TRIM_BYTES and _malloc_trim:
                 self._released = 0
-                _trim(0)
+                _malloc_trim(0)

@@ -1,1 +1,1 @@
-"""Models on disk: the artifact format, and named versions."""
+"""Models on disk: the model file, the registry of versions, and safe ways to write files."""

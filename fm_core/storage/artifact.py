@@ -1,7 +1,8 @@
-"""The model file: a header, a JSON manifest, then raw arrays.
+"""The model file: a header, a JSON manifest, and then the raw arrays.
 
-The header is the magic, the format version, and the manifest's length and CRC-32. The manifest's
-`arrays` gives each array's type, shape, offset and CRC-32. Nothing in the file is ever run.
+The header holds the magic bytes, the format version, and the manifest's length and CRC-32. The
+manifest's `arrays` key gives each array's type, shape, offset and CRC-32. Offsets count from the
+first aligned byte after the manifest. Unlike a pickle, the file holds nothing that is ever run.
 """
 
 import json
@@ -24,7 +25,8 @@ from fm_core.storage.snapshot import private_copy, snapshot
 FORMAT = 1
 MAGIC = b"FMMODEL\n"
 _HEADER = struct.Struct("<8sIQI")
-_ALIGNMENT = 64  # a cache line
+_ALIGNMENT = 64
+"""Each array starts on a cache line."""
 _NUMERIC_KINDS = "biuf"
 
 Manifest = dict[str, Any]
@@ -38,16 +40,16 @@ def _aligned(offset: int) -> int:
 def write(target: Path | BinaryIO, manifest: Manifest, arrays: Arrays) -> None:
     """Write a model to an open, empty binary file, or replace the file at a path atomically."""
     arrays = {name: np.require(array, requirements="C") for name, array in arrays.items()}
-    places, offset = {}, 0
+    layouts, offset = {}, 0
     for name, array in arrays.items():
-        places[name] = {
+        layouts[name] = {
             "type": array.dtype.str,
             "shape": array.shape,
             "offset": offset,
             "crc32": zlib.crc32(array.data),
         }
         offset = _aligned(offset + array.nbytes)
-    text = json.dumps({"format": FORMAT, **manifest, "arrays": places}, allow_nan=False).encode()
+    text = json.dumps({"format": FORMAT, **manifest, "arrays": layouts}, allow_nan=False).encode()
     opened = replacing(target, private=True) if isinstance(target, Path) else nullcontext(target)
     with opened as file:
         written = file.write(_HEADER.pack(MAGIC, FORMAT, len(text), zlib.crc32(text)) + text)
@@ -65,8 +67,8 @@ def read(source: Path | BinaryIO) -> tuple[Manifest, Arrays]:
     with _opened(source) as (file, name):
         manifest, start = _read_manifest(file, name), _aligned(file.tell())
         body = (private_copy(file) if file is source else snapshot(file))[start:]
-        places = manifest.pop("arrays")
-        return manifest, {key: _array(body, key, place) for key, place in places.items()}
+        layouts = manifest.pop("arrays")
+        return manifest, {key: _array(body, key, layout) for key, layout in layouts.items()}
 
 
 def read_manifest(path: Path) -> Manifest:
@@ -77,7 +79,7 @@ def read_manifest(path: Path) -> Manifest:
 
 @contextmanager
 def _opened(source: Path | BinaryIO) -> Iterator[tuple[BinaryIO, str]]:
-    """Yield the open file and its name in messages. Errors from parsing it are called damage."""
+    """Yield the open file and its name for messages. Parsing errors become ArtifactError."""
     with ExitStack() as stack:
         if isinstance(source, Path):
             file: BinaryIO = stack.enter_context(local_path(source, "A model file").open("rb"))
@@ -91,6 +93,7 @@ def _opened(source: Path | BinaryIO) -> Iterator[tuple[BinaryIO, str]]:
 
 
 def _read_manifest(file: BinaryIO, name: str) -> Manifest:
+    """Check the header and parse the manifest. The file is left at the manifest's end."""
     file_size = file.seek(0, os.SEEK_END)
     file.seek(0)
     header = file.read(_HEADER.size)
@@ -107,6 +110,7 @@ def _read_manifest(file: BinaryIO, name: str) -> Manifest:
 
 
 def _checked(rest: memoryview, size: int, checksum: int, what: str) -> memoryview:
+    """Return the first `size` bytes, or raise ValueError unless they match the checksum."""
     if len(rest) < size:
         raise ValueError(f"{what} is cut short")
     if zlib.crc32(rest[:size]) != checksum:
@@ -114,20 +118,22 @@ def _checked(rest: memoryview, size: int, checksum: int, what: str) -> memoryvie
     return rest[:size]
 
 
-def _array(body: memoryview, name: str, place: dict[str, Any]) -> np.ndarray:
-    dtype = np.dtype(place["type"])
+def _array(body: memoryview, name: str, layout: dict[str, Any]) -> np.ndarray:
+    """Return a view of one array in `body`, as its entry in the manifest describes it."""
+    dtype = np.dtype(layout["type"])
     if dtype.kind not in _NUMERIC_KINDS:
         raise ValueError(f"array {name} does not hold numbers")
-    size = math.prod(place["shape"]) * dtype.itemsize
-    raw = _checked(body[place["offset"] :], size, place["crc32"], f"array {name}")
-    return np.frombuffer(raw, dtype).reshape(place["shape"])
+    size = math.prod(layout["shape"]) * dtype.itemsize
+    raw = _checked(body[layout["offset"] :], size, layout["crc32"], f"array {name}")
+    return np.frombuffer(raw, dtype).reshape(layout["shape"])
 
 
 def prefixed(prefix: str, arrays: Arrays) -> Arrays:
+    """Put `prefix` and a dot before each array's name, so that several parts can share a file."""
     return {f"{prefix}.{name}": array for name, array in arrays.items()}
 
 
 def section(prefix: str, arrays: Arrays) -> Arrays:
-    """The reverse of `prefixed`."""
+    """Return the arrays that `prefixed` gave this prefix, under their original names."""
     start = f"{prefix}."
     return {name[len(start) :]: array for name, array in arrays.items() if name.startswith(start)}

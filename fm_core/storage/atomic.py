@@ -1,4 +1,4 @@
-"""Replace a file so that a reader, or a crash, finds the whole old one or the whole new one."""
+"""Write files atomically, so that a reader or a crash finds either the old content or the new."""
 
 import errno
 import os
@@ -14,13 +14,17 @@ from fm_core.storage.paths import local_path
 from fm_core.storage.permissions import create_private, open_private, restrict
 
 _PARTIAL = re.compile(r"\.(.+)\.[0-9a-f]{8}\.partial")
+"""The name of the temporary file that is renamed into place."""
 
 
 @contextmanager
 def replacing(path: Path, private: bool = False) -> Iterator[BinaryIO]:
-    """A file whose content takes the place of `path` once the block succeeds."""
+    """Yield a temporary file that is renamed to `path` if the block succeeds.
+
+    A rename would replace a pipe, a device or a symbolic link itself. So a pipe or device is
+    written directly, and a link is followed. With `private`, other users cannot read the new file.
+    """
     path = local_path(path, "The output file")
-    # A rename would replace a pipe, a device or a link instead of writing through it.
     if path.exists() and not path.is_file():
         with path.open("wb") as stream:
             yield stream
@@ -39,9 +43,13 @@ def replacing(path: Path, private: bool = False) -> Iterator[BinaryIO]:
 
 
 def overwrite(path: Path, json_text: bytes) -> None:
-    """Write JSON over a file's own blocks, which a full disk allows. A crash may tear the file."""
+    """Write JSON over a file's own blocks, which works on a full disk but is not atomic.
+
+    The file first grows by trailing spaces, so that it is still valid JSON if there is no room. The
+    modification time is set again at the end, because readers watch it and a write sets it before
+    the new bytes are there.
+    """
     with os.fdopen(open_private(path), "r+b") as file:
-        # The file first grows by spaces, so that it is still valid if there is no room.
         size = file.seek(0, os.SEEK_END)
         file.write(b" " * (len(json_text) - size))
         file.flush()
@@ -49,8 +57,7 @@ def overwrite(path: Path, json_text: bytes) -> None:
         file.write(json_text.ljust(size))
         file.flush()
         os.fsync(file.fileno())
-        # Readers watch this time, and a write sets it before the new bytes are there.
-        with suppress(PermissionError):  # Only the owner may set it.
+        with suppress(PermissionError):  # Only the owner may set the time.
             os.utime(file.fileno(), ns=(time.time_ns(), time.time_ns()))
 
 
@@ -59,7 +66,7 @@ def is_disk_full(error: OSError) -> bool:
 
 
 def set_aside(path: Path) -> Path:
-    """Rename a damaged file, so that a new one can take its place. Returns where it now is."""
+    """Rename a damaged file so that a new one can take its place, and return its new path."""
     when = time.strftime("%Y%m%dT%H%M%SZ", time.gmtime())
     kept = path.rename(path.with_name(f"{path.name}.damaged-{when}-{secrets.token_hex(2)}"))
     restrict(kept)
@@ -67,7 +74,7 @@ def set_aside(path: Path) -> Path:
 
 
 def remove_partials(path: Path) -> None:
-    """Remove what killed writers of `path` left. Call it only when nobody is writing `path`."""
+    """Remove the temporary files of killed writers. Nobody may be writing `path` now."""
     for sibling in path.parent.glob(".*.partial"):
         if (match := _PARTIAL.fullmatch(sibling.name)) and match[1] == path.name:
             sibling.unlink()

@@ -1,4 +1,4 @@
-"""What the registry knows of each model: its versions, and the order in which they served."""
+"""The registry's record of each model: its versions, and the order in which they were promoted."""
 
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
@@ -16,24 +16,30 @@ _HOW_TO_TRAIN = (
 
 @dataclass
 class Entry:
-    """What is known of one name. It outlives its versions, so no number is used twice."""
+    """The record of one model name. It outlives its versions, so that no number is used twice."""
 
     name: str
     versions: list[dict[str, Any]] = field(default_factory=list)
-    promotions: list[int] = field(default_factory=list)  # oldest first; the last one serves
+    """The summary of each stored version, in order of number."""
+    promotions: list[int] = field(default_factory=list)
+    """The numbers of the promoted versions, oldest first. The last one is being served."""
     pinned: bool = False
+    """Whether new versions are stored without being promoted."""
     last_number: int = 0
+    """The highest version number that was ever stored."""
 
     @property
     def serving(self) -> int | None:
+        """The number of the version that is served, if any is."""
         return self.promotions[-1] if self.promotions else None
 
     @property
     def numbers(self) -> list[int]:
+        """The numbers of the stored versions, in order."""
         return [summary["version"] for summary in self.versions]
 
     def resolve(self, version: int | None) -> int:
-        """That version if it exists, or the serving one."""
+        """Return `version` if it exists, or the serving version if it is None."""
         if version is None:
             if self.serving is None:
                 raise NotFoundError(f"No version of {self.name!r} serves. Promote or name one.")
@@ -46,7 +52,7 @@ class Entry:
         self.promotions = [number for number in self.promotions if number != version] + [version]
 
     def add(self, summary: dict[str, Any]) -> None:
-        # Publishers that overlap may finish in another order than that of their numbers.
+        """Insert a version in order, since concurrent publishers may finish out of order."""
         self.versions = sorted([*self.versions, summary], key=lambda added: added["version"])
         self.last_number = max(self.last_number, summary["version"])
 
@@ -55,25 +61,28 @@ class Entry:
         self.promotions = [number for number in self.promotions if number not in numbers]
 
     def prune(self, keep: int, added: int) -> None:
-        """Remove the oldest versions until `keep` are left, or only protected ones are."""
-        # The last promotion serves, pinned or not, and a rollback returns to the one before it.
+        """Remove the oldest versions until `keep` are left, or only protected ones are.
+
+        The version just `added` is protected. So are the serving version, the one that a rollback
+        would return to, and any that was recovered from its file, which may be the user's own.
+        """
         protected = {added, *self.promotions[-2:]}
         removable = [
             summary["version"]
             for summary in self.versions
-            # A version that was recovered from its file may be the user's own file.
             if summary["version"] not in protected and not summary.get("recovered")
         ]
         self.remove(removable[: max(len(self.versions) - keep, 0)])
 
     def describe(self) -> dict[str, Any]:
+        """Return the fields that the API and the command line show."""
         return {key: getattr(self, key) for key in ("name", "serving", "pinned", "versions")}
 
 
 def summarise(
     report: dict[str, Any], version: int, timestamp: float, job_id: str | None
 ) -> dict[str, Any]:
-    """What the list of versions shows of one."""
+    """Return the summary of one version, as the list of versions shows it."""
     created = datetime.fromtimestamp(timestamp, UTC).isoformat(timespec="seconds")
     about = {"version": version, "created": created, "job_id": job_id}
     reported = {key: report.get(key) for key in _SUMMARY_KEYS}
@@ -81,7 +90,7 @@ def summarise(
 
 
 def choose(entries: dict[str, Entry], name: str | None) -> Entry:
-    """The named model. With no name: the one named `default`, else the only one."""
+    """Return the named model. Without a name, return the one named `default`, or the only one."""
     if not entries:
         raise NotFoundError(f"There is no model yet. {_HOW_TO_TRAIN}")
     if name is None:

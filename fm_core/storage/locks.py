@@ -1,4 +1,4 @@
-"""Locks that exclude other threads, other processes, and other hosts that share the folder."""
+"""File locks that exclude other threads, other processes, and other hosts that share the folder."""
 
 import fcntl
 import os
@@ -11,14 +11,13 @@ from fm_core.storage.permissions import open_private
 
 @contextmanager
 def locked(path: Path, how: int = fcntl.LOCK_EX) -> Iterator[None]:
-    """Hold `flock` on a file, which is created if needed. With LOCK_NB, raises BlockingIOError.
+    """Hold `flock` on a file, which is created if needed.
 
-    NFS sends `flock` to its server only for a regular file that is open for writing; a lock on a
-    folder stays on one host. `lockf` would not do, because all threads of a process share it.
+    With LOCK_NB in `how`, this raises BlockingIOError if the lock is taken.
+
+    NFS sends `flock` to its server only for a regular file that is open for writing, so a lock on a
+    folder would stay on one host. `lockf` would not do, because all threads of a process share it.
     """
-    descriptor = open_private(path)
-    try:
-        fcntl.flock(descriptor, how)
+    with os.fdopen(open_private(path), "r+b") as file:
+        fcntl.flock(file.fileno(), how)
         yield
-    finally:
-        os.close(descriptor)

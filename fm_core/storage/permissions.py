@@ -1,4 +1,4 @@
-"""Make files and folders that other users cannot read. Models hold values from the training rows.
+"""Create files and folders that other users cannot read, since models hold values from the data.
 
 In a setgid folder, which is how Unix marks a folder that a group shares, the group keeps the access
 that the umask gives it.
@@ -18,7 +18,7 @@ def create_private(path: Path) -> int:
 
 
 def open_private(path: Path) -> int:
-    """A descriptor for reading and writing. The file is created if it does not exist."""
+    """Return a descriptor for reading and writing. A missing file is created as private."""
     try:
         return create_private(path)
     except FileExistsError:
@@ -43,11 +43,15 @@ def restrict(path: Path) -> None:
 
 
 def _mode_for(path: Path) -> int:
+    """Return the widest permissions that a new file or folder at `path` may have."""
     return 0o770 if path.parent.stat().st_mode & stat.S_ISGID else 0o700
 
 
 def _give_to_folder_owner(path: Path) -> None:
-    """Otherwise `sudo fm train` would store files that the service's user cannot read."""
+    """If root made this file, give it to the owner of its folder.
+
+    Otherwise `sudo fm train` would store files that the service's user cannot read.
+    """
     if os.geteuid() == 0:
         with suppress(OSError):  # Root may lack the right, as in a container or over NFS.
             os.chown(path, path.parent.stat().st_uid, -1, follow_symlinks=False)

@@ -1,11 +1,11 @@
-"""Named models with immutable, numbered versions.
+"""The model registry, which stores named models with immutable, numbered versions.
 
     models/state.json           which versions exist and which serve; replacing it commits a change
-    models/NAME/N.fm            one artifact for each version
+    models/NAME/N.fm            one model file for each version
     models/.NAME.N.fm-pending   marks a version that is being added or deleted
 
-Writers take turns under a file lock. Readers take no lock: they see the old state or the new one.
-A model file is written and removed outside that lock, so a slow publisher delays no rollback.
+Writers take turns under a file lock. Readers take no lock, and see either the old state or the new
+one. A model file is written and removed outside that lock, so a slow publisher delays no rollback.
 
 The folder may also hold the user's own files. So a model file is removed only if it was marked as
 pending and the state does not list it, and a new version takes a number that no file has.
@@ -33,10 +33,11 @@ if TYPE_CHECKING:
     from fm_core.predictor import Predictor
 
 _PENDING = re.compile(r"\.([\w-]+)\.([0-9]+)\.fm-pending")
-_WITHOUT_WAITING = fcntl.LOCK_EX | fcntl.LOCK_NB
+_NON_BLOCKING = fcntl.LOCK_EX | fcntl.LOCK_NB
 
 
 def _keep_versions_setting() -> int | None:
+    """Read FM_KEEP_VERSIONS. None means that every version is kept."""
     if not (text := os.environ.get("FM_KEEP_VERSIONS", "").strip()):
         return None
     if not text.isdecimal() or int(text) < 1:
@@ -45,18 +46,28 @@ def _keep_versions_setting() -> int | None:
 
 
 def _listed(entries: dict[str, Entry]) -> set[tuple[str, int]]:
+    """Return the name and number of every version in the state."""
     return {(name, number) for name, entry in entries.items() for number in entry.numbers}
 
 
 def _entry_for_publishing(entries: dict[str, Entry], name: str) -> Entry:
-    twin = {other.lower(): other for other in entries}.get(name.lower(), name)
-    if twin != name:  # some file systems would give both one folder
-        raise ConflictError(f"{name!r} differs from the model {twin!r} only in case.")
+    """Return the record of a model, which is added if the name is new.
+
+    Names that differ only in case are refused, because some file systems would give both one
+    folder.
+    """
+    existing = {other.lower(): other for other in entries}.get(name.lower(), name)
+    if existing != name:
+        raise ConflictError(f"{name!r} differs from the model {existing!r} only in case.")
     return entries.setdefault(name, Entry(name))
 
 
 class Registry:
-    """The models under `home`. The arguments default to FM_HOME and FM_KEEP_VERSIONS."""
+    """The models that are stored under the folder `home`, which defaults to FM_HOME.
+
+    `keep_versions` limits the versions of each model, and defaults to FM_KEEP_VERSIONS. Where a
+    model's name may be None, that stands for the model named `default`, or for the only model.
+    """
 
     def __init__(self, home: Path | str | None = None, keep_versions: int | None = None) -> None:
         self.folder = home_folder(home) / "models"
@@ -65,22 +76,26 @@ class Registry:
         self._keep_versions = keep_versions or _keep_versions_setting()
 
     def entries(self) -> dict[str, Entry]:
+        """Return the record of each model that has a version, by name."""
         return {name: entry for name, entry in self.state.read().entries.items() if entry.versions}
 
     def names(self) -> list[str]:
         return sorted(self.entries())
 
     def entry(self, name: str | None = None) -> Entry:
+        """Return the record of one model."""
         return choose(self.entries(), name)
 
     def path(self, name: str, version: int) -> Path:
         return self.folder / name / f"{version}.fm"
 
     def load(self, name: str | None = None, version: int | None = None) -> "Predictor":
+        """Load that version of a model, or the serving one."""
         entry = self.entry(name)
         return self.open(entry.name, entry.resolve(version))
 
     def open(self, name: str, version: int) -> "Predictor":
+        """Load a version from its file, without reading the state."""
         try:
             return fm_core.load(self.path(name, version))
         except (ArtifactError, OSError) as error:
@@ -98,18 +113,19 @@ class Registry:
     ) -> int:
         """Store a new version and return its number.
 
-        It serves unless the model is pinned, or `instead_of` names a version that no longer serves.
+        With `promote`, the version is also served, unless the model is pinned or `instead_of` names
+        a version that is no longer the serving one. The file must load and predict before it is
+        listed.
         """
-        parse_options({"name": name})  # the name becomes a folder
-        with self._new_version(name) as version:
+        parse_options({"name": name})  # The name must be valid, because it becomes a folder.
+        with self._reserve_version(name) as version:
             path = self.path(name, version)
             model.save(path)
             fm_core.load(path).warm()
-            with self._changing() as entries:
+            with self._transaction() as entries:
                 entry = _entry_for_publishing(entries, name)
-                # This also fails if a process of release 0.1.0 has removed the unlisted file.
-                written = path.stat().st_mtime
-                entry.add(summarise(model.report, version, written, job_id))
+                # `stat` also fails if a process of release 0.1.0 has removed the unlisted file.
+                entry.add(summarise(model.report, version, path.stat().st_mtime, job_id))
                 if promote and not entry.pinned and instead_of in (None, entry.serving):
                     entry.promote(version)
                 if self._keep_versions:
@@ -117,7 +133,7 @@ class Registry:
         return version
 
     def published_by(self, job_id: str) -> tuple[str, int] | None:
-        """The model and version that a job stored, if it got that far."""
+        """Return the model name and version that a job stored, if it got that far."""
         for entry in self.entries().values():
             for summary in entry.versions:
                 if summary.get("job_id") == job_id:
@@ -140,13 +156,14 @@ class Registry:
         return entry
 
     def pin(self, name: str | None, version: int | None = None) -> Entry:
-        """Keep that version, or the serving one, serving while new ones are stored."""
+        """Serve that version, or the current one, even when newer versions are stored."""
         with self._editing(name) as entry:
             self._serve(entry, version)
             entry.pinned = True
         return entry
 
     def unpin(self, name: str | None) -> Entry:
+        """Let new versions be served again."""
         with self._editing(name) as entry:
             entry.pinned = False
         return entry
@@ -163,24 +180,32 @@ class Registry:
         return entry
 
     def repair(self) -> None:
-        """Restore state.json and its copy, and make the files of earlier releases private."""
+        """Restore state.json and its copy, and make the files of earlier releases private.
+
+        Any process that holds the lock repairs the state itself, so this does not wait for the
+        lock.
+        """
         if not self.state_path.exists() and not self.state.lock_path.exists():
             return
         self._restrict_files()
-        # Whoever holds the lock repairs the state, so a service need not wait to start.
-        with suppress(BlockingIOError), self._locked(_WITHOUT_WAITING):
+        with suppress(BlockingIOError), self._locked(_NON_BLOCKING):
             self.state.refresh_copy()
 
     def _restrict_files(self) -> None:
+        """Make private any files that an earlier release left readable by everyone."""
         if versions := [self.path(*version) for version in _listed(self.entries())]:
             for path in (self.state_path, self.state.lock_path, *versions):
                 restrict(path)
 
     @contextmanager
-    def _new_version(self, name: str) -> Iterator[int]:
-        """The next free number. The lock on its marker shows that its publisher is alive."""
+    def _reserve_version(self, name: str) -> Iterator[int]:
+        """Reserve the next free version number for the duration of the block.
+
+        The lock on the version's marker file shows that its publisher is alive. Cleaning up
+        beforehand frees the number of a publisher that was killed.
+        """
         self._restrict_files()
-        self._clean_up()  # so that the number of a killed publisher is free again
+        self._clean_up()
         try:
             with ExitStack() as claim:
                 with self._locked() as entries:
@@ -205,23 +230,29 @@ class Registry:
         return os.path.lexists(self.path(name, version)) or self._marker(name, version).exists()
 
     def _marker(self, name: str, version: int) -> Path:
+        """Return the path of the file that marks a version as pending."""
         return self.folder / f".{name}.{version}.fm-pending"
 
     def _serve(self, entry: Entry, version: int | None) -> None:
+        """Promote a version, but only if its file loads."""
         number = entry.resolve(version)
         self.open(entry.name, number)
         entry.promote(number)
 
     @contextmanager
     def _editing(self, name: str | None) -> Iterator[Entry]:
+        """Yield the record of one existing model, inside a transaction."""
         chosen = self.entry(name).name
-        with self._changing() as entries:
+        with self._transaction() as entries:
             yield choose({key: entry for key, entry in entries.items() if entry.versions}, chosen)
 
     @contextmanager
     def _locked(self, how: int = fcntl.LOCK_EX) -> Iterator[dict[str, Entry]]:
-        """The entries, which nobody else changes during the block."""
-        # The lock file marks the folder as ours, so what it holds is judged before that is made.
+        """Hold the registry's lock, and yield the records.
+
+        The lock file also marks the folder as ours. So before that file is first created, the state
+        is read once, which raises an error if state.json belongs to another program.
+        """
         used_before = self.state.lock_path.exists()
         if not used_before:
             self.state.read()
@@ -230,8 +261,11 @@ class Registry:
             yield self.state.repair(used_before)
 
     @contextmanager
-    def _changing(self) -> Iterator[dict[str, Entry]]:
-        """The entries, which are stored after the block. Versions that it removes are deleted."""
+    def _transaction(self) -> Iterator[dict[str, Entry]]:
+        """Yield the records, and commit them if the block succeeds.
+
+        The files of any versions that the block removed are deleted.
+        """
         try:
             with self._locked() as entries:
                 remove_partials(self.state_path)
@@ -246,7 +280,7 @@ class Registry:
             self._clean_up()
 
     def _mark(self, name: str, version: int) -> bool:
-        """Mark a version as pending. False if the disk has no room even for an empty file."""
+        """Mark a version as pending. Returns False if the disk has no room for the marker."""
         try:
             os.close(open_private(self._marker(name, version)))
         except OSError as error:
@@ -256,8 +290,10 @@ class Registry:
         return True
 
     def _clean_up(self) -> None:
-        """Remove deleted versions, and whatever a failed or killed publisher left."""
-        # What fails here is tried again by the next change.
+        """Remove the files of deleted versions, and those of failed or killed publishers.
+
+        Errors are ignored, because the next change tries again.
+        """
         with suppress(OSError), ExitStack() as claims:
             if not any(self.folder.glob(".*.fm-pending")):
                 return
@@ -267,7 +303,7 @@ class Registry:
                 for marker in list(self.folder.iterdir()):
                     if pending := _PENDING.fullmatch(marker.name):
                         with suppress(BlockingIOError):  # Its publisher is still at work.
-                            claims.enter_context(locked(marker, _WITHOUT_WAITING))
+                            claims.enter_context(locked(marker, _NON_BLOCKING))
                             if (version := (pending[1], int(pending[2]))) in listed:
                                 marker.unlink()
                             elif marker.exists():  # Another cleaner may have just finished.

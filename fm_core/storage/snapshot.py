@@ -1,7 +1,7 @@
-"""Copy a file into memory, once for all the workers of a server.
+"""Copy a file into memory, once for all the worker processes of a server.
 
-A mapped file would change under a running process when someone copies over it, and would end that
-process with SIGBUS when it is cut short. So a model is read from a copy.
+A memory-mapped file would change under a running process when someone copies over it, and would end
+that process with SIGBUS if it were truncated. So a model is read from a copy.
 """
 
 import fcntl
@@ -15,9 +15,12 @@ from typing import BinaryIO
 
 
 def snapshot(file: BinaryIO) -> memoryview:
-    """The whole of an open file that is not empty, read-only and aligned to a page."""
+    """Return a read-only, page-aligned copy of an open file that is not empty.
+
+    Worker processes on Linux share one copy. Without file locks or /proc, each keeps its own.
+    """
     if (parent := multiprocessing.parent_process()) and hasattr(os, "memfd_create"):
-        with suppress(OSError):  # without locks or /proc, each worker keeps a copy of its own
+        with suppress(OSError):
             status = os.fstat(file.fileno())
             name = f"fm-{status.st_dev}-{status.st_ino}-{status.st_ctime_ns}-{status.st_size}"
             return _shared_copy(file, name, parent.pid)
@@ -25,8 +28,10 @@ def snapshot(file: BinaryIO) -> memoryview:
 
 
 def private_copy(file: BinaryIO) -> memoryview:
-    """Like `snapshot`, but for this process alone, so the file needs no descriptor."""
-    # Populating the pages in one call is quicker than a fault for each.
+    """Like `snapshot`, but for this process alone, so the file needs no descriptor.
+
+    MAP_POPULATE allocates the pages in one call, which is quicker than a page fault for each.
+    """
     flags = mmap.MAP_PRIVATE | getattr(mmap, "MAP_POPULATE", 0)
     pages = mmap.mmap(-1, file.seek(0, os.SEEK_END), flags=flags)
     file.seek(0)
@@ -34,23 +39,28 @@ def private_copy(file: BinaryIO) -> memoryview:
 
 
 def _shared_copy(file: BinaryIO, name: str, parent: int | None) -> memoryview:
-    """Map a sibling's copy, or make one. It lives for as long as any worker has it mapped."""
-    import psutil  # slow to import, and a lone worker does without it
+    """Map the memfd of this name that a sibling process holds, or else create it.
 
-    fcntl.flock(file, fcntl.LOCK_EX)  # held until the file is closed, so that one worker copies
+    The copy lives for as long as any worker has it mapped. The lock is held until `file` is closed,
+    so that only one worker copies. psutil is imported late, because a lone worker never needs it.
+    """
+    import psutil
+
+    fcntl.flock(file, fcntl.LOCK_EX)
     for sibling in psutil.Process(parent).children():
         for link in Path(f"/proc/{sibling.pid}/fd").glob("*"):
-            with suppress(OSError):  # descriptors come and go
+            with suppress(OSError):  # The sibling may close a descriptor at any time.
                 if str(link.readlink()) == f"/memfd:{name} (deleted)":
-                    return _mapped(link, name)
+                    return _map_memfd(link, name)
     with os.fdopen(os.memfd_create(name), "wb") as copy:
         file.seek(0)
         shutil.copyfileobj(file, copy)
         copy.flush()
-        return _mapped(Path(f"/proc/self/fd/{copy.fileno()}"), name)
+        return _map_memfd(Path(f"/proc/self/fd/{copy.fileno()}"), name)
 
 
-def _mapped(link: Path, name: str) -> memoryview:
+def _map_memfd(link: Path, name: str) -> memoryview:
+    """Map the file behind a link in /proc, after checking that it is still the named memfd."""
     with link.open("rb") as copy:
         if name not in str(Path(f"/proc/self/fd/{copy.fileno()}").readlink()):
             raise FileNotFoundError("The sibling has given that descriptor to another file.")

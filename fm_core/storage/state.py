@@ -1,7 +1,7 @@
-"""models/state.json: which versions exist and which serve.
+"""Read and write models/state.json, which says which versions exist and which are served.
 
-A copy is written before each change of the file. So one of the two is always whole, which lets a
-reader outlive damage, and lets a writer on a full disk overwrite the blocks that they already have.
+A backup copy is written before each change of the file, so one of the two is always whole. That
+lets a reader survive damage, and lets a writer on a full disk overwrite each file in place.
 """
 
 import json
@@ -18,13 +18,19 @@ FORMAT = 1
 _VERSION_FILE = re.compile(r"[\w-]+/[1-9][0-9]*\.fm")
 
 
-class State(NamedTuple):
+class RegistryState(NamedTuple):
+    """The record of every model, by name."""
+
     entries: dict[str, Entry]
-    problem: str | None = None  # Says why the entries did not come from state.json.
+    problem: str | None = None
+    """Why the records did not come from state.json, if they did not."""
 
 
 class StateFile:
-    """Reading needs no lock and writes nothing. Writing needs the registry's lock."""
+    """state.json and its backup copy.
+
+    Reading needs no lock and writes nothing. Writing needs the registry's lock.
+    """
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
@@ -32,29 +38,33 @@ class StateFile:
         self.copy_path = folder / ".state-copy"
         self.lock_path = folder / ".lock"
 
-    def read(self) -> State:
-        """The state from state.json, else from its copy, else rebuilt from the model files."""
+    def read(self) -> RegistryState:
+        """Read the state from state.json, or else from its copy, or else from the model files."""
         return self._read(used_before=self.lock_path.exists())
 
-    def _read(self, used_before: bool) -> State:
+    def _read(self, used_before: bool) -> RegistryState:
+        """Read the state, given whether the folder already had our lock file.
+
+        Without one, the folder was never ours. Its model files are then the user's, and are not
+        listed.
+        """
         try:
-            return State(_parse(self.path.read_bytes()))
+            return RegistryState(_parse(self.path.read_bytes()))
         except FileNotFoundError:
             fault = "missing"
         except (ValueError, IsADirectoryError):
             fault = "damaged"
         with suppress(FileNotFoundError, ValueError):
             entries = _parse(self.copy_path.read_bytes())
-            return State(entries, f"models/state.json is {fault}, so its copy is used.")
-        # Without our lock file, the folder was never ours and its model files are the user's.
+            return RegistryState(entries, f"models/state.json is {fault}, so its copy is used.")
         if used_before and (entries := self._rebuild()):
             problem = (
                 f"models/state.json is {fault} and has no copy, so the versions are listed from "
                 "their files. The newest of each model serves; promote another if that is wrong."
             )
-            return State(entries, problem)
+            return RegistryState(entries, problem)
         if fault == "missing":
-            return State({})
+            return RegistryState({})
         raise ArtifactError(
             "models/state.json is damaged, or another program wrote it. "
             "Restore it from a backup, or set FM_HOME to another folder."
@@ -66,34 +76,38 @@ class StateFile:
         if state.problem and self.path.exists():
             set_aside(self.path)
         if not self.path.exists():
-            self._write_main(_serialise(state.entries))  # The copy may be all that there is.
+            # The copy is left, as it may be all there is.
+            self._write_main(_serialise(state.entries))
         return state.entries
 
     def write(self, entries: dict[str, Entry]) -> None:
+        """Write the copy and then state.json. If that fails, the copy is rolled back."""
         text = _serialise(entries)
         self._write_copy(text)
         try:
             self._write_main(text)
         except OSError:
-            with suppress(OSError, ValueError):  # The copy must not keep a change that failed.
+            with suppress(OSError, ValueError):
                 self.refresh_copy()
             raise
 
     def refresh_copy(self) -> None:
-        """Match the copy to state.json. Raises ValueError if that is damaged."""
+        """Make the copy match state.json. Raises ValueError if state.json is damaged."""
         text = self.path.read_bytes()
         _parse(text)
         self._write_copy(text)
 
     def _write_copy(self, text: bytes) -> None:
+        """Update the copy. A full disk is ignored, so that a model can still be deleted."""
         try:
             if not self.copy_path.exists() or self.copy_path.read_bytes().strip() != text.strip():
                 overwrite(self.copy_path, text)
         except OSError as error:
-            if not is_disk_full(error):  # A home that has no copy yet must still allow a delete.
+            if not is_disk_full(error):
                 raise
 
     def _write_main(self, text: bytes) -> None:
+        """Replace state.json atomically, or overwrite it in place if the disk is full."""
         try:
             with replacing(self.path, private=True) as file:
                 file.write(text)
@@ -103,13 +117,17 @@ class StateFile:
             overwrite(self.path, text)
 
     def _rebuild(self) -> dict[str, Entry]:
-        from fm_core.storage import artifact  # It imports NumPy, which most commands do without.
+        """List the versions from their files, with the newest of each model serving.
+
+        `artifact` is imported late because it imports NumPy, which most commands do not need.
+        """
+        from fm_core.storage import artifact
 
         entries: dict[str, Entry] = {}
         for path in self._folder.glob("*/*.fm"):
             name = path.parent.name
             if _VERSION_FILE.fullmatch(f"{name}/{path.name}") and path.is_file():
-                with suppress(ArtifactError, KeyError):  # It is no model file of ours.
+                with suppress(ArtifactError, KeyError):  # The file is not one of our models.
                     report = artifact.read_manifest(path)["report"]
                     summary = summarise(report, int(path.stem), path.stat().st_mtime, None)
                     entries.setdefault(name, Entry(name)).add(summary | {"recovered": True})
@@ -123,7 +141,7 @@ def _serialise(entries: dict[str, Entry]) -> bytes:
 
 
 def _parse(text: bytes) -> dict[str, Entry]:
-    """Raises ValueError if the text is not a whole state of ours."""
+    """Parse the text of state.json. Raises ValueError if it is damaged or is not ours."""
     try:
         state = json.loads(text)
         if state["format"] > FORMAT:

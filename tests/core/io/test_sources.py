@@ -1,15 +1,14 @@
-import contextlib
 import gzip
 import io
 import pickle
 
 import polars as pl
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from fm_core.errors import DataError
-from fm_core.io import chunks, map_ahead, parts, size_of
+from fm_core.io import chunks, parts, size_of
 
 pytestmark = pytest.mark.filterwarnings("ignore::fm_core.errors.DataWarning")
 
@@ -64,13 +63,6 @@ def test_a_part_of_a_plain_file_holds_no_rows(saved):
     assert len(pickle.dumps(next(parts(saved("a,b\n" + "1,2\n" * 10_000))))) < 1000
 
 
-def test_threads_keep_the_order_and_read_only_a_little_ahead():
-    taken = []
-    results = map_ahead(str, (taken.append(n) or n for n in range(100)), threads=3)
-    assert (next(results), len(taken)) == ("0", 4)
-    assert list(results) == [str(n) for n in range(1, 100)]
-
-
 def test_size_is_that_of_the_unpacked_text(saved):
     text = "".join(f"{n},{n * n % 1013}\n" for n in range(600_000)).encode()
     assert size_of(saved(text)) == len(text)
@@ -79,29 +71,40 @@ def test_size_is_that_of_the_unpacked_text(saved):
 
 
 def read_or_refuse(path):
-    with contextlib.suppress(DataError):
+    """Return the number of rows, or None if the file is refused with a DataError."""
+    try:
         size_of(path)
-        for chunk in chunks(path):
-            for column in chunk.columns.values():
-                assert column.values.dtype in (pl.String, pl.Float64)
-                assert (column.codes < len(column.values)).all()
+        found = list(chunks(path))
+    except DataError:
+        return None
+    for chunk in found:
+        for column in chunk.columns.values():
+            assert column.values.dtype in (pl.String, pl.Float64)
+            assert (column.codes < len(column.values)).all()
+    return sum(chunk.n_rows for chunk in found)
 
 
 @settings(max_examples=300)
 @given(st.binary() | st.text(',;\t|"\r\n a1\xa0\x1c').map(str.encode))
+@example(SOUND_FILES["csv"])
 def test_any_bytes_give_rows_or_a_clear_error(saved, content):
-    read_or_refuse(saved(content, "rows"))
+    n_rows = read_or_refuse(saved(content, "rows"))
+    assert n_rows == 3 or content != SOUND_FILES["csv"]
 
 
 @given(st.integers(0, len(SOUND_FILES["parquet"]) - 1))
 def test_a_parquet_file_cut_short_gives_a_clear_error(saved, length):
-    read_or_refuse(saved(SOUND_FILES["parquet"][:length], "rows"))
+    # The first few bytes alone are a text file with a header and no rows.
+    assert not read_or_refuse(saved(SOUND_FILES["parquet"][:length], "rows"))
 
 
 # Parquet's parser is Polars' own, and some altered lengths make it abort the process.
 @pytest.mark.parametrize("form", [form for form in SOUND_FILES if form != "parquet"])
 @given(st.floats(0, 1), st.integers(0, 4), st.binary(max_size=4))
+@example(0.5, 0, b"")
 def test_any_damage_gives_rows_or_a_clear_error(saved, form, place, removed, inserted):
     content = SOUND_FILES[form]
     at = int(place * len(content))
-    read_or_refuse(saved(content[:at] + inserted + content[at + removed :], "rows"))
+    damaged = content[:at] + inserted + content[at + removed :]
+    n_rows = read_or_refuse(saved(damaged, "rows"))
+    assert n_rows == 3 or damaged != content

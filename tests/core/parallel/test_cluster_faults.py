@@ -11,7 +11,7 @@ from planted import shop
 import fm_core
 from fm_core.errors import FMError, OptionError
 from fm_core.options import Options
-from fm_core.parallel import cluster_watch
+from fm_core.parallel import cluster_monitor
 from fm_core.parallel.cluster import connect
 from fm_core.progress import Heartbeat, heartbeat
 from fm_core.training import run
@@ -27,7 +27,7 @@ def dask(tmp_path):
 
 @pytest.fixture
 def impatient(monkeypatch):
-    monkeypatch.setattr(cluster_watch, "PATIENCE", 3.0)
+    monkeypatch.setattr(cluster_monitor, "TIMEOUT", 3.0)
 
 
 def train(dask, stage, fault):

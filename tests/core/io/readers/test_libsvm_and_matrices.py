@@ -1,4 +1,5 @@
 import gzip
+import re
 
 import numpy as np
 import pytest
@@ -73,7 +74,7 @@ def test_any_text_gives_sound_rows_or_names_a_line(saved, first, rest):
     try:
         rows = rows_of(saved(first + rest, "rows.txt"))
     except DataError as error:
-        assert "line" in str(error)
+        assert int(re.search(r"line (\d+)", str(error))[1]) > 1  # The first line is sound.
     else:
         assert rows.indptr[-1] == len(rows.indices) and (np.diff(rows.indptr) >= 0).all()
         assert np.isfinite(values_of(rows)).all()

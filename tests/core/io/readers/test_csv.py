@@ -4,6 +4,7 @@ import csv
 import gzip
 import io
 import lzma
+import re
 import sys
 import tarfile
 import tracemalloc
@@ -14,7 +15,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from fm_core.errors import DataError, DataWarning
-from fm_core.io import blocks, chunks, parts
+from fm_core.io import chunks, parts
+from fm_core.io.text import blocks
 
 if sys.version_info >= (3, 14):
     from compression import zstd
@@ -230,7 +232,7 @@ def test_any_body_reads_as_the_csv_module_does_or_names_a_line(read, saved, body
     try:
         columns = read(saved(text), block_bytes + 100).values()
     except DataError as error:
-        assert "line" in str(error)
+        assert int(re.search(r"line (\d+)", str(error))[1]) > 31  # The lines above are sound.
         return
     try:
         reader = csv.reader(io.StringIO(text, newline=""), skipinitialspace=True, strict=True)

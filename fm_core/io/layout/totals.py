@@ -1,4 +1,4 @@
-"""Tell a last row of totals from data, by adding up the rows above it."""
+"""Detect a last row that holds totals and not data, by adding up the rows above it."""
 
 import re
 from collections import Counter
@@ -8,21 +8,25 @@ from itertools import chain
 import numpy as np
 import polars as pl
 
-from fm_core.data.table import Chunk
-from fm_core.io.heading import NUMBER
+from fm_core.data.table import Chunk, cell_texts, filled_rows, take
+from fm_core.io.layout.header import NUMBER
 from fm_core.io.notes import with_notes
-from fm_core.io.selecting import cell_texts, filled_rows, take
 
 _TOTAL = re.compile(r"((grand|sub)[ -]?)?total(s|e)?:?", re.IGNORECASE)
 _SUM = re.compile(r"(sum|summe|somme|suma|gesamt|totaal|合計|合计|总计):?", re.IGNORECASE)
-_SIGNS = "$€£¥% "
-_ROUNDING = 0.002  # a sheet adds up more digits than it shows
+_SYMBOLS = "$€£¥% "
+_TOLERANCE = 0.002
+"""A spreadsheet adds up more digits than it shows, so a total matches only this closely."""
 
 
-def without_totals(chunk: Chunk, earlier: Callable[[], Iterable[Chunk]], file_name: str) -> Chunk:
-    """A file's last chunk, less any row of totals and the empty rows round it.
+def drop_totals_row(chunk: Chunk, earlier: Callable[[], Iterable[Chunk]], file_name: str) -> Chunk:
+    """Return a file's last chunk without its row of totals and the empty rows around that.
 
-    `earlier` reads the file's other chunks. It is called only if a word like Total is there.
+    A row of totals holds numbers and one label. After a label like Total, one column that adds up
+    is enough. So is a gap in a column that has no other gaps, because such a row may hold averages.
+    After a label like Sum, half of the numbers must add up.
+
+    `earlier` reads the file's other chunks. It is called only if the last row has such a label.
     """
     at = chunk.n_rows - 1
     if at >= 0 and not any(_row(chunk, at).values()):
@@ -30,12 +34,11 @@ def without_totals(chunk: Chunk, earlier: Callable[[], Iterable[Chunk]], file_na
     if at < 0:
         return chunk
     row = _row(chunk, at)
-    numbers = {name: cell for name, cell in row.items() if NUMBER.fullmatch(cell.strip(_SIGNS))}
+    numbers = {name: cell for name, cell in row.items() if NUMBER.fullmatch(cell.strip(_SYMBOLS))}
     words = {name: cell for name, cell in row.items() if cell and name not in numbers}
     word = min(words.values(), default="")
-    if len({*words.values()}) != 1 or not numbers:
-        return chunk
-    if not (_TOTAL.fullmatch(word) or _SUM.fullmatch(word)):
+    is_label = _TOTAL.fullmatch(word) or _SUM.fullmatch(word)
+    if not is_label or len({*words.values()}) != 1 or not numbers:
         return chunk
 
     body = take(chunk, slice(at))
@@ -45,14 +48,13 @@ def without_totals(chunk: Chunk, earlier: Callable[[], Iterable[Chunk]], file_na
         for name, column in above.columns.items():
             texts, counts = cell_texts(column), np.bincount(column.codes, None, len(column.values))
             if name in words and counts[(texts == word).to_numpy()].any():
-                return chunk  # one of the column's categories
+                return chunk  # The word is one of the column's categories.
             filled[name] += int(counts[(texts != "").to_numpy()].sum())
             if name in numbers:
-                values = _readings(texts)
+                values = _parse_both_ways(texts)
                 sums[name] = sums[name] + [values @ counts, (values != 0) @ counts]
 
     adds_up = sum(_is_sum(numbers[name], *sums[name]) for name in numbers)
-    # A row headed Total may hold averages. It then gives itself away by its empty cells.
     has_gaps = any(not cell and filled[name] == n_rows for name, cell in row.items())
     is_total = (adds_up or has_gaps) if _TOTAL.fullmatch(word) else 2 * adds_up >= len(numbers)
     if n_rows < 2 or not is_total:
@@ -63,17 +65,22 @@ def without_totals(chunk: Chunk, earlier: Callable[[], Iterable[Chunk]], file_na
 
 
 def _row(chunk: Chunk, at: int) -> dict[str, str]:
+    """Return one row's stripped cells, by column name."""
     cells = {name: column.values[int(column.codes[at])] for name, column in chunk.columns.items()}
     return {name: "" if cell is None else str(cell).strip() for name, cell in cells.items()}
 
 
 def _end_of_filled(chunk: Chunk) -> int:
+    """Return the number of rows up to and including the last one that is not empty."""
     return int(np.flatnonzero(filled_rows(chunk)).max(initial=-1)) + 1
 
 
-def _readings(texts: pl.Series) -> np.ndarray:
-    """Two rows: the numbers read with a decimal point, and with a decimal comma. Words are 0."""
-    texts = texts.str.replace_all(rf"[\s{_SIGNS}]", "")
+def _parse_both_ways(texts: pl.Series) -> np.ndarray:
+    """Parse numbers with a decimal point (row 0) and with a decimal comma (row 1).
+
+    Text that is not a number gives 0.
+    """
+    texts = texts.str.replace_all(rf"[\s{_SYMBOLS}]", "")
     spellings = (
         texts.str.replace_all(",", ""),
         texts.str.replace_all(r"\.", "").str.replace(",", "."),
@@ -83,5 +90,6 @@ def _readings(texts: pl.Series) -> np.ndarray:
 
 
 def _is_sum(cell: str, sums: np.ndarray, terms: np.ndarray) -> bool:
-    totals = _readings(pl.Series([cell]))[:, 0]
-    return bool((np.isclose(totals, sums, rtol=_ROUNDING) & (terms > 1)).any())
+    """Whether the cell is the sum of at least two non-zero terms, with either decimal mark."""
+    totals = _parse_both_ways(pl.Series([cell]))[:, 0]
+    return bool((np.isclose(totals, sums, rtol=_TOLERANCE) & (terms > 1)).any())

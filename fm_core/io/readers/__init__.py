@@ -1,0 +1,1 @@
+"""One reader for each format. `base` describes what they have in common."""

@@ -1,0 +1,1 @@
+"""Read text files as blocks of UTF-8 lines, whatever their compression and character encoding."""
