@@ -1,6 +1,7 @@
 """SQLite databases for the state that workers share. A damaged or deleted one starts again."""
 
 import json
+import logging
 import os
 import sqlite3
 import threading
@@ -8,24 +9,29 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 
-from app.monitoring.logs import log
+from app.logs import log_event
 from fm_core.storage.atomic import set_aside
 from fm_core.storage.locks import locked
 from fm_core.storage.permissions import create_private, make_private_folder
 
-# Closing any descriptor of a file drops the SQLite locks that this process holds on it.
-_creating = threading.Lock()
+_creation_lock = threading.Lock()
+"""Closing any descriptor of a file drops the SQLite locks that this process holds on it."""
 
 
-class DamagedError(sqlite3.OperationalError):
+class DamagedDatabaseError(sqlite3.OperationalError):
     """The database is damaged. `Database` sets it aside before a caller sees this."""
 
 
 class Database:
-    """One file. `schema` fills a new one, and `check` may refuse one that is already filled.
+    """One SQLite file, which is created when needed and set aside when it is damaged.
 
-    `expected` says that the file should exist, so that the log tells of its loss. `patience` is how
-    many seconds to wait for another writer.
+    Args:
+        path: The file.
+        schema: The statements that fill a new database.
+        check: A function that may raise to refuse an existing database.
+        expected: Whether the file should already exist, in which case its loss is logged.
+        durable: Whether commits wait for the disk.
+        timeout: The seconds to wait for another writer.
     """
 
     def __init__(
@@ -36,48 +42,47 @@ class Database:
         *,
         expected: bool = False,
         durable: bool = True,
-        patience: float = 30,
+        timeout: float = 30,
     ) -> None:
         self.path, self._schema, self._check = path, schema, check
-        self._expected, self._durable, self._patience = expected, durable, patience
+        self._expected, self._durable, self._timeout = expected, durable, timeout
         self._failing = False
 
     @contextmanager
     def transaction(self) -> Iterator[sqlite3.Connection]:
-        """A connection of its own, which commits on success. Writers take turns from the start.
+        """Yield a new connection that holds the write lock, and commit if the block succeeds.
 
+        A database that is found damaged on opening is replaced, and opened once more.
         Raises sqlite3.OperationalError if the database cannot be used.
         """
         try:
             with ExitStack() as stack:
                 try:
-                    connection = stack.enter_context(self._attempt())
-                except DamagedError:
-                    connection = stack.enter_context(self._attempt())
+                    connection = stack.enter_context(self._connect())
+                except DamagedDatabaseError:
+                    connection = stack.enter_context(self._connect())
                 yield connection
                 has_written = connection.total_changes > 0
-        except DamagedError:
+        except DamagedDatabaseError:
             raise
         except sqlite3.OperationalError as error:
             if not self._failing:
                 reason = f"{self.path.name} cannot be used: {error}."
-                log("database_unavailable", level="error", reason=reason)
+                log_event("database_unavailable", logging.ERROR, reason=reason)
             self._failing = True
             raise
         if has_written:  # Reads go on working on a full or read-only disk.
             self._failing = False
 
     @contextmanager
-    def _attempt(self) -> Iterator[sqlite3.Connection]:
-        inode = self._create()
+    def _connect(self) -> Iterator[sqlite3.Connection]:
+        inode = self._ensure_file()
         try:
             uri = f"{self.path.as_uri()}?mode=rw"
-            connection = sqlite3.connect(
-                uri, timeout=self._patience, isolation_level=None, uri=True
-            )
+            connection = sqlite3.connect(uri, timeout=self._timeout, isolation_level=None, uri=True)
             with closing(connection), connection:
                 connection.row_factory = sqlite3.Row
-                connection.text_factory = bytes.decode  # so that bad text is a UnicodeDecodeError
+                connection.text_factory = bytes.decode  # Bad text raises UnicodeDecodeError.
                 connection.execute(f"PRAGMA synchronous = {'EXTRA' if self._durable else 'OFF'}")
                 connection.execute("BEGIN IMMEDIATE")
                 is_new = not connection.execute("SELECT 1 FROM sqlite_master").fetchall()
@@ -90,16 +95,18 @@ class Database:
             if not _is_damage(error):
                 raise
             self._set_aside(inode)
-            raise DamagedError(f"{self.path.name} was damaged, and starts again empty") from error
+            raise DamagedDatabaseError(
+                f"{self.path.name} was damaged, and starts again empty"
+            ) from error
         if is_new and self._expected:
             reason = f"{self.path.name} was missing or empty, so its records are lost."
-            log("database_missing", level="error", reason=reason)
+            log_event("database_missing", logging.ERROR, reason=reason)
         self._expected = True
 
-    def _create(self) -> int:
-        """Make the file if it is missing, because SQLite's own would be readable by all."""
+    def _ensure_file(self) -> int:
+        """Create the file if needed, and return its inode. SQLite would let everyone read it."""
         try:
-            with _creating:
+            with _creation_lock:
                 if not self.path.exists():
                     make_private_folder(self.path.parent)
                     with suppress(FileExistsError):
@@ -109,27 +116,27 @@ class Database:
             raise sqlite3.OperationalError(error.strerror) from error
 
     def _set_aside(self, inode: int) -> None:
+        """Rename the damaged file, unless another worker has already replaced it."""
         try:
             with locked(self.path.with_name(f".{self.path.name}.lock")):
-                # Another worker may have replaced the damaged file already.
                 if self.path.exists() and self.path.stat().st_ino == inode:
                     kept = set_aside(self.path)
                     reason = f"{self.path.name} is damaged. It is kept as {kept.name}."
-                    log("database_damaged", level="error", reason=reason)
+                    log_event("database_damaged", logging.ERROR, reason=reason)
         except OSError as error:
             reason = f"it is damaged, and cannot be moved ({error.strerror})"
             raise sqlite3.OperationalError(reason) from error
         self._expected = False
 
 
-def verify(connection: sqlite3.Connection) -> None:
+def check_integrity(connection: sqlite3.Connection) -> None:
     """Read every page, so that damage is found now and not by a later request."""
     if connection.execute("PRAGMA quick_check(1)").fetchall()[0][0] != "ok":
-        raise DamagedError
+        raise DamagedDatabaseError
 
 
 def _is_damage(error: Exception) -> bool:
-    if isinstance(error, DamagedError | ValueError):
+    if isinstance(error, DamagedDatabaseError | ValueError):
         return True
     primary_code = getattr(error, "sqlite_errorcode", 0) & 0xFF
     is_bad_header = str(error) == "unsupported file format"  # SQLite has no code for this one.

@@ -1,30 +1,58 @@
-"""The application: `uvicorn app.main:app`."""
+"""The FastAPI application. Run it with `fm serve` or `uvicorn app.main:app`.
+
+A request passes through these layers, from the outside in:
+
+1. `PathPrefixMiddleware` accounts for the path prefix of a proxy.
+2. `RequestMiddleware` assigns the request id, limits the body, and records metrics.
+3. `FastPathMiddleware`, which is optional, answers POST /predict without FastAPI's routing.
+4. `TimeoutMiddleware` limits the time until the response starts.
+5. Any middleware that a user has added with `app.add_middleware` runs next.
+6. `ErrorMiddleware` turns an exception into an error response.
+7. FastAPI's router calls the route.
+"""
 
 import asyncio
 import threading
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
-from typing import Any
+from functools import partial
+from typing import Any, NamedTuple
 
 from fastapi import FastAPI
-from fastapi.middleware.asyncexitstack import AsyncExitStackMiddleware
 from fastapi.routing import iter_route_contexts
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from app import console
-from app.api import openapi
+from app.api import errors, openapi
+from app.api.auth import Authorizer
 from app.api.kserve import routes as kserve
-from app.api.middleware import RequestMiddleware, answering_errors
+from app.api.middleware import RequestMiddleware, TimeoutMiddleware
+from app.api.path_prefix import PathPrefixMiddleware
 from app.api.routes import models, operations, scoring, training
 from app.errors import APIError
 from app.service import Service
 from app.settings import Settings
 
 
-class Application(FastAPI):
-    """FastAPI behind the gateway. Settings are read at start-up, or else at the first request."""
+class Runtime(NamedTuple):
+    """What a started application holds. `entry` is the outermost layer of its middleware."""
 
-    def __init__(self, settings: Settings | None = None) -> None:
+    service: Service
+    auth: Authorizer
+    entry: ASGIApp
+    fast_path: ASGIApp | None
+
+
+class Application(FastAPI):
+    """A FastAPI application that starts its `Service` at start-up, or else at the first request.
+
+    Args:
+        settings: The settings. By default they are read from the environment at the start.
+        use_fast_path: Whether `app.fastpath` may answer /predict. The answers are the same
+            without it, but slower.
+    """
+
+    def __init__(self, settings: Settings | None = None, use_fast_path: bool = True) -> None:
         super().__init__(
             title="fm-service",
             summary="Train and serve Factorization Machines from raw rows.",
@@ -32,67 +60,69 @@ class Application(FastAPI):
             openapi_url=None,
             lifespan=Application._lifespan,
         )
-        self._settings, self._starting = settings, threading.Lock()
-        self._request_middleware: RequestMiddleware | None = None
-        for part in (scoring, training, models, operations, kserve, openapi):
-            self.include_router(part.router)
+        self._settings, self.use_fast_path = settings, use_fast_path
+        self._runtime: Runtime | None = None
+        self._start_lock = threading.Lock()
+        errors.install_handlers(self)
+        for module in (scoring, training, models, operations, kserve, openapi):
+            self.include_router(module.router)
         console.mount(self)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if scope["type"] == "http":
-            await (self._request_middleware or self.request_middleware)(scope, receive, send)
-        else:
-            await super().__call__(scope, receive, send)
+        handler = self.runtime.entry if scope["type"] == "http" else super().__call__
+        await handler(scope, receive, send)
+
+    @property
+    def runtime(self) -> Runtime:
+        if self._runtime:
+            return self._runtime
+        with self._start_lock:
+            self._runtime = self._runtime or self._start()
+            return self._runtime
 
     @property
     def service(self) -> Service:
-        return self.request_middleware.service
+        return self.runtime.service
 
     def close(self) -> None:
         """Stop the background threads. A running job is queued again."""
-        request_middleware, self._request_middleware = self._request_middleware, None
-        if request_middleware:
-            request_middleware.service.close()
-
-    def build_middleware_stack(self) -> ASGIApp:
-        # Without Starlette's error layers: every failure reaches the gateway, and gets one shape.
-        stack: ASGIApp = AsyncExitStackMiddleware(self.router)
-        if self.user_middleware:
-            stack = answering_errors(stack)
-        for middleware, arguments, keywords in reversed(self.user_middleware):
-            stack = middleware(stack, *arguments, **keywords)
-        return stack
+        runtime, self._runtime = self._runtime, None
+        if runtime:
+            runtime.service.close()
 
     def openapi(self) -> dict[str, Any]:
-        return self.openapi_schema or openapi.complete(super().openapi())
+        return self.openapi_schema or openapi.complete_document(super().openapi())
 
-    def _is_extended(self) -> bool:
-        """Whether someone has added what the short cuts for /predict would skip."""
-        return bool(self.user_middleware or self.dependency_overrides or self.router.dependencies)
+    def is_customized(self) -> bool:
+        """Whether a user has added middleware or dependencies, which the fast path would skip."""
+        has_middleware = len(self.user_middleware) > 1  # One of them is ErrorMiddleware.
+        return has_middleware or bool(self.dependency_overrides or self.router.dependencies)
 
-    def _methods_of(self, path: str) -> set[str]:
-        """The methods that any route has for this path."""
+    def allowed_methods(self, path: str) -> set[str]:
+        """Return the HTTP methods of all routes that match the path."""
         methods: set[str] = set()
         for route in iter_route_contexts(self.routes):
             if (pattern := getattr(route, "path_regex", None)) and pattern.match(path):
-                methods |= route.methods or {"GET"}  # the console's files are a mount, with none
+                methods |= route.methods or {"GET"}  # The static files' mount lists no methods.
         return methods | {"HEAD"} if "GET" in methods else methods
 
-    @property
-    def request_middleware(self) -> RequestMiddleware:
-        with self._starting:
-            if self._request_middleware is None:
-                service = Service(self._settings or Settings())
-                self._request_middleware = RequestMiddleware(
-                    super().__call__, service, self._is_extended, self._methods_of
-                )
-            return self._request_middleware
+    def _start(self) -> Runtime:
+        settings = self._settings or Settings()
+        service, auth, fast_path = Service(settings), Authorizer(settings), None
+        stack: ASGIApp = TimeoutMiddleware(super().__call__, settings.request_timeout)
+        if self.use_fast_path:
+            from app.fastpath.middleware import FastPathMiddleware
+
+            stack = fast_path = FastPathMiddleware(stack, service, auth, self.is_customized)
+        stack = RequestMiddleware(stack, service, partial(errors.error_response, self))
+        stack = PathPrefixMiddleware(stack, settings.root_path, self.allowed_methods)
+        return Runtime(service, auth, stack, fast_path)
 
     @asynccontextmanager
     async def _lifespan(self) -> AsyncIterator[None]:
         self.close()
-        with suppress(APIError):  # /ready reports it
-            await asyncio.to_thread(self.service.models.follow)
+        with suppress(APIError):  # /ready reports a model that does not load.
+            await asyncio.to_thread(self.service.models.refresh)
         yield
         await asyncio.to_thread(self.close)
 

@@ -1,4 +1,4 @@
-"""How a process of ours starts."""
+"""Helpers for starting the service's processes."""
 
 import gc
 import os
@@ -10,7 +10,10 @@ from typing import Any
 
 
 def child_command(module: str, *arguments: str, **variables: str) -> dict[str, Any]:
-    """The `args` and `env` that run one of our modules, whether or not we are installed."""
+    """Return the `args` and `env` with which `subprocess.Popen` runs one of our modules.
+
+    The child finds the same copy of the package as this process, even if it is not installed.
+    """
     search_path = filter(None, [str(Path(__file__).parents[1]), os.environ.get("PYTHONPATH")])
     return {
         "args": [sys.executable, "-P", "-m", module, *arguments],
@@ -19,8 +22,11 @@ def child_command(module: str, *arguments: str, **variables: str) -> dict[str, A
 
 
 @contextmanager
-def quick_imports() -> Iterator[None]:
-    """Importing makes many objects and no garbage, so collections skip them now and from now on."""
+def gc_paused() -> Iterator[None]:
+    """Pause garbage collection during imports, and exclude their objects from later collections.
+
+    Importing creates many objects and almost no garbage, so collecting would only cost time.
+    """
     gc.disable()
     try:
         yield

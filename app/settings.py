@@ -1,4 +1,4 @@
-"""Every setting of the service. Each is read from the variable FM_<NAME>."""
+"""The settings of the service."""
 
 import os
 import re
@@ -24,6 +24,8 @@ _PATH_PREFIX = re.compile(r"(/[\w~-][\w.~-]*)*", re.ASCII)
 
 
 class Settings(BaseSettings):
+    """Each setting is read from the variable FM_<NAME>. docs/operations.md describes them all."""
+
     model_config = SettingsConfigDict(
         env_prefix="FM_", env_ignore_empty=True, frozen=True, hide_input_in_errors=True
     )
@@ -68,18 +70,18 @@ class Settings(BaseSettings):
 
     @field_validator("home", "data_dir")
     @classmethod
-    def _local(cls, path: Path, setting: ValidationInfo) -> Path:
+    def _require_local_path(cls, path: Path, setting: ValidationInfo) -> Path:
         return local_path(path, f"FM_{setting.field_name}".upper()).absolute()
 
     @field_validator("port", mode="before")
     @classmethod
-    def _not_a_service_link(cls, port: Any) -> Any:
+    def _ignore_service_link(cls, port: Any) -> Any:
         """For a Service named `fm`, Kubernetes sets FM_PORT=tcp://ADDRESS:PORT in every pod."""
         return cls.model_fields["port"].default if _SERVICE_LINK.fullmatch(str(port)) else port
 
     @field_validator("root_path")
     @classmethod
-    def _prefix(cls, given: str) -> str:
+    def _normalize_prefix(cls, given: str) -> str:
         prefix = f"/{given.strip('/')}".rstrip("/")
         if not _PATH_PREFIX.fullmatch(prefix):
             raise OptionError("FM_ROOT_PATH must be a path such as /fm: letters, digits and _.~-/")
@@ -87,10 +89,13 @@ class Settings(BaseSettings):
 
     @field_validator("admin_key", "api_key")
     @classmethod
-    def _trimmed(cls, key: SecretStr | None, setting: ValidationInfo) -> SecretStr | None:
-        """A key that came from a file often ends in a newline, which no header can carry."""
+    def _strip_key(cls, key: SecretStr | None, setting: ValidationInfo) -> SecretStr | None:
+        """Strip the newline that a key from a file often ends in, and refuse a blank key.
+
+        An empty variable usually counts as unset. An empty FM_API_KEY is refused instead, because a
+        lost secret must not open scoring to everyone.
+        """
         variable = f"FM_{setting.field_name}".upper()
-        # An empty variable usually counts as unset. But a lost secret must not open scoring.
         if key is None and not (variable == "FM_API_KEY" and os.environ.get(variable) == ""):
             return None
         if not (key and (text := key.get_secret_value().strip())):

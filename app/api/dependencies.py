@@ -1,46 +1,48 @@
-"""What routes share: the service, the access rules, uploads, and how bodies are documented."""
+"""What the routes share: the service, the access checks, uploads, and the documenting of bodies."""
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from typing import Annotated, Any, BinaryIO
 
-from fastapi import Depends, Request
+from fastapi import Depends, Path, Request
+from fastapi.requests import HTTPConnection
 from fastapi.security import HTTPBearer
 from pydantic import BaseModel
 from starlette.datastructures import UploadFile
+from starlette.types import Scope
 
+from app.api.auth import Authorizer
 from app.errors import APIError
 from app.service import Service
+from fm_core.options import ModelName
 
-Upload = tuple[bytes, list[tuple[str, BinaryIO]]]  # the options as JSON, and the named files
-
-# Routes that parse their own bodies list the schemas here, for app.openapi to publish.
 BODY_SCHEMAS: list[type[BaseModel]] = []
-
-_MOST_FILES = 100
-_bearer = HTTPBearer(auto_error=False, description="The admin key, or FM_API_KEY for scoring.")
+"""The schemas that `documented_body` has referred to. `app.api.openapi` publishes them."""
 
 
-async def _service(request: Request) -> Service:
+async def _get_service(request: Request) -> Service:
     return request.app.service
 
 
-ServiceDep = Annotated[Service, Depends(_service)]
+ServiceDep = Annotated[Service, Depends(_get_service)]
+NamePath = Annotated[ModelName, Path(examples=["default"])]
 
 
-async def _admin(request: Request, _: Annotated[Any, Depends(_bearer)]) -> None:
-    request.app.service.access.require_admin(request.scope)
+class _KeyCheck(HTTPBearer):
+    """A dependency that applies one of the `Authorizer`'s rules, and shows the key in OpenAPI."""
+
+    def __init__(self, rule: Callable[[Authorizer, Scope], None]) -> None:
+        description = "The admin key, or FM_API_KEY for scoring."
+        super().__init__(scheme_name="HTTPBearer", description=description)
+        self._rule = rule
+
+    async def __call__(self, request: HTTPConnection) -> None:
+        self._rule(request.app.runtime.auth, request.scope)
 
 
-async def _scorer(request: Request, _: Annotated[Any, Depends(_bearer)]) -> None:
-    request.app.service.access.require_scorer(request.scope)
-
-
-async def _lister(request: Request, _: Annotated[Any, Depends(_bearer)]) -> None:
-    request.app.service.access.require_lister(request.scope)
-
-
-ADMIN, SCORER, LISTER = [Depends(_admin)], [Depends(_scorer)], [Depends(_lister)]
+ADMIN = [Depends(_KeyCheck(Authorizer.require_admin))]
+SCORER = [Depends(_KeyCheck(Authorizer.require_scorer))]
+LISTER = [Depends(_KeyCheck(Authorizer.require_lister))]
 
 
 def is_upload(request: Request) -> bool:
@@ -48,24 +50,33 @@ def is_upload(request: Request) -> bool:
 
 
 @asynccontextmanager
-async def uploaded(request: Request, most_files: int = _MOST_FILES) -> AsyncIterator[Upload]:
-    """A form's `options` and `file` parts. The files are spooled to disk, and then removed."""
-    needs = APIError(422, "invalid_request", "Upload a `file`, and any `options` as one JSON part.")
+async def read_upload(
+    request: Request, max_files: int = 100
+) -> AsyncIterator[tuple[bytes, list[tuple[str, BinaryIO]]]]:
+    """Yield a multipart form's `options` as JSON, and the name and content of each `file`.
+
+    The files are spooled to disk, and removed when the block ends.
+    """
+    usage = APIError(422, "invalid_request", "Upload a `file`, and any `options` as one JSON part.")
     if not is_upload(request):
-        raise needs
-    async with request.form(max_files=most_files + 1, max_fields=10) as form:
+        raise usage
+    async with request.form(max_files=max_files + 1, max_fields=10) as form:
         files = [part for part in form.getlist("file") if isinstance(part, UploadFile)]
-        if not 0 < len(files) <= most_files or form.keys() - {"file", "options"}:
-            raise needs
+        if not 0 < len(files) <= max_files or form.keys() - {"file", "options"}:
+            raise usage
         options = form.get("options") or "{}"
         text = options.encode() if isinstance(options, str) else await options.read(1 << 20)
         yield text, [(file.filename or "", file.file) for file in files]
 
 
-def body(
+def documented_body(
     json: type[BaseModel] | None = None, upload: type[BaseModel] | None = None
 ) -> dict[str, Any]:
-    """The OpenAPI entry for a JSON body, or an upload with those options, or either."""
+    """Return a route's `openapi_extra` for a JSON body, an upload with those options, or either.
+
+    Routes read their own bodies, so that the key is checked first and large bodies are parsed off
+    the event loop. FastAPI therefore cannot infer the schemas.
+    """
 
     def reference(schema: type[BaseModel]) -> dict[str, str]:
         BODY_SCHEMAS.append(schema)

@@ -1,8 +1,4 @@
-"""What every request passes through: its id, its limits, errors, metrics and the log.
-
-POST /predict is answered here, without FastAPI's routing, which would halve its throughput. That
-short cut is taken only if the app has no middleware or dependencies that it would skip.
-"""
+"""The ASGI middleware that gives every request its id, its limits and its place in the metrics."""
 
 import asyncio
 import re
@@ -14,162 +10,119 @@ from time import perf_counter
 
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from app.api.path_prefix import PathPrefix
-from app.api.request_body import BodyPools, RequestBody
-from app.errors import APIError, to_api_error
-from app.monitoring.logs import fault, log
+from app.api.path_prefix import ROUTE_PATH
+from app.api.request_body import BodyLimits, RequestBody
 from app.service import Service
 from app.serving.admission.memory import MemoryPool, Reservation
-from app.serving.dispatcher import timed_out
 
-_is_plain_id = re.compile(rb"[\w.:=-]{1,128}").fullmatch
-_JSON = b"content-type", b"application/json"
-NO_SNIFFING = b"x-content-type-options", b"nosniff"
+REQUEST_ID = "fm.request_id"
+"""The key under which the scope holds the request's id."""
+NO_SNIFF_HEADER = b"x-content-type-options", b"nosniff"
+
+_is_valid_id = re.compile(rb"[\w.:=-]{1,128}").fullmatch
 _METHODS = frozenset(method.value for method in HTTPMethod)
-_UPLOAD_ROUTES = ("/train", "/preview", "/import")
-_PIECE = 1 << 20  # bytes of a response that are handed to the server at a time
-_SLOWEST_DISK = 5e6  # bytes a second: an upload earns the time to store it
-_REQUEST_ID, _ROUTE_PATH = "fm.request_id", "fm.route_path"  # keys of the scope
+_RESPONSE_CHUNK_BYTES = 1 << 20
+_MIN_DISK_SPEED = 5e6
+"""In bytes a second. An upload's time limit grows by the time that storing it may take."""
+
+
+class RequestIds:
+    """Generates request ids from a random prefix and a counter, which is cheaper than a UUID."""
+
+    def __init__(self) -> None:
+        self._prefix, self._numbers = secrets.token_hex(6), count(1)
+
+    def assign(self, given: bytes | None) -> str:
+        """Return the caller's X-Request-ID if it is safe to log, and otherwise a new id."""
+        if given and _is_valid_id(given):
+            return given.decode()
+        return f"{self._prefix}-{next(self._numbers)}"
 
 
 class RequestMiddleware:
-    def __init__(
-        self,
-        routes: ASGIApp,
-        service: Service,
-        is_extended: Callable[[], bool],
-        methods_of: Callable[[str], set[str]],
-    ) -> None:
-        self.service, self._routes, self.is_extended = service, routes, is_extended
-        self._id_prefix, self._numbers = secrets.token_hex(6), count(1)
-        self._settings, self._pools = service.settings, BodyPools(service.settings)
-        self._responses = MemoryPool(service.settings.max_response_bytes)
-        self._methods_of = methods_of
-        self._prefix = PathPrefix(service.settings.root_path, methods_of)
+    """Assign the request id, limit the memory of body and response, and record the request.
 
-    def request_id(self, given: bytes | None) -> str:
-        if given and _is_plain_id(given):
-            return given.decode()
-        return f"{self._id_prefix}-{next(self._numbers)}"
+    `on_error` builds the response to an exception that no inner layer has answered.
+    """
+
+    def __init__(
+        self, app: ASGIApp, service: Service, on_error: Callable[[Exception, Scope], ASGIApp]
+    ) -> None:
+        self._app, self._metrics, self._on_error = app, service.metrics, on_error
+        self._request_ids, self._body_limits = RequestIds(), BodyLimits(service.settings)
+        self._response_pool = MemoryPool(service.settings.max_response_bytes)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        began, headers, method = perf_counter(), dict(scope["headers"]), scope["method"]
-        request_id = scope[_REQUEST_ID] = self.request_id(headers.get(b"x-request-id"))
-        path = scope[_ROUTE_PATH] = self._prefix.enter(scope)
-        limit = _limit_of(path, headers)
-        body = RequestBody(receive, headers, limit, self._settings, self._pools)
-        response = _Response(send, request_id, self._responses if method == "POST" else None)
-        is_direct = path == "/predict" and method == "POST" and not self.is_extended()
+        started, headers, method = perf_counter(), dict(scope["headers"]), scope["method"]
+        request_id = scope[REQUEST_ID] = self._request_ids.assign(headers.get(b"x-request-id"))
+        body = RequestBody(receive, scope[ROUTE_PATH], headers, self._body_limits)
+        pool = self._response_pool if method == "POST" else None
+        response = _ResponseSender(send, request_id, pool)
         try:
-            if is_direct:
-                await self._predict(scope, body, response)
-            else:
-                await self._route(scope, body, response)
+            await self._app(scope, body.receive, response.send)
         except Exception as error:
             if response.status:
                 raise
-            await self.refuse(error, scope, response.send)
+            await self._on_error(error, scope)(scope, receive, response.send)
         finally:
             body.reservation.release()
             response.reservation.release()
-        route = "/predict" if is_direct else getattr(scope.get("route"), "path", "other")
+        route = getattr(scope.get("route"), "path", "other")
         method = method if method in _METHODS else "other"
-        seconds = perf_counter() - began
-        self.service.metrics.finished((method, route, response.status, seconds, request_id))
-
-    async def _predict(self, scope: Scope, body: RequestBody, response: "_Response") -> None:
-        self.service.access.require_scorer(scope)
-        answer = await self.service.dispatcher.predict(await body.read(), body.receive)
-        fields = [(b"content-length", b"%d" % len(answer)), _JSON]
-        await response.send({"type": "http.response.start", "status": 200, "headers": fields})
-        await response.send({"type": "http.response.body", "body": answer})
-
-    async def _route(self, scope: Scope, body: RequestBody, response: "_Response") -> None:
-        """The time limit runs from the body's last piece until the response starts."""
-        loop, seconds = asyncio.get_running_loop(), self._settings.request_timeout
-        arrived = dict(scope)  # routing changes the scope
-
-        async def receive() -> Message:
-            message = await body.receive()
-            if message["type"] == "http.request" and not (response.status or limit.expired()):
-                limit.reschedule(loop.time() + seconds + body.size / _SLOWEST_DISK)
-            return message
-
-        async def send(message: Message) -> None:
-            if not (response.status or limit.expired()):
-                limit.reschedule(None)
-            if message["type"] == "http.response.start" and arrived.get("root_path"):
-                self._prefix.fix_location(arrived, message)
-            await response.send(message)
-
-        try:
-            async with asyncio.timeout(seconds) as limit:
-                await self._routes(scope, receive, send)
-        except TimeoutError:
-            raise timed_out(self._settings) from None
-
-    async def refuse(self, error: Exception, scope: Scope, send: Send) -> None:
-        refusal, request_id = to_api_error(error), scope[_REQUEST_ID]
-        if refusal is None:
-            log("fault", level="error", request_id=request_id, **fault(error))
-            message = "The service failed. Its log has the details under this request id."
-            refusal = APIError(500, "internal_error", message)
-        # The router names the methods of only the first route that has the path.
-        if refusal.status == 405 and (methods := self._methods_of(scope[_ROUTE_PATH])):
-            refusal.headers = {"Allow": ", ".join(sorted(methods))}
-        if refusal.problems and self.service.access.may_see_values(scope):
-            refusal = refusal.with_hints()
-        response = refusal.response(request_id, self._settings.max_errors)
-        fields = response.raw_headers
-        await send({"type": "http.response.start", "status": refusal.status, "headers": fields})
-        await send({"type": "http.response.body", "body": response.body})
+        seconds = perf_counter() - started
+        self._metrics.record_request((method, route, response.status, seconds, request_id))
 
 
-def answering_errors(routes: ASGIApp) -> ASGIApp:
-    """Turn the routes' failures into responses at once, so that added middleware sees them."""
+class _ResponseSender:
+    """Wraps ASGI's `send` to add our headers and to note the status.
 
-    async def app(scope: Scope, receive: Receive, send: Send) -> None:
-        started = False
-
-        async def send_watched(message: Message) -> None:
-            nonlocal started
-            await send(message)
-            started = True
-
-        try:
-            await routes(scope, receive, send_watched)
-        except Exception as error:
-            if started or scope["type"] != "http":
-                raise
-            await scope["app"].request_middleware.refuse(error, scope, send)
-
-    return app
-
-
-def _limit_of(path: str, headers: dict[bytes, bytes]) -> str:
-    if not path.endswith(_UPLOAD_ROUTES):  # those check the key before they read
-        return "max_body_bytes"
-    is_upload = headers.get(b"content-type", b"").lower().startswith(b"multipart/")
-    return "max_upload_bytes" if is_upload else "max_train_body_bytes"
-
-
-class _Response:
-    """Wraps ASGI's `send`. A large answer counts against `pool` until the caller has taken it."""
+    A large response counts against `pool` until the caller has read it. It is sent in chunks,
+    because the server buffers a whole message and applies backpressure only between messages.
+    """
 
     def __init__(self, send: Send, request_id: str, pool: MemoryPool | None) -> None:
         self._send, self._pool = send, pool
-        self._added = (b"x-request-id", request_id.encode()), NO_SNIFFING
+        self._extra_headers = (b"x-request-id", request_id.encode()), NO_SNIFF_HEADER
         self.status, self.reservation = 0, Reservation()
 
     async def send(self, message: Message) -> None:
         if message["type"] == "http.response.start":
-            fields = message["headers"] = [*message.get("headers", ()), *self._added]
-            if self._pool and (size := int(dict(fields).get(b"content-length", 0))) > _PIECE:
-                self.reservation.hold(self._pool, size)
+            headers = message["headers"] = [*message.get("headers", ()), *self._extra_headers]
+            size = int(dict(headers).get(b"content-length", 0))
+            if self._pool and size > _RESPONSE_CHUNK_BYTES:
+                self.reservation.reserve(self._pool, size)
             self.status = message["status"]
-        elif len(body := message.get("body", b"")) > _PIECE:
-            # The server buffers whatever it is given, and waits only between messages.
-            for at in range(0, len(body), _PIECE):
-                await self._send({**message, "body": body[at : at + _PIECE], "more_body": True})
+        elif len(body := message.get("body", b"")) > _RESPONSE_CHUNK_BYTES:
+            for start in range(0, len(body), _RESPONSE_CHUNK_BYTES):
+                chunk = body[start : start + _RESPONSE_CHUNK_BYTES]
+                await self._send({**message, "body": chunk, "more_body": True})
             message = {**message, "body": b""}
         await self._send(message)
+
+
+class TimeoutMiddleware:
+    """Raise TimeoutError unless the response starts within `seconds` of the body's last chunk."""
+
+    def __init__(self, app: ASGIApp, seconds: float) -> None:
+        self._app, self._seconds = app, seconds
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        loop, seconds, started = asyncio.get_running_loop(), self._seconds, False
+
+        async def receive_and_extend() -> Message:
+            nonlocal seconds
+            message = await receive()
+            if message["type"] == "http.request" and not (started or timeout.expired()):
+                seconds += len(message["body"]) / _MIN_DISK_SPEED
+                timeout.reschedule(loop.time() + seconds)
+            return message
+
+        async def send_and_disarm(message: Message) -> None:
+            nonlocal started
+            if not (started or timeout.expired()):
+                timeout.reschedule(None)
+            started = True
+            await send(message)
+
+        async with asyncio.timeout(seconds) as timeout:
+            await self._app(scope, receive_and_extend, send_and_disarm)

@@ -12,7 +12,7 @@ import typer
 from pydantic import ValidationError
 
 from app.cli import scoring, serving, training, versions
-from app.cli.display import tell
+from app.cli.display import print_stderr
 from fm_core.errors import FMError
 
 fm = typer.Typer(
@@ -26,23 +26,26 @@ for commands in (serving, training, scoring, versions):
 
 
 def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
-    tell(f"Warning: {message}")
+    print_stderr(f"Warning: {message}")
 
 
 def main() -> None:
+    """Run the command, and report an expected failure as one line with no traceback.
+
+    SIGTERM is raised as an exception, so that scratch files and half-written outputs are removed.
+    """
     warnings.showwarning = _show_warning
-    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # its idle threads spin, and we use none
-    atexit.register(gc.freeze)  # the last collection would only delay the exit
-    # As an exception, so that scratch files and half-written outputs are removed.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # Its idle threads would spin.
+    atexit.register(gc.freeze)  # A last garbage collection would only delay the exit.
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     try:
         fm()
     except FMError as error:
         reason = str(error)
     except OSError as error:
-        reason = (
-            f"{os.fsdecode(error.filename)}: {error.strerror}." if error.filename else str(error)
-        )
+        reason = str(error)
+        if error.filename:
+            reason = f"{os.fsdecode(error.filename)}: {error.strerror}."
     except MemoryError:
         reason = "Out of memory. Set --memory to a budget that the machine has."
     except ValidationError as error:
@@ -50,5 +53,5 @@ def main() -> None:
         reason = f"FM_{str(first['loc'][0]).upper()}: {first['msg']}."
         if isinstance(cause := first.get("ctx", {}).get("error"), FMError):
             reason = str(cause)
-    tell(f"Error: {reason}")
+    print_stderr(f"Error: {reason}")
     sys.exit(1)

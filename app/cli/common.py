@@ -14,6 +14,6 @@ Encoding = Annotated[str | None, typer.Option(help=Options.model_fields["encodin
 AsJson = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
 
 
-def items(given: list[str] | None) -> list[str]:
-    """A list flag's values, whether it is comma-separated or repeated."""
+def split_list(given: list[str] | None) -> list[str]:
+    """Return a list flag's values, whether it is comma-separated or repeated."""
     return [item.strip() for text in given or () for item in text.split(",") if item.strip()]

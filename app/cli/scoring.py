@@ -1,4 +1,4 @@
-"""fm predict, evaluate, rank and explain."""
+"""The commands `fm predict`, `evaluate`, `rank` and `explain`."""
 
 import json
 import sys
@@ -7,15 +7,15 @@ from typing import Annotated, Any
 
 import typer
 
-from app.cli.common import Encoding, Files, Name, Version, items
-from app.cli.display import show_json, tell
+from app.cli.common import Encoding, Files, Name, Version, split_list
+from app.cli.display import print_stderr, show_json
 from fm_core.errors import OptionError, did_you_mean, quoted
 from fm_core.storage.registry import Registry
 
 commands = typer.Typer()
 
 
-def _json(text: str, flag: str, kind: type) -> Any:
+def _parse_json_argument(text: str, flag: str, kind: type) -> Any:
     try:
         value = json.loads(text)
     except ValueError as error:
@@ -27,14 +27,14 @@ def _json(text: str, flag: str, kind: type) -> Any:
 
 
 def _check_fields(model: Any, row: dict[str, Any]) -> dict[str, Any]:
-    """Unlike a file's spare column, a key that someone typed is meant to be used."""
+    """Refuse unknown keys. A file may have spare columns, but a typed key is meant to be used."""
     names = [field.name for field in model.encoder.fields]
     for key in () if model.encoder.sparse else row.keys() - set(names):
         raise OptionError(f"The model has no field {quoted(key)}.{did_you_mean(key, names)}")
     return row
 
 
-def _source(files: list[Path] | str, encoding: str | None) -> Any:
+def _open_files(files: list[Path] | str, encoding: str | None) -> Any:
     from fm_core.io import read_with
 
     return read_with(files, encoding)
@@ -58,10 +58,12 @@ def predict(
     from fm_core.io.prediction_writer import write_predictions
 
     model = Registry().load(name, version)
-    source = _source(files, encoding)
-    unknown = write_predictions(model, source, out or sys.stdout.buffer, items(keep), interval)
+    source = _open_files(files, encoding)
+    unknown = write_predictions(model, source, out or sys.stdout.buffer, split_list(keep), interval)
     if counts := ", ".join(f"{field}: {count}" for field, count in unknown.items() if count):
-        tell(f"Warning: Unseen or absent values were scored by their field's fallback ({counts}).")
+        print_stderr(
+            f"Warning: Unseen or absent values were scored by their field's fallback ({counts})."
+        )
 
 
 @commands.command()
@@ -69,7 +71,7 @@ def evaluate(
     files: Files, name: Name = None, version: Version = None, encoding: Encoding = None
 ) -> None:
     """Print the model's metrics, as JSON, on rows that hold the target."""
-    show_json(Registry().load(name, version).evaluate(_source(files, encoding)))
+    show_json(Registry().load(name, version).evaluate(_open_files(files, encoding)))
 
 
 @commands.command()
@@ -89,14 +91,19 @@ def rank(
     """Print the best candidates for one context, as JSON."""
     model, rows = Registry().load(name, version), None
     if candidates is not None and candidates.lstrip().startswith("["):
-        rows = [_check_fields(model, row) for row in _json(candidates, "--candidates", list)]
+        rows = [
+            _check_fields(model, row)
+            for row in _parse_json_argument(candidates, "--candidates", list)
+        ]
     elif candidates is not None:
-        from app.jobs.preview import rows_of
+        from app.jobs.preview import chunk_rows
         from fm_core.io import chunks
 
-        rows = [row for chunk in chunks(_source(candidates, encoding)) for row in rows_of(chunk)]
-    shared = _check_fields(model, _json(context, "The context", dict))
-    show_json({"results": model.rank(shared, rows, top, items(exclude))})
+        rows = [
+            row for chunk in chunks(_open_files(candidates, encoding)) for row in chunk_rows(chunk)
+        ]
+    shared = _check_fields(model, _parse_json_argument(context, "The context", dict))
+    show_json({"results": model.rank(shared, rows, top, split_list(exclude))})
 
 
 @commands.command()
@@ -109,9 +116,9 @@ def explain(
 ) -> None:
     """Print each row's contributions by field, as one line of JSON."""
     model = Registry().load(name, version)
-    is_json = rows.lstrip().startswith("{")
-    source = (
-        _check_fields(model, _json(rows, "The row", dict)) if is_json else _source(rows, encoding)
-    )
+    if rows.lstrip().startswith("{"):
+        source = _check_fields(model, _parse_json_argument(rows, "The row", dict))
+    else:
+        source = _open_files(rows, encoding)
     for explanation in model.explain(source, pairs):
         print(json.dumps(explanation))

@@ -1,4 +1,4 @@
-"""fm serve and fm key."""
+"""The commands `fm serve` and `fm key`."""
 
 import os
 import sys
@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from app.cli.display import tell
+from app.cli.display import print_stderr
 from fm_core.storage.permissions import make_private_folder
 
 commands = typer.Typer()
@@ -30,19 +30,19 @@ def serve(
 
     settings = Settings()
     host, port = host or settings.host, settings.port if port is None else port
-    # Uploads are spooled there. The system's folder may be small, read-only or in memory.
+    # Uploads are spooled here, as the system's folder may be small, read-only or in memory.
     spool = settings.home / "tmp"
     with suppress(OSError):  # A read-only home takes no uploads, but it can serve.
         make_private_folder(spool)
         tempfile.tempdir = os.environ["TMPDIR"] = str(spool)
-    JobStore(settings)  # a database that is too new gets one clear line, not a worker's traceback
+    JobStore(settings)  # A database that is too new fails here, with one clear line.
     if demo:
         _prepare_demo()
     on_terminal = sys.stdout is not None and sys.stdout.isatty()
     if demo or on_terminal:
-        from app.cli.welcome import Welcome
+        from app.cli.welcome import WelcomeMessage
 
-        Welcome(settings, on_terminal).print_when_listening()
+        WelcomeMessage(settings, on_terminal).print_when_listening()
     server.run(settings, host, port, workers or settings.workers)
 
 
@@ -52,7 +52,7 @@ def _prepare_demo() -> None:
 
     registry = Registry()
     if not registry.names():
-        tell("Training the demo model. The first run also compiles the kernels.")
+        print_stderr("Training the demo model. The first run also compiles the kernels.")
     demo.ensure_model(registry)
 
 

@@ -1,4 +1,4 @@
-"""fm train and fm update. Their flags are made from fm_core's Options."""
+"""The commands `fm train` and `fm update`, whose flags are generated from `fm_core`'s Options."""
 
 import inspect
 from collections.abc import Callable
@@ -7,10 +7,10 @@ from typing import Annotated, Any, Literal, get_args, get_origin
 import typer
 from pydantic.fields import FieldInfo
 
-from app.cli.common import AsJson, Files, items
+from app.cli.common import AsJson, Files, split_list
 from app.cli.display import progress_bar, show_json, show_result
 from app.jobs.publishing import parse_base, train_version
-from app.processes import quick_imports
+from app.processes import gc_paused
 from fm_core.options import Options
 from fm_core.storage.registry import Registry
 
@@ -24,8 +24,8 @@ def _choices(annotation: Any) -> list[str]:
     return [choice for part in get_args(annotation) for choice in _choices(part)]
 
 
-def _flag(name: str, field: FieldInfo) -> inspect.Parameter:
-    """A flag that passes its text on, so that Options alone converts and checks it."""
+def _option_flag(name: str, field: FieldInfo) -> inspect.Parameter:
+    """Build a flag that passes its text on, so that Options alone converts and checks it."""
     kind: Any = str
     metavar = _METAVARS.get(field.annotation, "TEXT")
     if field.annotation == bool | None:
@@ -35,32 +35,30 @@ def _flag(name: str, field: FieldInfo) -> inspect.Parameter:
     choices = " | ".join(_choices(field.annotation))
     described = f"{field.description} {choices}".strip()
     option = typer.Option(help=described, metavar=metavar, show_default=False)
-    return inspect.Parameter(
-        name,
-        inspect.Parameter.KEYWORD_ONLY,
-        default=None,
-        annotation=Annotated[kind | None, option],
-    )
+    annotation = Annotated[kind | None, option]
+    keyword_only = inspect.Parameter.KEYWORD_ONLY
+    return inspect.Parameter(name, keyword_only, default=None, annotation=annotation)
 
 
 def _with_option_flags(command: Callable[..., None]) -> Callable[..., None]:
+    """Replace a command's `**flags` with a flag for each option, in the signature Typer reads."""
     signature = inspect.signature(command)
     *own, _ = signature.parameters.values()
-    flags = [_flag(name, field) for name, field in Options.model_fields.items()]
+    flags = [_option_flag(name, field) for name, field in Options.model_fields.items()]
     command.__signature__ = signature.replace(parameters=[*own, *flags])  # type: ignore[attr-defined]
     command.__annotations__ = {p.name: p.annotation for p in (*own, *flags)}
     return command
 
 
-def _run(
+def _train_and_show(
     files: Files, flags: dict[str, Any], base: tuple[str | None, int | None] | None, as_json: bool
 ) -> None:
     given = {
-        name: items(value) if isinstance(value, list) else value
+        name: split_list(value) if isinstance(value, list) else value
         for name, value in flags.items()
         if value is not None
     }
-    with quick_imports():
+    with gc_paused():
         import fm_core.training  # noqa: F401
 
     with progress_bar() as progress:
@@ -72,7 +70,7 @@ def _run(
 @_with_option_flags
 def train(files: Files, as_json: AsJson = False, **flags: Any) -> None:
     """Train a model and store it as a new version."""
-    _run(files, flags, None, as_json)
+    _train_and_show(files, flags, None, as_json)
 
 
 @commands.command()
@@ -87,4 +85,4 @@ def update(
     **flags: Any,
 ) -> None:
     """Continue a stored version on new rows only, and store the result as a new version."""
-    _run(files, flags, parse_base(base) if base else (flags["name"], None), as_json)
+    _train_and_show(files, flags, parse_base(base) if base else (flags["name"], None), as_json)

@@ -1,4 +1,7 @@
-"""fm models, promote, rollback, pin, unpin, delete, export and import."""
+"""The commands that list, promote, roll back, pin, delete, export and import versions.
+
+A model and a version may be given as arguments, or as the flags that `fm predict` has.
+"""
 
 import filecmp
 import shutil
@@ -8,7 +11,7 @@ from typing import Annotated, Literal
 import typer
 
 from app.cli.common import AsJson
-from app.cli.display import show_json, show_result, show_table, tell
+from app.cli.display import print_stderr, show_json, show_result, show_table
 from app.jobs.publishing import import_version
 from fm_core.errors import ConflictError
 from fm_core.options import DEFAULT_NAME
@@ -18,13 +21,12 @@ from fm_core.storage.registry import Registry
 
 commands = typer.Typer()
 
-# The model and version may follow the command, or be flags as they are for `fm predict`.
-Model = Annotated[
+NameArg = Annotated[
     str | None, typer.Argument(help="`default`, else the only one, if omitted.", metavar="[NAME]")
 ]
-Number = Annotated[int | None, typer.Argument(metavar="[VERSION]", min=1)]
-ModelFlag = Annotated[str | None, typer.Option("--name", help="In place of NAME.")]
-NumberFlag = Annotated[int | None, typer.Option("--version", help="In place of VERSION.", min=1)]
+VersionArg = Annotated[int | None, typer.Argument(metavar="[VERSION]", min=1)]
+NameOpt = Annotated[str | None, typer.Option("--name", help="In place of NAME.")]
+VersionOpt = Annotated[int | None, typer.Option("--version", help="In place of VERSION.", min=1)]
 
 
 def _show_serving(entry: Entry) -> None:
@@ -33,9 +35,12 @@ def _show_serving(entry: Entry) -> None:
 
 @commands.command()
 def models(
-    model: Model = None, number: Number = None, name: ModelFlag = None, version: NumberFlag = None,
+    model: NameArg = None,
+    number: VersionArg = None,
+    name: NameOpt = None,
+    version: VersionOpt = None,
     as_json: AsJson = False,
-) -> None:  # fmt: skip
+) -> None:
     """List the stored versions. With a VERSION, print its whole report as JSON."""
     registry, name, version = Registry(), model or name, number or version
     if version:
@@ -45,58 +50,66 @@ def models(
     if as_json:
         show_json({"models": [entry.describe() for entry in entries]})
     elif not entries:
-        tell("There is no model yet. Train one with `fm train FILE --target COLUMN`.")
+        print_stderr("There is no model yet. Train one with `fm train FILE --target COLUMN`.")
     else:
-        for entry in entries:
-            for summary in entry.versions:
-                if warning := summary.get("warning"):
-                    tell(f"Warning: Version {summary['version']} of {entry.name}: {warning}")
-        rows = [
-            [
-                entry.name,
-                summary["version"],
-                ("pinned" if entry.pinned else "serving") * (summary["version"] == entry.serving),
-                *(summary[key] for key in ("created", "rows", "metrics")),
-            ]
-            for entry in entries
-            for summary in entry.versions
-        ]
-        show_table(["model", "version", "state", "created", "rows", "held out"], rows)
+        _show_versions(entries)
+
+
+def _show_versions(entries: list[Entry]) -> None:
+    rows = []
+    for entry in entries:
+        for summary in entry.versions:
+            version = summary["version"]
+            if warning := summary.get("warning"):
+                print_stderr(f"Warning: Version {version} of {entry.name}: {warning}")
+            state = ("pinned" if entry.pinned else "serving") if version == entry.serving else ""
+            facts = [summary[key] for key in ("created", "rows", "metrics")]
+            rows.append([entry.name, version, state, *facts])
+    show_table(["model", "version", "state", "created", "rows", "held out"], rows)
 
 
 @commands.command()
 def promote(
-    model: Model = None, number: Number = None, name: ModelFlag = None, version: NumberFlag = None
+    model: NameArg = None,
+    number: VersionArg = None,
+    name: NameOpt = None,
+    version: VersionOpt = None,
 ) -> None:
     """Serve that version, or the newest."""
     _show_serving(Registry().promote(model or name, number or version))
 
 
 @commands.command()
-def rollback(model: Model = None, name: ModelFlag = None) -> None:
+def rollback(model: NameArg = None, name: NameOpt = None) -> None:
     """Serve the version that served before this one."""
     _show_serving(Registry().rollback(model or name))
 
 
 @commands.command()
 def pin(
-    model: Model = None, number: Number = None, name: ModelFlag = None, version: NumberFlag = None
+    model: NameArg = None,
+    number: VersionArg = None,
+    name: NameOpt = None,
+    version: VersionOpt = None,
 ) -> None:
     """Keep that version, or the serving one, serving while new ones are stored."""
     _show_serving(Registry().pin(model or name, number or version))
 
 
 @commands.command()
-def unpin(model: Model = None, name: ModelFlag = None) -> None:
+def unpin(model: NameArg = None, name: NameOpt = None) -> None:
     """Let new versions serve again."""
     _show_serving(Registry().unpin(model or name))
 
 
 @commands.command()
 def delete(
-    model: Model = None, number: Number = None, name: ModelFlag = None, version: NumberFlag = None,
+    model: NameArg = None,
+    number: VersionArg = None,
+    name: NameOpt = None,
+    version: VersionOpt = None,
     everything: Annotated[bool, typer.Option("--all", help="Remove the whole model.")] = False,
-) -> None:  # fmt: skip
+) -> None:
     """Remove one version that does not serve, or with --all the whole model."""
     name, version = model or name, number or version
     if name is None or everything == (version is not None):
@@ -107,14 +120,17 @@ def delete(
 
 @commands.command()
 def export(
-    model: Model = None, number: Number = None, name: ModelFlag = None, version: NumberFlag = None,
+    model: NameArg = None,
+    number: VersionArg = None,
+    name: NameOpt = None,
+    version: VersionOpt = None,
     out: Annotated[Path | None, typer.Option("--out", "-o", help="Else NAME-VERSION.fm.")] = None,
-) -> None:  # fmt: skip
+) -> None:
     """Write that version, or the serving one, as one file."""
     registry = Registry()
     entry = registry.entry(model or name)
     version = entry.resolve(number or version)
-    registry.open(entry.name, version)  # a damaged file must not pass for a backup
+    registry.open(entry.name, version)  # A damaged file must not pass for a backup.
     source = registry.path(entry.name, version)
     if out is None:
         out = Path(f"{entry.name}-{version}.fm")

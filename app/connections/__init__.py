@@ -1,1 +1,5 @@
-"""Our extensions of uvicorn's HTTP protocol, which `fm serve` runs. Only they use its internals."""
+"""Limits on connections, which protect a worker from slow, silent or too many clients.
+
+They extend uvicorn's HTTP protocol, so only `fm serve` has them. `protocol` limits one connection,
+`watchdog` checks all of them, and `acceptor` keeps new ones from waiting.
+"""

@@ -1,6 +1,7 @@
-"""uvicorn's HTTP protocol, with limits on how long a caller may take and how much it may queue.
+"""uvicorn's HTTP protocol, with limits on how long a client may take and how much it may queue.
 
-It also ignores an offer to upgrade to HTTP/2, after which uvicorn's parser would drop the body.
+Most methods override those of uvicorn's `HttpToolsProtocol`, and `on_*` are its parser's callbacks.
+The protocol also ignores an offer to upgrade to HTTP/2, which would make uvicorn drop the body.
 """
 
 import asyncio
@@ -13,18 +14,19 @@ import httptools
 from uvicorn.protocols.http.flow_control import FlowControl
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol, RequestResponseCycle
 
-from app.connections.acceptor import acceptor_of
-from app.connections.watchdog import watchdog_of
+from app.connections.acceptor import shared_acceptor
+from app.connections.watchdog import shared_watchdog
 
-_SLOWEST_SENDER = 1000  # bytes a second
-_LONGEST_HEAD = 64 << 10
-# Input is parsed in slices, so that one read cannot queue thousands of pipelined requests.
+_MIN_BYTES_PER_SECOND = 1000
+_MAX_HEAD_BYTES = 64 << 10
 _HEAD_SLICE, _BODY_SLICE = 4 << 10, 64 << 10
-_READER_PATIENCE = 3  # times the client timeout, since the kernel takes a response in large gulps
+"""Input is parsed in slices, so that one read cannot queue thousands of pipelined requests."""
+_READ_TIMEOUT_FACTOR = 3
+"""Reading may stall for this many client timeouts, as the kernel takes data in large steps."""
 
 
-class _Flow(FlowControl):
-    """uvicorn resumes reading after each response, however many requests are still queued."""
+class _PipelineFlowControl(FlowControl):
+    """Keeps reading paused while pipelined requests wait. uvicorn would resume it at once."""
 
     def __init__(self, transport: asyncio.Transport, is_backed_up: Callable[[], bool]) -> None:
         super().__init__(transport)
@@ -36,130 +38,135 @@ class _Flow(FlowControl):
 
 
 class GuardedProtocol(HttpToolsProtocol):
+    """One connection, which is closed once its client has kept it waiting for too long.
+
+    The wait began at `waiting_since`. `in_request` is true while a request is partly received.
+    """
+
     def __init__(self, *arguments: Any, **keywords: Any) -> None:
         super().__init__(*arguments, **keywords)
-        self._settings = self.app.request_middleware.service.settings
-        self.in_message = self._in_body = False
-        self._head_bytes, self._unparsed, self._head_again = 0, b"", b""
-        self._running: RequestResponseCycle | None = None
-        # The connection ends once the caller has kept us waiting for `_patience` seconds.
-        self.waiting_since, self._patience = monotonic(), self._settings.client_timeout
+        self._settings = self.app.service.settings
+        self.in_request = self._in_body = False
+        self._head_bytes, self._unparsed, self._replayed_head = 0, b"", b""
+        self._running_cycle: RequestResponseCycle | None = None
+        self.waiting_since, self._timeout = monotonic(), self._settings.client_timeout
         self._unsent, self._unsent_since = 0, 0.0
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
-        self.flow = _Flow(transport, self._is_backed_up)
-        watchdog_of(self.server_state, self._settings).admit(self)
+        self.flow = _PipelineFlowControl(transport, lambda: bool(self.pipeline))
+        shared_watchdog(self.server_state, self._settings).admit(self)
         if listener := getattr(self.config, "listener", None):
-            another = partial(type(self), self.config, self.server_state, self.app_state)
-            acceptor_of(listener).accept_waiting(another)
+            protocol_factory = partial(type(self), self.config, self.server_state, self.app_state)
+            shared_acceptor(listener).accept_waiting(protocol_factory)
 
     def connection_lost(self, exc: Exception | None) -> None:
+        """Tell the running request, since uvicorn tells only the last one of a pipeline."""
         self._unparsed = b""
-        if self._running and not self._running.response_complete:  # uvicorn tells only the last
-            self._running.disconnected = True
-            self._running.message_event.set()
+        if self._running_cycle and not self._running_cycle.response_complete:
+            self._running_cycle.disconnected = True
+            self._running_cycle.message_event.set()
         super().connection_lost(exc)
-        self.flow = FlowControl(self.transport)  # ours refers to us, which would delay freeing
+        self.flow = FlowControl(self.transport)  # This breaks a reference cycle.
 
     @property
-    def is_answering(self) -> bool:
-        return self.cycle is not None and not self.cycle.response_complete
+    def waits_for_client(self) -> bool:
+        is_responding = self.cycle is not None and not self.cycle.response_complete
+        return not is_responding or (self._in_body and not self.flow.read_paused)
 
-    @property
-    def waits_for_caller(self) -> bool:
-        return not self.is_answering or (self._in_body and not self.flow.read_paused)
-
-    def start_waiting(self, now: float) -> None:
+    def _restart_timer(self, now: float) -> None:
         settings = self._settings
-        self._patience = settings.client_timeout if self.in_message else settings.keep_alive_seconds
+        self._timeout = settings.client_timeout if self.in_request else settings.keep_alive_seconds
         self.waiting_since = now
 
-    def check_time(self, now: float) -> None:
-        """Close the connection if its caller is overdue in sending or in reading."""
+    def check_timeouts(self, now: float) -> None:
+        """Close the connection if its client is overdue in sending or in reading."""
         unsent = self.transport.get_write_buffer_size()
         if not unsent or unsent != self._unsent:
             self._unsent, self._unsent_since = unsent, now
-        elif now - self._unsent_since > _READER_PATIENCE * self._settings.client_timeout:
+        elif now - self._unsent_since > _READ_TIMEOUT_FACTOR * self._settings.client_timeout:
             self.transport.abort()
-        if unsent or not self.waits_for_caller:
-            self.start_waiting(now)
-        elif now - self.waiting_since > self._patience:
+        if unsent or not self.waits_for_client:
+            self._restart_timer(now)
+        elif now - self.waiting_since > self._timeout:
             self.transport.close()
 
     def timeout_keep_alive_handler(self) -> None:
-        """`check_time` does this. uvicorn's timer is stopped for good by any stray byte."""
+        """Leave this to `check_timeouts`, because any stray byte stops uvicorn's timer for good."""
 
     def data_received(self, data: bytes) -> None:
-        if self.in_message:  # each byte earns some time, so that a trickle runs out of it
-            earned = self.waiting_since + len(data) / _SLOWEST_SENDER
+        """Each byte extends the time limit only a little, so a trickle of bytes still times out."""
+        if self.in_request:
+            earned = self.waiting_since + len(data) / _MIN_BYTES_PER_SECOND
             self.waiting_since = min(earned, monotonic())
         self._unparsed += data
-        self._parse_waiting()
+        self._parse_buffered()
 
-    def _is_backed_up(self) -> bool:
-        return bool(self.pipeline)
-
-    def _parse_waiting(self) -> None:
-        data, at = self._unparsed, 0
+    def _parse_buffered(self) -> None:
+        """Parse the received bytes, stopping as soon as a pipelined request has to wait."""
+        data, start = self._unparsed, 0
         self._unparsed = b""
-        while at < len(data) and not self.pipeline and not self.transport.is_closing():
-            end = at + (_BODY_SLICE if self._in_body else _HEAD_SLICE)
-            self._parse(data[at:end])
-            at = end
-        self._unparsed = data[at:]
+        while start < len(data) and not self.pipeline and not self.transport.is_closing():
+            end = start + (_BODY_SLICE if self._in_body else _HEAD_SLICE)
+            self._parse(data[start:end])
+            start = end
+        self._unparsed = data[start:]
 
     def _parse(self, data: bytes) -> None:
-        most, self._head_bytes = _LONGEST_HEAD + len(data), self._head_bytes + len(data)
+        limit, self._head_bytes = _MAX_HEAD_BYTES + len(data), self._head_bytes + len(data)
         while data:
             try:
                 self.parser.feed_data(data)
                 data = b""
             except httptools.HttpParserUpgrade as upgrade:
-                if not self._head_again:
+                if not self._replayed_head:
                     return self.send_400_response("CONNECT is not supported.")
-                data, self._head_again = self._head_again + data[upgrade.args[0] :], b""
+                data, self._replayed_head = self._replayed_head + data[upgrade.args[0] :], b""
                 self.parser = httptools.HttpRequestParser(self)
                 self.parser.set_dangerous_leniencies(lenient_data_after_close=True)
             except httptools.HttpParserError:
                 return self.send_400_response("Invalid HTTP request received.")
-        if self._head_bytes > most:
+        if self._head_bytes > limit:
             self.send_400_response("The request's headers are too long.")
         return None
 
     def on_message_begin(self) -> None:
-        self.in_message = True
-        self.start_waiting(monotonic())
+        self.in_request = True
+        self._restart_timer(monotonic())
         super().on_message_begin()
 
     def on_headers_complete(self) -> None:
+        """Start the request, or prepare to replay its head if it offers an upgrade.
+
+        After such an offer the parser stops reading HTTP/1, so `_parse` gives a new parser the same
+        head without the Upgrade header.
+        """
         if not self.parser.should_upgrade():
             self._in_body, self._head_bytes = True, 0
             super().on_headers_complete()
         elif (method := self.parser.get_method()) != b"CONNECT":
-            # The parser has stopped reading HTTP/1. A new one gets this head without the offer.
             lines = [b"%b %b HTTP/%b" % (method, self.url, self.parser.get_http_version().encode())]
             lines += [b"%b: %b" % field for field in self.headers if field[0] != b"upgrade"]
-            self._head_again = b"\r\n".join([*lines, b"", b""])
+            self._replayed_head = b"\r\n".join([*lines, b"", b""])
 
     def on_body(self, body: bytes) -> None:
-        self._head_bytes = 0  # it also bounds the trailers of a chunked body
+        self._head_bytes = 0  # The limit on the head also applies to a chunked body's trailers.
         super().on_body(body)
 
     def on_message_complete(self) -> None:
         if self._in_body:
-            self.in_message = self._in_body = False
-            self.start_waiting(monotonic())
+            self.in_request = self._in_body = False
+            self._restart_timer(monotonic())
             super().on_message_complete()
 
     def _start_asgi_task(self, cycle: RequestResponseCycle, app: Any) -> None:
-        self._running = cycle
+        self._running_cycle = cycle
         super()._start_asgi_task(cycle, app)
 
     def on_response_complete(self) -> None:
         super().on_response_complete()
         self._unset_keepalive_if_required()
         if not self.transport.is_closing():
-            self.start_waiting(monotonic())
-            self._parse_waiting()
+            self._restart_timer(monotonic())
+            self._parse_buffered()
             self.flow.resume_reading()

@@ -1,4 +1,4 @@
-"""The web console. Its pages only show; every change goes through the service's own routes."""
+"""The web console. Its pages only display, and make every change through the HTTP API."""
 
 from pathlib import Path
 
@@ -9,5 +9,6 @@ from app.console.pages import router
 
 
 def mount(app: FastAPI) -> None:
+    """Add the console's pages and static files to the app."""
     app.include_router(router)
     app.mount("/console/static", StaticFiles(directory=Path(__file__).with_name("static")))

@@ -1,142 +1,71 @@
-"""A version's report as Plotly figures, which static/charts.js draws."""
+"""Turn a version's report into the data for its charts, which templates/charts.html draws."""
 
-from html import escape
-from typing import Any, NamedTuple
+import math
+from collections.abc import Sequence
+from typing import Any
 
-MOST_FIELDS = 40  # more would not be legible
-_LABEL_LENGTH = 18
-_BLUE, _GREY = "#2458d3", "#8a93a3"
-_DOTS = {"mode": "lines+markers", "line": {"color": _BLUE}, "marker": {"size": 5}}
-_GUIDE = {"mode": "lines", "line": {"color": _GREY, "dash": "dot", "width": 1}, "hoverinfo": "skip"}
+MAX_FIELDS = 40
+"""A chart with more fields than this would not be legible."""
 
 
-class Chart(NamedTuple):
-    title: str
-    caption: str
-    data: list[dict[str, Any]]
-    layout: dict[str, Any]
+class Axis:
+    """A linear axis that covers the values, with about five ticks at round numbers."""
+
+    def __init__(self, title: str, values: Sequence[float]) -> None:
+        low, high = min(values), max(values)
+        rough_step = max(high - low, 1e-9 * abs(high)) / 5 or 1
+        power = 10 ** math.floor(math.log10(rough_step))
+        step = next(power * factor for factor in (1, 2, 5, 10) if power * factor >= rough_step)
+        if all(isinstance(value, int) for value in values):
+            step = max(step, 1)
+        first = math.floor(low / step)
+        last = max(math.ceil(high / step), first + 1)
+        self.title, self.ticks = title, [index * step for index in range(first, last + 1)]
+
+    def position(self, value: float) -> float:
+        """Return where a value lies, from 0 at the first tick to 1 at the last."""
+        return (value - self.ticks[0]) / (self.ticks[-1] - self.ticks[0])
 
 
-def of_report(report: dict[str, Any], task: str) -> list[Chart]:
-    """The charts that this report has data for. An imported model has none."""
-    charts = []
-    if len(report.get("curve") or ()) > 1:
-        charts.append(_learning(report))
-    if points := report.get("calibration"):
-        charts.append(_calibration(points) if task == "binary" else _residuals(points))
+def report_charts(report: dict[str, Any], task: str) -> dict[str, Any]:
+    """Return, by name, the charts for which the report has data. An imported model has none."""
+    charts: dict[str, Any] = {}
+    if len(curve := _finite([(p["step"], p["loss"]) for p in report.get("curve") or ()])) > 1:
+        unit = "sweep" if report["chosen"].get("solver") in ("gibbs", "als") else "epoch"
+        charts["learning"] = _line_chart(unit, "loss", curve, [])
+    if bins := _finite(report.get("calibration") or ()):
+        if task == "binary":
+            ideal = [(end, end) for end in (min(map(min, bins)), max(map(max, bins)))]
+            titles = "predicted probability", "observed rate"
+            charts["calibration"] = _line_chart(*titles, bins, ideal)
+        else:
+            ideal = [(min(bins)[0], 0.0), (max(bins)[0], 0.0)]
+            residuals = [(predicted, observed - predicted) for predicted, observed in bins]
+            charts["residuals"] = _line_chart("mean prediction", "mean residual", residuals, ideal)
     if importance := report.get("importance"):
-        charts.append(_importance(importance))
+        bars = sorted(importance.items(), key=lambda bar: -bar[1])
+        charts["importance"] = {"bars": bars[:MAX_FIELDS], "n_fields": len(bars)}
     interactions = report.get("interactions")
     if interactions and any(map(any, interactions["table"])):
-        charts.append(_interactions(interactions["fields"], interactions["table"]))
+        charts["interactions"] = _heat_map(interactions["fields"], interactions["table"])
     return charts
 
 
-def _learning(report: dict[str, Any]) -> Chart:
-    steps, losses = ([point[key] for point in report["curve"]] for key in ("step", "loss"))
-    unit = "sweep" if report["chosen"].get("solver") in ("gibbs", "als") else "epoch"
-    layout = _axes(unit, "loss")
-    if len(steps) < 8:
-        layout["xaxis"]["tickvals"] = steps
-    return Chart(
-        "Learning curve",
-        "The held-out loss as training went on. Lower is better.",
-        [{"x": steps, "y": losses, "hoverinfo": "x+y", **_DOTS}],
-        layout,
-    )
+def _finite(points: Sequence[Any]) -> list[Any]:
+    return [point for point in points if None not in point and math.isfinite(sum(point))]
 
 
-def _calibration(points: list[list[float]]) -> Chart:
-    predicted, observed = zip(*points, strict=True)
-    ends = [min(*predicted, *observed), max(*predicted, *observed)]
-    return Chart(
-        "Calibration",
-        "Held-out rows by prediction. The dotted line is ideal.",
-        [{"x": ends, "y": ends, **_GUIDE}, {"x": predicted, "y": observed, **_DOTS}],
-        _axes("predicted probability", "observed rate"),
-    )
+def _line_chart(x_title: str, y_title: str, points: list[Any], ideal: list[Any]) -> dict[str, Any]:
+    xs, ys = zip(*points, *ideal, strict=True)
+    return {"x": Axis(x_title, xs), "y": Axis(y_title, ys), "points": points, "ideal": ideal}
 
 
-def _residuals(points: list[list[float]]) -> Chart:
-    predicted = [x for x, _ in points]
-    return Chart(
-        "Residuals",
-        "Held-out rows by prediction. Above zero, it is too low.",
-        [
-            {"x": [min(predicted), max(predicted)], "y": [0, 0], **_GUIDE},
-            {"x": predicted, "y": [y - x for x, y in points], **_DOTS},
-        ],
-        _axes("mean prediction", "mean residual"),
-    )
-
-
-def _importance(importance: dict[str, float]) -> Chart:
-    names = sorted(importance, key=importance.__getitem__, reverse=True)[:MOST_FIELDS]
-    bars = {
-        "type": "bar",
-        "orientation": "h",
-        "x": [importance[name] for name in names],
-        "marker": {"color": _BLUE},
-        "hovertext": [f"{_literal(name)}: {importance[name]:.3g}" for name in names],
-        "hoverinfo": "text",
-    }
-    caption = f"How far each field moves the score, on average.{_cut(len(importance))}"
-    layout = {"yaxis": _field_axis(names) | {"autorange": "reversed"}, "height": _height(names)}
-    return Chart("Field importance", caption, [bars], layout)
-
-
-def _interactions(fields: list[str], table: list[list[float]]) -> Chart:
-    order = sorted(range(len(fields)), key=lambda at: -sum(table[at]))[:MOST_FIELDS]
-    names = [fields[at] for at in order]
-    cells = {
-        "type": "heatmap",
-        "z": [[None if row == column else table[row][column] for column in order] for row in order],
-        "zmin": 0,
-        "zmax": max(map(max, table)),
-        "hovertext": [
-            [f"{_literal(fields[a])} and {_literal(fields[b])}: {table[a][b]:.3g}" for b in order]
-            for a in order
-        ],
-        "hoverinfo": "text",
-        "hoverongaps": False,
-        "colorscale": [[0, "#eef3fd"], [0.5, "#6f97ec"], [1, "#14307a"]],
-        "colorbar": {"thickness": 8, "outlinewidth": 0, "orientation": "h", "nticks": 4},
-        "xgap": 1,
-        "ygap": 1,
-    }
-    caption = f"How far each pair moves the score beyond its two fields.{_cut(len(fields))}"
-    layout = {
-        "xaxis": _field_axis(names) | {"tickangle": -90 if len(names) > 4 else "auto"},
-        "yaxis": _field_axis(names) | {"autorange": "reversed"},
-        "height": _height(names),
-    }
-    return Chart("Field interactions", caption, [cells], layout)
-
-
-def _axes(x: str, y: str) -> dict[str, Any]:
-    return {"xaxis": {"title": {"text": x}}, "yaxis": {"title": {"text": y}}, "height": 280}
-
-
-def _field_axis(names: list[str]) -> dict[str, Any]:
-    """Labels by position, so that Plotly neither merges names nor reads them as dates."""
-    labels = [n if len(n) <= _LABEL_LENGTH else f"{n[: _LABEL_LENGTH - 1]}…" for n in names]
+def _heat_map(fields: list[str], table: list[list[float]]) -> dict[str, Any]:
+    """Keep the fields with the strongest interactions, and put the strongest first."""
+    order = sorted(range(len(fields)), key=lambda index: -sum(table[index]))[:MAX_FIELDS]
     return {
-        "tickvals": list(range(len(names))),
-        "ticktext": list(map(_literal, labels)),
-        "tickfont": {"size": 11 if len(names) < 20 else 9},
-        "ticks": "",
-        "showgrid": False,
+        "names": [fields[index] for index in order],
+        "rows": [[table[row][column] for column in order] for row in order],
+        "largest": max(map(max, table)),
+        "n_fields": len(fields),
     }
-
-
-def _literal(text: str) -> str:
-    """Plotly reads tags and links in its labels."""
-    return escape(text, quote=False)
-
-
-def _height(names: list[str]) -> int:
-    return max(260, 110 + 12 * len(names))
-
-
-def _cut(count: int) -> str:
-    return f" The top {MOST_FIELDS} of {count:,} fields." if count > MOST_FIELDS else ""

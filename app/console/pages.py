@@ -1,11 +1,10 @@
-"""The console's routes."""
+"""The routes of the console's pages."""
 
 from collections.abc import Callable
-from importlib.metadata import distribution
 from typing import Any, get_args
 
 from fastapi import APIRouter, Request
-from fastapi.responses import FileResponse, HTMLResponse
+from fastapi.responses import HTMLResponse
 
 from app.api.dependencies import ServiceDep
 from app.console import charts
@@ -17,44 +16,42 @@ from fm_core.options import ModelKind, Solver
 
 router = APIRouter(include_in_schema=False)
 
-Page = tuple[str, dict[str, Any]]  # a template and its values
+Page = tuple[str, dict[str, Any]]
+"""The name of a template, and the values for it."""
 
 _LISTED_JOBS = 20
 _SUGGESTED_VALUES = 100
-_TRAINING = {"kinds": get_args(ModelKind), "solvers": get_args(Solver)}
+_TRAINING_CHOICES = {"kinds": get_args(ModelKind), "solvers": get_args(Solver)}
 
 
 @router.get("/")
 def overview(request: Request, service: ServiceDep) -> HTMLResponse:
-    return _show(request, lambda: _overview(service), is_entrance=True)
+    return _admin_page(request, lambda: _overview(service), is_home=True)
 
 
 @router.get("/console/train")
 def train(request: Request) -> HTMLResponse:
-    return _show(request, lambda: ("train", _TRAINING))
+    return _admin_page(request, lambda: ("train", _TRAINING_CHOICES))
 
 
 @router.get("/console/jobs/{job_id}")
 def job(job_id: str, request: Request, service: ServiceDep) -> HTMLResponse:
-    return _show(request, lambda: ("job", {"job": service.jobs.get(job_id)}))
+    return _admin_page(request, lambda: ("job", {"job": service.jobs.get(job_id)}))
 
 
 @router.get("/console/models/{name}/{number}")
 def version(name: str, number: int, request: Request, service: ServiceDep) -> HTMLResponse:
-    return _show(request, lambda: _version(service, name, number))
+    return _admin_page(request, lambda: _version(service, name, number))
 
 
-@router.get("/console/plotly.js")
-def plotly() -> FileResponse:
-    path = distribution("plotly").locate_file("plotly/package_data/plotly.min.js")
-    return FileResponse(str(path), headers={"Cache-Control": "max-age=86400"})
+def _admin_page(request: Request, page: Callable[[], Page], is_home: bool = False) -> HTMLResponse:
+    """Render a page for the admin, and a form that asks for the key for anyone else.
 
-
-def _show(request: Request, page: Callable[[], Page], is_entrance: bool = False) -> HTMLResponse:
-    """Pages reveal stored data, so they are the admin's. Anyone else is asked for the key."""
-    if not request.app.service.access.is_admin(request.scope):
-        # A browser sends no key when it follows a link. The page's script then asks again with it.
-        if is_entrance or "text/html" in request.headers.get("accept", ""):
+    A browser sends no key when it follows a link, so it gets the form with a 200. The form's script
+    then requests the page again with the key.
+    """
+    if not request.app.runtime.auth.is_admin(request.scope):
+        if is_home or "text/html" in request.headers.get("accept", ""):
             return render(request, "locked")
         response = render(request, "locked", 401)
         response.headers["WWW-Authenticate"] = "Bearer"
@@ -62,9 +59,9 @@ def _show(request: Request, page: Callable[[], Page], is_entrance: bool = False)
     try:
         template, values = page()
     except Exception as error:
-        if (refusal := to_api_error(error)) is None:
+        if (api_error := to_api_error(error)) is None:
             raise
-        return render(request, "refused", refusal.status, reason=str(refusal))
+        return render(request, "error", api_error.status, reason=str(api_error))
     return render(request, template, **values)
 
 
@@ -73,12 +70,12 @@ def _overview(service: Service) -> Page:
     jobs = service.jobs.newest(_LISTED_JOBS, None)
     active = any(job.status in ("queued", "running") for job in jobs)
     if not models and not active:
-        return "train", {**_TRAINING, "first": True, "jobs": jobs}
+        return "train", {**_TRAINING_CHOICES, "first": True, "jobs": jobs}
     return "overview", {"models": models, "jobs": jobs, "active": active}
 
 
 def _version(service: Service, name: str, number: int) -> Page:
-    loaded = service.loaded(name, number)
+    loaded = service.models.get(name, number)
     model, encoder = loaded.predictor, loaded.predictor.encoder
     named = [field for field in encoder.fields if field.kind in ("categorical", "multi")]
     return "version", {
@@ -87,7 +84,7 @@ def _version(service: Service, name: str, number: int) -> Page:
         "report": model.report,
         "warning": baseline_warning(model.report),
         "target": encoder.target,
-        "charts": charts.of_report(model.report, encoder.target.task),
+        "charts": charts.report_charts(model.report, encoder.target.task),
         "fields": [field.describe() for field in encoder.fields],
         "sparse": encoder.sparse,
         "example": encoder.example(),

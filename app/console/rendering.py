@@ -9,27 +9,22 @@ from fastapi.responses import HTMLResponse
 if TYPE_CHECKING:
     from jinja2 import Environment
 
-# Plotly adds empty styles that it fills by script, and a style sheet for its maps.
-_PLOTLY_STYLES = (
-    "'sha256-47DEQpj8HBSa+/TImW+5JCeuQeRkm5NMpJWZG3hSuFU=' "
-    "'sha256-+T/hjl2XrgJTzSRmeB5fsPRFBPiVBrjXputZE8EKXwg='"
-)
-_POLICY = (
+_CONTENT_SECURITY_POLICY = (
     "default-src 'none'",
     "script-src 'self'",
-    f"style-src 'self' 'unsafe-hashes' {_PLOTLY_STYLES}",
-    "img-src 'self' data:",  # Plotly draws a heat map as an inline image
+    "style-src 'self'",
+    "img-src 'self'",
     "connect-src 'self'",
     "base-uri 'self'",
     "form-action 'none'",
     "frame-ancestors 'none'",
 )
 _HEADERS = {
-    "Content-Security-Policy": "; ".join(_POLICY),
+    "Content-Security-Policy": "; ".join(_CONTENT_SECURITY_POLICY),
     "Cache-Control": "no-store",
     "Referrer-Policy": "no-referrer",
 }
-_WORDS = {"auc": "AUC", "rmse": "RMSE", "mae": "MAE", "r2": "R²", "ndcg": "NDCG"}
+_ABBREVIATIONS = {"auc": "AUC", "rmse": "RMSE", "mae": "MAE", "r2": "R²", "ndcg": "NDCG"}
 
 
 def render(request: Request, template: str, status: int = 200, **values: Any) -> HTMLResponse:
@@ -38,12 +33,13 @@ def render(request: Request, template: str, status: int = 200, **values: Any) ->
     return HTMLResponse(page, status, _HEADERS)
 
 
-def _words(key: str) -> str:
-    """A key of a report, as prose."""
-    return " ".join(_WORDS.get(word, word) for word in key.split("_"))
+def _humanize(key: str) -> str:
+    """Turn a key of a report, such as `log_loss`, into words."""
+    return " ".join(_ABBREVIATIONS.get(word, word) for word in key.split("_"))
 
 
-def _shown(value: Any) -> Any:
+def _format_value(value: Any) -> Any:
+    """Format a value of a report for reading."""
     if isinstance(value, bool):
         return "yes" if value else "no"
     if isinstance(value, int) or (isinstance(value, float) and 1000 <= abs(value) < 1e15):
@@ -51,18 +47,18 @@ def _shown(value: Any) -> Any:
     if isinstance(value, float):
         return f"{value:.4g}"
     if isinstance(value, list):
-        return ", ".join(str(_shown(item)) for item in value)
+        return ", ".join(str(_format_value(item)) for item in value)
     if isinstance(value, dict):
-        return ", ".join(f"{_words(key)} {_shown(item)}" for key, item in value.items())
+        return ", ".join(f"{_humanize(key)} {_format_value(item)}" for key, item in value.items())
     return "\N{EN DASH}" if value is None else value
 
 
 @cache
 def _environment() -> "Environment":
-    from jinja2 import Environment, PackageLoader  # here, so that start-up does not wait for it
+    from jinja2 import Environment, PackageLoader  # Start-up need not wait for it.
 
     environment = Environment(
         loader=PackageLoader("app.console"), autoescape=True, trim_blocks=True, lstrip_blocks=True
     )
-    environment.filters |= {"shown": _shown, "words": _words}
+    environment.filters |= {"shown": _format_value, "words": _humanize}
     return environment

@@ -27,5 +27,5 @@ def ensure_model(registry: "Registry") -> None:
 
 
 def is_demo(model: "Predictor") -> bool:
-    """Whether the model has seen only the public sample. An update gets a new report."""
+    """Whether the model has seen only the public sample. Updating it clears this mark."""
     return model.report.get("demo") is True

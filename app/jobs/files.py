@@ -12,8 +12,12 @@ from fm_core.io.paths import data_files
 from fm_core.storage.atomic import replacing
 
 
-def inside(data_dir: Path, pattern: str) -> list[Path]:
-    """The files of a path, a folder or a glob. Links are followed, but never out of `data_dir`."""
+def resolve_data_path(data_dir: Path, pattern: str) -> list[Path]:
+    """Return the files that a path, a folder or a glob names, all of them inside `data_dir`.
+
+    Links are followed, but never out of `data_dir`. The returned paths keep their links, because a
+    folder's name may hold the value of a column.
+    """
     root = data_dir.resolve()
     outside = APIError(403, "path_refused", f"{quoted(pattern)} is not inside FM_DATA_DIR.")
     given = PurePath(pattern)
@@ -24,26 +28,25 @@ def inside(data_dir: Path, pattern: str) -> list[Path]:
         given = given.relative_to(prefixes[0])
     if ".." in given.parts:
         raise outside
-    if not given.parts:  # more likely a variable that was not set than a wish for every file
+    if not given.parts:  # This is more likely an unset variable than a wish for every file.
         raise DataError("path must name a file, a folder or a glob inside FM_DATA_DIR.")
 
-    def check(path: Path) -> None:
+    def require_inside(path: Path) -> None:
         if not path.resolve().is_relative_to(root):
             raise outside
 
-    # The paths keep their links, because a folder's name may hold a column.
     named = root / given
     try:
-        check(named)
+        require_inside(named)
         if named.is_file():
             return [named]
         matches = [named] if named.exists() else sorted(root.glob(str(given)))
-        if files := data_files(named, matches, check):
+        if files := data_files(named, matches, require_inside):
             return files
     except DataError:
         raise
-    except (ValueError, OSError, RuntimeError, IndexError):  # a NUL, too long, or a loop of links
-        pass
+    except (ValueError, OSError, RuntimeError, IndexError):
+        pass  # The path holds a NUL, is too long, or runs through a loop of links.
     raise DataError(f"No file in FM_DATA_DIR matches {quoted(pattern)}.")
 
 

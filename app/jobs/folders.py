@@ -9,13 +9,13 @@ import os
 import re
 import shutil
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO, BinaryIO
 
 from app.jobs.files import store_upload
-from app.jobs.store import JobStore
+from app.jobs.schemas import JobStatus
 from fm_core.errors import FMError
 from fm_core.storage.atomic import sync_folder
 from fm_core.storage.permissions import open_private
@@ -24,10 +24,10 @@ _JOB_ID = re.compile("[0-9a-f]{32}")
 _PRIVATE = 0o700
 
 
-def open_lock(path: Path) -> IO[bytes]:
-    """A file whose `flock` holds across the hosts that share it over NFS.
+def open_lock_file(path: Path) -> IO[bytes]:
+    """Open a file for a `flock` that holds across the hosts that share it over NFS.
 
-    There it must be a regular file, readable for a shared lock and writable for an exclusive one.
+    NFS needs a regular file that is readable for a shared lock and writable for an exclusive one.
     """
     return os.fdopen(open_private(path), "r+b")
 
@@ -37,18 +37,18 @@ class JobFolders:
 
     def __init__(self, home: Path) -> None:
         self.root, self._lock_path = home / "jobs", home / "jobs.lock"
-        with suppress(OSError):  # scoring needs no folder, and `new` tries again
+        with suppress(OSError):  # Scoring needs no folder, and `create` tries again.
             self.root.mkdir(_PRIVATE, parents=True, exist_ok=True)
 
     @contextmanager
-    def _locked(self, how: int) -> Iterator[None]:
-        with open_lock(self._lock_path) as lock:
-            fcntl.flock(lock, how)
+    def _locked(self, operation: int) -> Iterator[None]:
+        with open_lock_file(self._lock_path) as lock:
+            fcntl.flock(lock, operation)
             yield
 
     @contextmanager
-    def new(self, name: str) -> Iterator[Path]:
-        """An empty folder, which no sweep touches during the block, and which a failure removes."""
+    def create(self, name: str) -> Iterator[Path]:
+        """Yield a new folder, which `remove_stale` spares meanwhile and a failure removes."""
         self.root.mkdir(_PRIVATE, parents=True, exist_ok=True)
         with self._locked(fcntl.LOCK_SH):
             (self.root / name).mkdir(_PRIVATE)
@@ -61,9 +61,9 @@ class JobFolders:
                 raise
 
     @contextmanager
-    def holding(self, filename: str, content: BinaryIO) -> Iterator[Path]:
-        """An upload as a file that lasts for the block."""
-        with self.new(uuid.uuid4().hex) as folder:
+    def temporary_upload(self, filename: str, content: BinaryIO) -> Iterator[Path]:
+        """Store an upload in a file that lasts for the block."""
+        with self.create(uuid.uuid4().hex) as folder:
             try:
                 yield store_upload(folder, filename, content)
             except FMError as error:
@@ -72,26 +72,26 @@ class JobFolders:
             self.remove(folder.name)
 
     def make_private(self, name: str) -> None:
-        """Release 0.1.0 left the folders of queued jobs readable by all."""
-        with suppress(OSError):  # it is gone, or another user's
+        """Restrict a job's folder, which release 0.1.0 left readable by all."""
+        with suppress(OSError):  # The folder may be gone, or belong to another user.
             (self.root / name).chmod(_PRIVATE)
 
     def remove(self, name: str) -> None:
         shutil.rmtree(self.root / name, ignore_errors=True)
 
-    def sweep(self, jobs: JobStore) -> None:
-        """Remove what cancelled jobs and killed workers left."""
+    def remove_stale(self, get_statuses: Callable[[list[str]], dict[str, JobStatus]]) -> None:
+        """Remove the folders that cancelled jobs and killed workers have left.
+
+        While an upload is arriving this does nothing, and leaves the work to the next call.
+        """
         if names := [path.name for path in self.root.glob("*") if _JOB_ID.fullmatch(path.name)]:
-            try:
-                with self._locked(fcntl.LOCK_EX | fcntl.LOCK_NB):
-                    statuses = jobs.statuses(names)
-                    for name in names:
-                        is_ours = name in statuses or os.path.lexists(self._marker(name))
-                        if is_ours and statuses.get(name) not in ("queued", "running"):
-                            self.remove(name)
-            except BlockingIOError:
-                return  # an upload is arriving, so the next sweep does it
+            with suppress(BlockingIOError), self._locked(fcntl.LOCK_EX | fcntl.LOCK_NB):
+                statuses = get_statuses(names)
+                for name in names:
+                    is_ours = name in statuses or os.path.lexists(self._marker(name))
+                    if is_ours and statuses.get(name) not in ("queued", "running"):
+                        self.remove(name)
 
     def _marker(self, name: str) -> Path:
-        # It repeats the folder's name, so that a user's renamed copy is not marked.
+        """The marker repeats the folder's name, so that a user's renamed copy is not marked."""
         return self.root / name / f".fm-job-{name}"

@@ -1,4 +1,4 @@
-"""Train or import a model and store it as a version: the steps that HTTP and `fm` share."""
+"""Train or import a model, and store it as a version. The HTTP API and `fm` share these steps."""
 
 import re
 from pathlib import Path
@@ -28,6 +28,7 @@ _RESULT_KEYS = (
 
 
 def parse_base(text: str) -> tuple[str, int | None]:
+    """Split NAME or NAME:VERSION into the name and the version."""
     name, colon, version = text.partition(":")
     if colon and not re.fullmatch("[0-9]{1,9}", version):
         raise OptionError("base must be NAME or NAME:VERSION, such as shop:2.")
@@ -44,7 +45,11 @@ def train_version(
     scratch: Path | None = None,
     job_id: str | None = None,
 ) -> dict[str, Any]:
-    """Train, or continue the version `base`, and return the result."""
+    """Train a model on `source`, store it, and return its `version_result`.
+
+    `given` holds the options that the user gave. `base` names a version to continue. With
+    `promote="if_better"`, the new version is compared with the one that serves, the champion.
+    """
     from fm_core.training import run
 
     base_model = None
@@ -53,38 +58,41 @@ def train_version(
         base_model = registry.load(*base)
     options = parse_options(given)
     entry = registry.entries().get(options.name)
-    rival = entry.serving if entry and options.promote == "if_better" else None
+    champion = entry.serving if entry and options.promote == "if_better" else None
     model = run(
         source,
         options,
         progress=progress,
         base=base_model,
-        rival=registry.open(options.name, rival) if rival else None,
+        rival=registry.open(options.name, champion) if champion else None,
         scratch=scratch,
     )
     progress(Progress("storing"))
-    promote = model.report["challenge"]["better"] if rival else options.promote != "never"
-    version = registry.publish(model, options.name, promote, instead_of=rival, job_id=job_id)
-    return result_of(registry, options.name, version, model)
+    promote = model.report["challenge"]["better"] if champion else options.promote != "never"
+    version = registry.publish(model, options.name, promote, instead_of=champion, job_id=job_id)
+    return version_result(registry, options.name, version, model)
 
 
 def import_version(
-    registry: Registry, path: Path, name: str, promote: bool, **unrecorded: Any
+    registry: Registry, path: Path, name: str, promote: bool, **import_options: Any
 ) -> dict[str, Any]:
     """Store an exported artifact, or xLearn's or libFM's text model, and return the result."""
     from fm_core.io.imported_models import import_text_model, is_text_model
 
     if is_text_model(path):
-        model = import_text_model(path, **unrecorded)
+        model = import_text_model(path, **import_options)
     else:
         model = fm_core.load(path)
-        if needless := [key for key, value in unrecorded.items() if value is not None]:
+        if needless := [key for key, value in import_options.items() if value is not None]:
             raise OptionError(f"An exported model records its own {needless[0]}. Omit it.")
-    return result_of(registry, name, registry.publish(model, name, promote), model)
+    return version_result(registry, name, registry.publish(model, name, promote), model)
 
 
-def result_of(registry: Registry, name: str, version: int, model: "Predictor") -> dict[str, Any]:
+def version_result(
+    registry: Registry, name: str, version: int, model: "Predictor"
+) -> dict[str, Any]:
+    """Summarize a stored version, as a finished job and the command line report it."""
     promoted = version in registry.entry(name).promotions
-    found = {key: model.report.get(key) for key in _RESULT_KEYS}
+    reported = {key: model.report.get(key) for key in _RESULT_KEYS}
     warning = baseline_warning(model.report)
-    return {"warning": warning, "model": name, "version": version, "promoted": promoted} | found
+    return {"warning": warning, "model": name, "version": version, "promoted": promoted} | reported

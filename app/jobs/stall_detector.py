@@ -10,17 +10,19 @@ from pathlib import Path
 
 import psutil
 
-_PERIODS = 4  # that the time limit is split into; each is judged alone
-_SAMPLES = 10  # in a period, at most
-_LEAST_CPU_SHARE = 0.05  # the timers of idle libraries use less
+_PERIODS = 4
+"""The time limit is split into this many periods, and each is judged by itself."""
+_SAMPLES_PER_PERIOD = 10
+_MIN_CPU_SHARE = 0.05
+"""The timers of idle libraries use less than this share of a core."""
 
 
 class StallDetector:
-    """Call `is_stalled` a few times a second."""
+    """Watches one process. Call `is_stalled` a few times a second."""
 
     def __init__(self, pid: int, timeout: float) -> None:
         self._process, self._period = psutil.Process(pid), timeout / _PERIODS
-        self._files = Path(f"/proc/{pid}")
+        self._proc_folder = Path(f"/proc/{pid}")
         self._idle_periods, self._next_sample = 0, 0.0
         self._begin_period()
 
@@ -28,12 +30,14 @@ class StallDetector:
         self._reported = True
 
     def is_stalled(self) -> bool:
-        """Whether it has made no progress for the whole time limit."""
+        """Whether the process has made no progress for the whole time limit.
+
+        Idle periods are counted instead of seconds, so a pause of the whole machine is forgiven.
+        """
         if (now := time.monotonic()) >= self._next_sample:
-            self._next_sample = now + self._period / _SAMPLES
-            self._wanted_cpu.append(self._reported or self._is_runnable())
-        # Counting periods, and not seconds, forgives a pause of the whole machine or container.
-        if now - self._began >= self._period:
+            self._next_sample = now + self._period / _SAMPLES_PER_PERIOD
+            self._runnable_samples.append(self._reported or self._is_runnable())
+        if now - self._period_start >= self._period:
             self._idle_periods = 0 if self._has_worked(now) else self._idle_periods + 1
             self._begin_period()
         return self._idle_periods >= _PERIODS
@@ -42,14 +46,18 @@ class StallDetector:
         return self._process.status() in (psutil.STATUS_STOPPED, psutil.STATUS_TRACING_STOP)
 
     def _begin_period(self) -> None:
-        self._began, self._reported, self._wanted_cpu = time.monotonic(), False, list[bool]()
+        self._period_start, self._reported, self._runnable_samples = (
+            time.monotonic(),
+            False,
+            list[bool](),
+        )
         self._cpu_before, self._io_before = self._cpu_seconds(), self._io_counters()
 
     def _has_worked(self, now: float) -> bool:
         return (
             self._reported
-            or self._cpu_seconds() - self._cpu_before > _LEAST_CPU_SHARE * (now - self._began)
-            or 2 * sum(self._wanted_cpu) > len(self._wanted_cpu)
+            or self._cpu_seconds() - self._cpu_before > _MIN_CPU_SHARE * (now - self._period_start)
+            or 2 * sum(self._runnable_samples) > len(self._runnable_samples)
             or self._io_counters() != self._io_before
         )
 
@@ -60,13 +68,13 @@ class StallDetector:
         return 0.0
 
     def _io_counters(self) -> bytes:
-        with suppress(OSError):  # only Linux has them
-            return (self._files / "io").read_bytes()
+        with suppress(OSError):  # Only Linux has these counters.
+            return (self._proc_folder / "io").read_bytes()
         return b""
 
     def _is_runnable(self) -> bool:
         """Whether any thread runs or waits for a core, as a starved low-priority one does."""
-        with suppress(OSError):  # a thread may end meanwhile
-            threads = (self._files / "task").iterdir()
+        with suppress(OSError):  # A thread may end meanwhile.
+            threads = (self._proc_folder / "task").iterdir()
             return any(b"State:\tR" in (thread / "status").read_bytes() for thread in threads)
         return False

@@ -2,21 +2,19 @@
 
 import json
 import sqlite3
-from contextlib import AbstractContextManager, suppress
+from contextlib import suppress
 from datetime import UTC, datetime
-from typing import Any, Literal, get_args
+from typing import Any, get_args
 
-from pydantic import BaseModel, ConfigDict, Field
-
-from app.api.schemas import BaselineWarning
-from app.database import Database, verify
+from app.database import Database, check_integrity
 from app.errors import APIError
+from app.jobs.folders import JobFolders
+from app.jobs.schemas import JobRecord, JobSpec, JobStatus
 from app.settings import Settings
 from fm_core.errors import ArtifactError, ConflictError, NotFoundError, quoted
 from fm_core.storage.permissions import restrict
 
 FORMAT = 1
-JobStatus = Literal["queued", "running", "succeeded", "failed", "cancelled"]
 
 _JSON_COLUMNS = ("work", "progress", "result")
 _ACTIVE = "status IN ('queued', 'running')"
@@ -44,55 +42,16 @@ _SCHEMA = [
 ]
 
 
-class JobSpec(BaseModel):
-    """What a job is to do."""
-
-    model_config = ConfigDict(defer_build=True)
-
-    options: dict[str, Any]
-    base: tuple[str, int | None] | None = None
-    source: Literal["rows", "upload", "path"]
-    files: list[str] = Field(description="Inside FM_DATA_DIR for a path, else in the job's folder.")
-
-
-class JobRecord(BaseModel):
-    model_config = ConfigDict(defer_build=True)
-
-    warning: BaselineWarning = None
-    job_id: str
-    status: JobStatus
-    model: str
-    version: int | None = None
-    promoted: bool | None = None
-    progress: dict[str, Any] | None = Field(None, description="Stage, done, total and loss.")
-    metrics: dict[str, Any] | None = Field(None, description="On the held-out rows.")
-    baselines: dict[str, Any] | None = None
-    task: str | None = None
-    positive: Any = None
-    rows: int | None = None
-    chosen: dict[str, Any] | None = None
-    fields: list[dict[str, Any]] | None = None
-    challenge: dict[str, Any] | None = Field(None, description="The outcome of `if_better`.")
-    notes: list[str] | None = None
-    error: str | None = None
-    work: JobSpec
-    attempts: int
-    cancelling: bool
-    created: str
-    started: str | None = None
-    finished: str | None = None
-
-
 def _now() -> str:
     return datetime.now(UTC).isoformat(timespec="milliseconds")
 
 
-def _job(row: sqlite3.Row) -> JobRecord:
+def _to_record(row: sqlite3.Row) -> JobRecord:
     record = dict(row) | {column: json.loads(row[column] or "null") for column in _JSON_COLUMNS}
     return JobRecord(**record | (record["result"] or {}))
 
 
-def _check(database: sqlite3.Connection) -> None:
+def _check_format(database: sqlite3.Connection) -> None:
     """Refuse a database that is too new, or that holds anything but our table."""
     found = database.execute("PRAGMA user_version").fetchone()[0]
     if found > FORMAT:
@@ -107,25 +66,30 @@ def _check(database: sqlite3.Connection) -> None:
 
 
 class JobStore:
+    """The jobs' records, and their `folders`.
+
+    Scoring needs no job records, so the service starts even if the database cannot be used.
+    """
+
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
-        has_run = (settings.home / "runner.lock").exists()
-        self._database = Database(settings.home / "jobs.sqlite", _SCHEMA, _check, expected=has_run)
-        # Scoring needs no job records, so the service starts without them. The log has the reason.
-        with suppress(sqlite3.OperationalError), self._transaction() as database:
-            verify(database)
+        has_run_before = (settings.home / "runner.lock").exists()
+        self._database = Database(
+            settings.home / "jobs.sqlite", _SCHEMA, _check_format, expected=has_run_before
+        )
+        with suppress(sqlite3.OperationalError), self._database.transaction() as database:
+            check_integrity(database)
         restrict(self._database.path)
-
-    def _transaction(self) -> AbstractContextManager[sqlite3.Connection]:
-        return self._database.transaction()
+        self.folders = JobFolders(settings.home)
 
     def _select(self, clause: str, *values: Any) -> list[JobRecord]:
-        with self._transaction() as database:
+        with self._database.transaction() as database:
             rows = database.execute(f"SELECT * FROM jobs {clause}", values).fetchall()
-            return list(map(_job, rows))  # Inside the transaction, bad JSON counts as damage.
+            return list(map(_to_record, rows))  # Inside the transaction, bad JSON counts as damage.
 
     def _update(self, job_id: str, changes: str, *values: Any) -> None:
-        with self._transaction() as database:
+        """Change a job, unless it has already ended."""
+        with self._database.transaction() as database:
             query = f"UPDATE jobs SET {changes} WHERE job_id = ? AND {_ACTIVE}"
             database.execute(query, (*values, job_id))
 
@@ -139,21 +103,22 @@ class JobStore:
         return self._select(clause, status, limit)
 
     def active(self) -> list[JobRecord]:
-        """Queued and running jobs, oldest first."""
+        """Return the queued and running jobs, oldest first."""
         return self._select(f"WHERE {_ACTIVE} ORDER BY number")
 
     def statuses(self, job_ids: list[str]) -> dict[str, JobStatus]:
-        """The status of each of these that is a stored job."""
+        """Return the status of each of these ids that belongs to a stored job."""
         jobs = self._select("WHERE job_id IN (SELECT value FROM json_each(?))", json.dumps(job_ids))
         return {job.job_id: job.status for job in jobs}
 
     def counts(self) -> dict[str, int]:
-        with self._transaction() as database:
+        with self._database.transaction() as database:
             found = database.execute("SELECT status, count(*) FROM jobs GROUP BY status")
             return dict.fromkeys(get_args(JobStatus), 0) | dict(found.fetchall())
 
     def require_room(self) -> None:
-        with self._transaction() as database:
+        """Raise a 429 if too many jobs are waiting."""
+        with self._database.transaction() as database:
             self._require_room(database)
 
     def _require_room(self, database: sqlite3.Connection) -> None:
@@ -162,12 +127,13 @@ class JobStore:
             message = f"{queued} jobs are already waiting (FM_MAX_QUEUED_JOBS). Try again later."
             raise APIError(429, "queue_full", message)
 
-    def add(self, job_id: str, model: str, work: JobSpec) -> None:
-        with self._transaction() as database:
+    def add(self, job_id: str, model: str, spec: JobSpec) -> None:
+        """Queue a job, and remove the oldest finished ones past FM_MAX_KEPT_JOBS."""
+        with self._database.transaction() as database:
             self._require_room(database)
             number = database.execute(
                 "INSERT INTO jobs (job_id, model, work, created) VALUES (?, ?, ?, ?)",
-                (job_id, model, work.model_dump_json(), _now()),
+                (job_id, model, spec.model_dump_json(), _now()),
             ).lastrowid
             database.execute(
                 f"DELETE FROM jobs WHERE number <= ? - ? AND NOT {_ACTIVE}",
@@ -175,11 +141,11 @@ class JobStore:
             )
 
     def start(self, job_id: str) -> bool:
-        """False if the job was cancelled first."""
+        """Mark the job as running. Returns False if it was cancelled first."""
         self._update(job_id, "status = 'running', attempts = attempts + 1, started = ?", _now())
         return self.get(job_id).status == "running"
 
-    def report(self, job_id: str, progress: dict[str, Any]) -> None:
+    def set_progress(self, job_id: str, progress: dict[str, Any]) -> None:
         self._update(job_id, "progress = ?", json.dumps(progress))
 
     def requeue(self, job_id: str) -> None:
@@ -193,7 +159,7 @@ class JobStore:
         self._update(job_id, changes, status, json.dumps(result), error, _now())
 
     def cancel(self, job_id: str) -> None:
-        """A queued job ends now. A running one is marked, for its runner to stop."""
+        """End a queued job at once, or mark a running one so that its runner stops it."""
         if (status := self.get(job_id).status) in ("succeeded", "failed"):
             raise ConflictError(f"The job has already {status}.")
         changes = (

@@ -1,4 +1,8 @@
-"""The process that trains. It reads one order from stdin, and reports JSON lines on stdout."""
+"""The child process that trains one job.
+
+It reads the job as one line of JSON from standard input, and writes reports as JSON lines to
+standard output. `app.jobs.supervisor` is at the other end of both.
+"""
 
 import json
 import math
@@ -9,18 +13,18 @@ import threading
 from pathlib import Path
 from typing import Any
 
-from app.processes import quick_imports
+from app.processes import gc_paused
 
 
-def _die_with_parent() -> None:
-    """The parent holds the other end of stdin, so it closes however the parent ends."""
+def _exit_with_parent() -> None:
+    """Kill this process group when standard input closes, as it does however the parent ends."""
     while os.read(0, 1):
         pass
     os.killpg(0, signal.SIGKILL)
 
 
-def _train(order: dict[str, Any], tell: Any) -> None:
-    with quick_imports():
+def _train(job: dict[str, Any], send: Any) -> None:
+    with gc_paused():
         import fm_core.training  # noqa: F401
         from app.jobs.publishing import train_version
         from fm_core.progress import Heartbeat, Progress, heartbeat
@@ -28,50 +32,56 @@ def _train(order: dict[str, Any], tell: Any) -> None:
 
     def report(progress: Progress) -> None:
         loss = progress.loss if progress.loss is not None and math.isfinite(progress.loss) else None
-        tell(progress=progress._replace(loss=loss)._asdict())
+        send(progress=progress._replace(loss=loss)._asdict())
 
-    heartbeat.set(Heartbeat(lambda: tell(alive=True), order["heartbeat_seconds"]))
-    source = files = list(map(Path, order["files"]))
-    if order["source"] == "rows":
+    heartbeat.set(Heartbeat(lambda: send(alive=True), job["heartbeat_seconds"]))
+    source = files = list(map(Path, job["files"]))
+    if job["source"] == "rows":
         source = json.loads(files[0].read_bytes())["rows"]
     train_version(
-        Registry(order["home"], order["keep_versions"]),
+        Registry(job["home"], job["keep_versions"]),
         source,
-        order["options"],
+        job["options"],
         report,
-        base=order["base"],
-        scratch=Path(order["scratch"]),
-        job_id=order["job_id"],
+        base=job["base"],
+        scratch=Path(job["scratch"]),
+        job_id=job["job_id"],
     )
 
 
 def main() -> None:
-    os.nice(int(sys.argv[1]))  # first, because threads inherit it and importing is work too
+    """Train, and report any failure.
+
+    The priority is lowered first, because threads inherit it and importing is work too. The process
+    ends with `os._exit`, since tearing the interpreter down would only delay the result.
+    """
+    os.nice(int(sys.argv[1]))
     reports = os.fdopen(os.dup(1), "w", buffering=1)
-    os.dup2(2, 1)  # whatever a library prints must not mix with the reports
+    os.dup2(2, 1)  # Whatever a library prints must not mix with the reports.
     lock = threading.Lock()
 
-    def tell(**message: Any) -> None:
+    def send(**message: Any) -> None:
         with lock:
             reports.write(f"{json.dumps(message, default=float)}\n")
 
-    order = json.loads(sys.stdin.readline())
-    threading.Thread(target=_die_with_parent, daemon=True).start()
+    job = json.loads(sys.stdin.readline())
+    threading.Thread(target=_exit_with_parent, daemon=True).start()
 
-    from app.monitoring.logs import fault
+    from app.logs import describe_exception
     from fm_core.errors import FMError
 
     try:
-        _train(order, tell)
+        _train(job, send)
     except FMError as error:
-        tell(error=str(error))
+        send(error=str(error))
     except MemoryError:
-        tell(error="Training ran out of memory. Set `memory` to a budget that the machine has.")
+        send(error="Training ran out of memory. Set `memory` to a budget that the machine has.")
     except OSError as error:
-        tell(error=f"Training could not use a file: {error.strerror or error}.")
-    except BaseException as error:  # a panic in a compiled library is no Exception
-        tell(error=f"Training failed with {type(error).__name__}: {error}", fault=fault(error))
-    os._exit(0)  # everything is on disk, and tearing the interpreter down would delay the result
+        send(error=f"Training could not use a file: {error.strerror or error}.")
+    except BaseException as error:  # A panic in a compiled library is not an Exception.
+        message = f"Training failed with {type(error).__name__}: {error}"
+        send(error=message, fault=describe_exception(error))
+    os._exit(0)
 
 
 if __name__ == "__main__":

@@ -1,1 +1,1 @@
-"""Metrics and logs."""
+"""Prometheus metrics. `metrics` counts, and `exposition` formats the counts for a scrape."""

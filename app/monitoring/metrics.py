@@ -1,34 +1,35 @@
 """Prometheus metrics, summed over the workers of one host.
 
-A request only appends to a queue. A background thread tallies the queues and adds the tallies to
+A request only appends to a queue. A background thread aggregates the queues and adds the sums to
 a small database, so counts outlive any one worker and cost a request almost nothing. While that
-database cannot be written, each worker keeps its tallies in memory.
+database cannot be written, each worker keeps its sums in memory.
 
-prometheus_client's multiprocess mode maps its files, so a full disk or a truncated file would end
-the worker with SIGBUS.
+prometheus_client's multiprocess mode is not used, because it memory-maps its files. A full disk or
+a truncated file would then end the worker with SIGBUS.
 """
 
 import json
+import logging
 import socket
 import sqlite3
 import threading
 from collections import Counter, defaultdict, deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
-from itertools import accumulate
 from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
 
 from app.database import Database
-from app.monitoring.logs import Finished, log
+from app.logs import RequestRecord, log_event
 from fm_core.storage.permissions import restrict
 
 Item = TypeVar("Item")
-Totals = dict[tuple[Any, ...], float]  # by a metric's name and its labels
+Totals = dict[tuple[Any, ...], float]
+"""Each value by its metric's name and labels. A histogram's key ends in a bucket or in `SUM`."""
 
-_COUNTERS = {
+COUNTERS = {
     "fm_requests": ("Requests answered.", "method", "route", "status"),
     "fm_rows": ("Rows whose prediction was returned.", "model"),
     "fm_rejected_values": (
@@ -39,17 +40,24 @@ _COUNTERS = {
     "fm_unknown_values": ("Cells scored by a fallback.", "model", "field"),
     "fm_jobs_finished": ("Training jobs that ended.", "status"),
 }
+"""Each counter's description and label names."""
+GAUGES = {
+    "fm_jobs": ("Stored jobs.", "status"),
+    "fm_serving_version": ("The version that answers for a model.", "model"),
+}
 _SECONDS = (1e-4, 2.5e-4, 5e-4, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 5, 30)
 _PROBABILITIES = (0, 0.001, 0.01, 0.05, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 1)
 _AMOUNTS = (2, 3, 4, 5, 10, 20, 50, 100, 1e3, 1e4, 1e5, 1e6)
 _PREDICTIONS = (-1000, -100, -10, -1, *_PROBABILITIES, *_AMOUNTS)
-_HISTOGRAMS: dict[str, tuple[str, str, Sequence[float]]] = {
+HISTOGRAMS: dict[str, tuple[str, str, Sequence[float]]] = {
     "fm_request_seconds": ("Time to answer a request.", "route", _SECONDS),
     "fm_predictions": ("The predictions returned.", "model", _PREDICTIONS),
 }
+"""Each histogram's description, label name and bucket bounds."""
 _TABLE = "totals (key TEXT PRIMARY KEY, value REAL)"
-_SUM = "sum"  # in place of a bucket's number
-_MOST_QUEUED = 200_000  # bounds memory, should the background thread be stuck
+SUM = "sum"
+_MAX_QUEUED = 200_000
+"""This bounds the memory of each queue if the background thread is stuck."""
 
 
 def _drain(queue: deque[Item]) -> list[Item]:
@@ -57,52 +65,56 @@ def _drain(queue: deque[Item]) -> list[Item]:
 
 
 def _database_path(home: Path) -> Path:
-    """HOST.sqlite, unless another program's file has that name."""
-    # Replicas may share FM_HOME, and each must report only its own requests.
+    """Return metrics/HOST.sqlite, or a fallback if another program's file has that name.
+
+    Each host has its own file, because replicas may share FM_HOME and must report separately.
+    """
     path = home / "metrics" / f"{socket.gethostname()}.sqlite"
-    spare = path.with_suffix(".fm-service.sqlite")
+    fallback = path.with_suffix(".fm-service.sqlite")
     try:
         with path.open("rb") as file:
-            first_page = file.read(4096)  # where SQLite keeps the text that defined each table
+            first_page = file.read(4096)  # SQLite keeps each table's definition here.
     except FileNotFoundError:
         first_page = b""
     except OSError:
-        return spare
+        return fallback
     is_ours = not first_page or _TABLE.encode() in first_page
-    if not is_ours and not spare.exists():
-        reason = f"metrics/{path.name} is damaged or another program's. {spare.name} is used."
-        log("database_damaged", level="error", reason=reason)
-    return path if is_ours and not spare.exists() else spare
+    if not is_ours and not fallback.exists():
+        reason = f"metrics/{path.name} is damaged or another program's. {fallback.name} is used."
+        log_event("database_damaged", logging.ERROR, reason=reason)
+    return path if is_ours and not fallback.exists() else fallback
 
 
 class Metrics:
+    """One worker's counters. The `record_*` methods are cheap, and safe in any thread."""
+
     def __init__(self, home: Path) -> None:
         path = _database_path(home)
         restrict(path)
-        self._database = Database(path, [f"CREATE TABLE {_TABLE}"], durable=False, patience=2)
-        self._saved: Totals = {}  # as the database last gave them
-        self._requests = deque[Finished](maxlen=_MOST_QUEUED)
-        self._predictions = deque[tuple[str, list[float]]](maxlen=_MOST_QUEUED)
-        self._cells = deque[tuple[str, str, Counter[str]]](maxlen=_MOST_QUEUED)
+        self._database = Database(path, [f"CREATE TABLE {_TABLE}"], durable=False, timeout=2)
+        self._saved: Totals = {}
+        self._requests = deque[RequestRecord](maxlen=_MAX_QUEUED)
+        self._predictions = deque[tuple[str, list[float]]](maxlen=_MAX_QUEUED)
+        self._cells = deque[tuple[str, str, Counter[str]]](maxlen=_MAX_QUEUED)
         self._unsaved: Totals = defaultdict(float)
         self._lock = threading.Lock()
-        self.finished = self._requests.append
+        self.record_request = self._requests.append
 
-    def predicted(self, model: str, predictions: list[float]) -> None:
+    def record_predictions(self, model: str, predictions: list[float]) -> None:
         self._predictions.append((model, predictions))
 
-    def rejected(self, model: str, fields: list[str]) -> None:
+    def record_rejected(self, model: str, fields: list[str]) -> None:
         self._cells.append(("fm_rejected_values", model, Counter(fields)))
 
-    def fell_back(self, model: str, fields: list[str]) -> None:
-        self._cells.append(("fm_unknown_values", model, Counter(fields)))
+    def record_fallbacks(self, model: str, fields: Counter[str]) -> None:
+        self._cells.append(("fm_unknown_values", model, fields))
 
-    def job_ended(self, status: str) -> None:
+    def record_job(self, status: str) -> None:
         with self._lock:
             self._unsaved["fm_jobs_finished", status] += 1
 
-    def tally(self) -> list[Finished]:
-        """Count what is queued, and return the requests among it."""
+    def aggregate(self) -> list[RequestRecord]:
+        """Add what is queued to the unsaved totals, and return the requests for the access log."""
         with self._lock:
             requests, observed = _drain(self._requests), defaultdict(list)
             for labels, count in Counter(request[:3] for request in requests).items():
@@ -119,18 +131,19 @@ class Metrics:
             return requests
 
     def _observe(self, name: str, label: str, values: np.ndarray) -> None:
-        counts = np.bincount(np.searchsorted(_HISTOGRAMS[name][2], values))
+        counts = np.bincount(np.searchsorted(HISTOGRAMS[name][2], values))
         for bucket in np.flatnonzero(counts).tolist():
             self._unsaved[name, label, bucket] += int(counts[bucket])
-        self._unsaved[name, label, _SUM] += float(values.sum())
+        self._unsaved[name, label, SUM] += float(values.sum())
         if name == "fm_predictions":
             self._unsaved["fm_rows", label] += len(values)
 
     def save(self) -> None:
+        """Add the unsaved totals to the database. After a failure, the next call tries again."""
         with self._lock:
             if not self._unsaved:
                 return
-            with suppress(sqlite3.OperationalError):  # It is logged, and the next save tries again.
+            with suppress(sqlite3.OperationalError):
                 with self._database.transaction() as database:
                     database.executemany(
                         "INSERT INTO totals VALUES (?, ?) "
@@ -139,55 +152,11 @@ class Metrics:
                     )
                 self._unsaved.clear()
 
-    def render(self, jobs: dict[str, int], serving: dict[str, int]) -> bytes:
-        from prometheus_client import generate_latest  # not needed to start serving
-
-        return generate_latest(_Snapshot(self._totals(), jobs, serving))
-
-    def _totals(self) -> Totals:
+    def totals(self) -> Totals:
+        """Return the totals of all workers, as last read, plus this worker's unsaved ones."""
         with self._lock:
             with suppress(sqlite3.OperationalError), self._database.transaction() as database:
                 rows = database.execute("SELECT key, value FROM totals").fetchall()
                 self._saved = {tuple(json.loads(key)): value for key, value in rows}
             keys = self._saved.keys() | self._unsaved.keys()
             return {key: self._saved.get(key, 0) + self._unsaved.get(key, 0) for key in keys}
-
-
-class _Snapshot:
-    """The totals, as the collector that prometheus_client renders."""
-
-    def __init__(self, totals: Totals, jobs: dict[str, int], serving: dict[str, int]) -> None:
-        self._samples: dict[str, Totals] = defaultdict(dict)
-        for (name, *labels), value in sorted(totals.items(), key=str):
-            self._samples[name][tuple(labels)] = value
-        self._gauges = {
-            ("fm_jobs", "Stored jobs.", "status"): jobs,
-            ("fm_serving_version", "The version that answers for a model.", "model"): serving,
-        }
-
-    def collect(self) -> Iterator[Any]:
-        from prometheus_client import metrics_core as families
-
-        for name, (meaning, *names) in _COUNTERS.items():
-            counter = families.CounterMetricFamily(name, meaning, labels=names)
-            for labels, value in self._samples[name].items():
-                counter.add_metric(list(map(str, labels)), value)
-            yield counter
-        for name, (meaning, label_name, bounds) in _HISTOGRAMS.items():
-            histogram = families.HistogramMetricFamily(name, meaning, labels=[label_name])
-            samples, edges = self._samples[name], [*map(str, map(float, bounds)), "+Inf"]
-            for label in dict.fromkeys(label for label, _ in samples):
-                counts = accumulate(samples.get((label, at), 0) for at in range(len(edges)))
-                buckets = list(zip(edges, counts, strict=True))
-                histogram.add_metric([label], buckets, None)
-                # The library omits these where a bound is negative, as OpenMetrics asks. We write
-                # the Prometheus text format, in which every histogram has them.
-                histogram.add_sample(f"{name}_count", {label_name: label}, buckets[-1][1])
-                total = samples.get((label, _SUM), 0)
-                histogram.add_sample(f"{name}_sum", {label_name: label}, total)
-            yield histogram
-        for (name, meaning, label_name), values in self._gauges.items():
-            gauge = families.GaugeMetricFamily(name, meaning, labels=[label_name])
-            for label, value in values.items():
-                gauge.add_metric([label], value)
-            yield gauge

@@ -1,4 +1,7 @@
-"""Rough costs of the work that cannot be timed a block at a time. A factor of three is no harm."""
+"""Rough estimates for work that cannot be timed a block at a time.
+
+They only choose a queue or refuse a request, so being wrong by a factor of three does no harm.
+"""
 
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
@@ -11,16 +14,23 @@ from fm_core.models.parameters import FIELD_AWARE
 if TYPE_CHECKING:
     from fm_core.predictor import Predictor
 
+_SECONDS_PER_REQUEST, _SECONDS_PER_BYTE = 3e-4, 3e-8
 _SECONDS_PER_FACTOR = 4e-10
 _SECONDS_PER_PAIR_WEIGHT = 4e-9
 _SECONDS_PER_RESULT = 2e-6
 _SECONDS_PER_CALL = 2e-4
 _MANY_FIELDS = 300
-_NUMBER_BYTES, _ROW_BYTES, _PAIR_BYTES = 25, 140, 55  # of JSON, beside the fields' names
+_NUMBER_BYTES, _ROW_BYTES, _PAIR_BYTES = 25, 140, 55
+"""The sizes of the parts of an explanation as JSON, without the fields' names."""
+
+
+def request_seconds(body: bytes) -> float:
+    """Make a first guess at a request's time, for use until some of its rows have been timed."""
+    return _SECONDS_PER_REQUEST + _SECONDS_PER_BYTE * len(body)
 
 
 def scoring_seconds(predictor: "Predictor", entries: int) -> float:
-    """To score encoded rows that have this many entries in all."""
+    """Estimate the time to score encoded rows that have this many non-zero entries in all."""
     parameters = predictor.parameters
     seconds = (parameters.factors.shape[1] + parameters.draws) * _SECONDS_PER_FACTOR
     if parameters.pairs:
@@ -33,7 +43,7 @@ def scores_each_pair(predictor: "Predictor") -> bool:
     return predictor.parameters.shape.kind in ("ffm", "poly2")
 
 
-def pairs_in(rows: CSRBatch) -> int:
+def count_pairs(rows: CSRBatch) -> int:
     return int((np.diff(rows.indptr) ** 2).sum()) // 2
 
 
@@ -46,7 +56,7 @@ def has_slow_rows(predictor: "Predictor") -> bool:
 
 
 def ranking_seconds(predictor: "Predictor", candidates: CSRBatch | None, top: int) -> float:
-    """With no candidates, for the catalogue."""
+    """Estimate the time to rank the candidates, or the catalogue if there are none."""
     rows = predictor.catalogue.rows if candidates is None and predictor.catalogue else candidates
     assert rows is not None
     shape = predictor.parameters.shape
@@ -57,7 +67,7 @@ def ranking_seconds(predictor: "Predictor", candidates: CSRBatch | None, top: in
 
 
 def explanation_bytes(names: Sequence[str], pairs: int) -> int:
-    """Of one row's answer."""
+    """Estimate the size of one row's explanation, for these fields and this many pairs."""
     name_bytes = len("".join(names).encode())
     listed = min(pairs, len(names) * (len(names) - 1) // 2)
     pair_bytes = listed * (_PAIR_BYTES + 2 * name_bytes // len(names))

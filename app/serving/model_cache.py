@@ -1,5 +1,10 @@
-"""The versions that one worker holds in memory, kept in step with the registry."""
+"""The model versions that one worker holds in memory, kept in step with the registry.
 
+Each request compares the stamp of the registry's state.json with the one that was seen when its
+version was cached. So all workers switch at once after a promotion, with no messages between them.
+"""
+
+import logging
 import math
 import os
 import threading
@@ -11,7 +16,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from app.demo import is_demo
 from app.errors import APIError
-from app.monitoring.logs import fault, log
+from app.logs import describe_exception, log_event
 from app.serving.row_schema import RowSchema
 from app.settings import Settings
 from fm_core.encoding.from_json import JSONRowEncoder
@@ -22,16 +27,19 @@ from fm_core.storage.registry import Registry
 if TYPE_CHECKING:
     from fm_core.predictor import Predictor
 
-Stamp = tuple[int, int, int] | None
-Choice = tuple[str | None, int | None]  # a model and a version, as a request names them
+FileStamp = tuple[int, int, int] | None
+"""A file's inode, modification time and size, or None if it is missing."""
+CacheKey = tuple[str | None, int | None]
+"""A model's name and version as a request gives them. Either may be omitted."""
 
-_RETRY_SECONDS = 1.0  # between attempts after an error that may pass, such as a lack of descriptors
+_RETRY_SECONDS = 1.0
+"""The time between attempts after an error that may pass, such as a lack of descriptors."""
 
 
-def _stamp(path: str) -> Stamp:
-    """Changes whenever the file does."""
+def _file_stamp(path: str) -> FileStamp:
+    """Return the file's stamp. This runs for every request, where `Path.stat` would be too slow."""
     try:
-        status = os.stat(path)  # noqa: PTH116 (on every request, where Path.stat costs too much)
+        status = os.stat(path)  # noqa: PTH116
     except OSError:
         return None
     return status.st_ino, status.st_mtime_ns, status.st_size
@@ -39,193 +47,201 @@ def _stamp(path: str) -> Stamp:
 
 @dataclass(frozen=True)
 class LoadedModel:
-    """A version that is loaded and warm. A request uses one of these from start to end."""
+    """A version that is loaded and warmed up. A request uses the same one from start to end.
+
+    `json_encoder` serves only the fast path. It is built here, since that is too slow for the
+    event loop, and is None if the model has fields that it cannot read.
+    """
 
     name: str
     version: int
     predictor: "Predictor"
     schema: RowSchema
-    plain_rows: JSONRowEncoder | None
+    json_encoder: JSONRowEncoder | None
     path: str
-    stamp: Stamp
+    stamp: FileStamp
 
 
-class _Failure(NamedTuple):
+class _LoadFailure(NamedTuple):
     """Why a file could not be used. It is tried again when it changes, or at `retry_at`."""
 
-    stamp: Stamp
+    stamp: FileStamp
     reason: str
     retry_at: float
 
-    def holds_for(self, stamp: Stamp) -> bool:
+    @classmethod
+    def from_error(cls, stamp: FileStamp, reason: str, error: Exception) -> "_LoadFailure":
+        """A damaged file waits until it changes. Any other error is soon tried again."""
+        is_damage = isinstance(error, ArtifactError) and not isinstance(error.__cause__, OSError)
+        return cls(stamp, reason, math.inf if is_damage else time.monotonic() + _RETRY_SECONDS)
+
+    def still_applies(self, stamp: FileStamp) -> bool:
         return stamp == self.stamp and time.monotonic() < self.retry_at
 
-
-def _failure(stamp: Stamp, reason: str, error: Exception) -> _Failure:
-    is_damage = isinstance(error, ArtifactError) and not isinstance(error.__cause__, OSError)
-    return _Failure(stamp, reason, math.inf if is_damage else time.monotonic() + _RETRY_SECONDS)
+    def repeats(self, previous: "_LoadFailure | None") -> bool:
+        return previous is not None and previous.reason == self.reason
 
 
-def _is_news(failure: _Failure, last: _Failure | None) -> bool:
-    return last is None or last.reason != failure.reason
+class _RegistrySnapshot(NamedTuple):
+    """The models that the registry listed when state.json had this stamp."""
 
-
-class _Listing(NamedTuple):
-    """The models that a worker knows of, and the stamp of state.json when it looked."""
-
-    stamp: Stamp
+    stamp: FileStamp
     entries: dict[str, Entry]
-    failure: _Failure | None = None
+    failure: _LoadFailure | None = None
 
 
 class ModelCache:
-    def __init__(self, registry: Registry, settings: Settings) -> None:
-        self._registry, self._settings = registry, settings
-        self._state_path = str(registry.state_path)
-        self._listing: _Listing | None = None
-        self._chosen: dict[Choice, tuple[Stamp, LoadedModel]] = {}
-        self._failures: dict[tuple[str, int], _Failure] = {}
-        self._turns: dict[str, threading.Lock] = defaultdict(threading.Lock)
+    """Loads versions on demand, and keeps serving from memory if their files are damaged.
 
-    def get_cached(self, name: str | None, version: int | None) -> LoadedModel | None:
-        """What `get` last returned, if the registry has not changed since."""
-        held = self._chosen.get((name, version))
-        if held and held[0] == _stamp(self._state_path):
-            return held[1]
-        return None
+    Versions that requests name by number are evicted, oldest first, past FM_MAX_LOADED_VERSIONS.
+    """
+
+    def __init__(self, registry: Registry, settings: Settings) -> None:
+        self.registry, self._settings = registry, settings
+        self._state_path = str(registry.state_path)
+        self._snapshot: _RegistrySnapshot | None = None
+        self._cache: dict[CacheKey, tuple[FileStamp, LoadedModel]] = {}
+        self._failures: dict[tuple[str, int], _LoadFailure] = {}
+        self._locks: dict[str, threading.Lock] = defaultdict(threading.Lock)
 
     def get(self, name: str | None, version: int | None = None) -> LoadedModel:
-        """That version, or else the last promoted one that loads."""
-        stamp, entries, failure = self._current_listing()
+        """Return the version, loading it if necessary. This may block."""
+        return self.get_cached(name, version) or self.load(name, version)
+
+    def get_cached(self, name: str | None, version: int | None) -> LoadedModel | None:
+        """Return the cached version, unless the registry has changed since. This never blocks."""
+        cached = self._cache.get((name, version))
+        return cached[1] if cached and cached[0] == _file_stamp(self._state_path) else None
+
+    def load(self, name: str | None, version: int | None = None) -> LoadedModel:
+        """Load and cache that version. With no version, take the last promoted one that loads."""
+        stamp, entries, failure = self._current_snapshot()
         if failure and not entries:
             raise APIError(503, "model_unavailable", failure.reason)
         entry = choose(entries, name)
         wanted = entry.resolve(version)
         reasons = []
-        with self._turns[entry.name]:
+        with self._locks[entry.name]:
             for number in entry.promotions[::-1] if version is None else [wanted]:
-                loaded = self._version(entry.name, number)
-                if isinstance(loaded, LoadedModel):
-                    self._keep((name, version), stamp, loaded)
-                    return loaded
-                reasons.append(loaded.reason)
+                outcome = self._load_version(entry.name, number)
+                if isinstance(outcome, LoadedModel):
+                    self._put((name, version), stamp, outcome)
+                    return outcome
+                reasons.append(outcome.reason)
         raise APIError(503, "model_unavailable", reasons[0])
 
     def serving(self) -> list[LoadedModel]:
-        """The version that answers for each model."""
-        found = []
-        for name, entry in self._current_listing().entries.items():
+        """Return the version that answers for each model, leaving out models that do not load."""
+        versions = []
+        for name, entry in self._current_snapshot().entries.items():
             loaded = self.get_cached(name, None)
             with suppress(FMError, APIError):
-                if not (loaded and self._is_current(loaded, entry)):
-                    loaded = self.get(name)
-                found.append(loaded)
-        return found
+                if not (loaded and self._is_up_to_date(loaded, entry)):
+                    loaded = self.load(name)
+                versions.append(loaded)
+        return versions
 
     def problems(self) -> list[str]:
-        """What keeps the promoted versions from serving, now or after a restart."""
-        listing = self._current_listing()
-        promoted = [(name, entry.serving or 0) for name, entry in listing.entries.items()]
-        failures = [listing.failure, *map(self._failures.get, promoted)]
+        """Return what keeps the promoted versions from serving, now or after a restart."""
+        snapshot = self._current_snapshot()
+        promoted = [(name, entry.serving or 0) for name, entry in snapshot.entries.items()]
+        failures = [snapshot.failure, *map(self._failures.get, promoted)]
         return [failure.reason for failure in failures if failure]
 
-    def follow(self) -> None:
-        """Load what should serve before it is asked for, and release what is out of date."""
-        before = self._chosen.copy()
-        stamp = self._current_listing().stamp
+    def refresh(self) -> None:
+        """Load the promoted versions before they are asked for, and evict stale entries."""
+        before = self._cache.copy()
+        stamp = self._current_snapshot().stamp
         self.serving()
-        for choice, held in before.items():
-            is_wanted = held[0] == stamp and self._refresh(choice)
-            if not is_wanted and self._chosen.get(choice) is held:
-                self._chosen.pop(choice, None)
+        for key, cached in before.items():
+            is_valid = cached[0] == stamp and self._revalidate(*key)
+            if not is_valid and self._cache.get(key) is cached:
+                self._cache.pop(key, None)
 
-    def _refresh(self, choice: Choice) -> bool:
-        """Follow a choice that `serving` does not cover. False if nothing answers for it now."""
-        name, version = choice
+    def _revalidate(self, name: str | None, version: int | None) -> bool:
+        """Reload a key that `serving` does not cover, and say whether anything answers for it."""
         if name is not None and version is None:
-            return name in self._current_listing().entries
+            return name in self._current_snapshot().entries
         with suppress(FMError, APIError):
-            return bool(self.get(name, version))
+            return bool(self.load(name, version))
         return False
 
-    def _is_current(self, loaded: LoadedModel, entry: Entry) -> bool:
-        """Whether it is the promoted version, and its file is as it was loaded."""
+    def _is_up_to_date(self, loaded: LoadedModel, entry: Entry) -> bool:
+        """Whether this is the promoted version, and its file is unchanged since it was loaded."""
         if loaded.version != entry.serving or (loaded.name, loaded.version) in self._failures:
             return False
-        return loaded.stamp == _stamp(loaded.path)
+        return loaded.stamp == _file_stamp(loaded.path)
 
-    def _current_listing(self) -> _Listing:
-        stamp, listing = _stamp(self._state_path), self._listing
-        if (
-            listing is None
-            or listing.stamp != stamp
-            or (listing.failure and not listing.failure.holds_for(stamp))
-        ):
-            listing = self._listing = self._read_listing(stamp, listing or _Listing(None, {}))
-        return listing
+    def _current_snapshot(self) -> _RegistrySnapshot:
+        stamp, last = _file_stamp(self._state_path), self._snapshot
+        if last and last.stamp == stamp and (not last.failure or last.failure.still_applies(stamp)):
+            return last
+        snapshot = self._snapshot = self._read_registry(stamp, last or _RegistrySnapshot(None, {}))
+        return snapshot
 
-    def _read_listing(self, stamp: Stamp, last: _Listing) -> _Listing:
-        """The registry's models. If it cannot say, the ones that it last listed go on serving."""
+    def _read_registry(self, stamp: FileStamp, last: _RegistrySnapshot) -> _RegistrySnapshot:
+        """List the registry's models. If that fails, those of the last snapshot go on serving."""
         entries, failure = last.entries, None
         try:
-            stored, problem = self._registry.state.read()
+            stored, problem = self.registry.state.read()
         except (FMError, OSError) as error:
             reason = str(error)
             if isinstance(error, OSError):
                 reason = f"models/state.json cannot be read: {error.strerror}."
-            failure = _failure(stamp, reason, error)
+            failure = _LoadFailure.from_error(stamp, reason, error)
         else:
             if stamp is None and entries and not stored:
                 problem = "The models folder is missing or empty, so only loaded versions serve."
             else:
                 entries = {name: entry for name, entry in stored.items() if entry.versions}
-            failure = _Failure(stamp, problem, math.inf) if problem else None
-        if failure and _is_news(failure, last.failure):
-            log("registry_unreadable", level="error", reason=failure.reason)
-        return _Listing(stamp, entries, failure)
+            failure = _LoadFailure(stamp, problem, math.inf) if problem else None
+        if failure and not failure.repeats(last.failure):
+            log_event("registry_unreadable", logging.ERROR, reason=failure.reason)
+        return _RegistrySnapshot(stamp, entries, failure)
 
-    def _version(self, name: str, version: int) -> LoadedModel | _Failure:
-        """The version as its file now has it. If that does not load, the copy in memory."""
-        path = str(self._registry.path(name, version))
-        stamp, held = _stamp(path), self._held(name, version)
-        if held and held.stamp == stamp:
+    def _load_version(self, name: str, version: int) -> LoadedModel | _LoadFailure:
+        """Return the version as its file now has it. If that fails, prefer a copy in memory."""
+        path = str(self.registry.path(name, version))
+        stamp, in_memory = _file_stamp(path), self._find_in_memory(name, version)
+        if in_memory and in_memory.stamp == stamp:
             self._failures.pop((name, version), None)
-            return held
+            return in_memory
         last = self._failures.get((name, version))
-        if last and last.holds_for(stamp):
-            return held or last
+        if last and last.still_applies(stamp):
+            return in_memory or last
         try:
-            loaded = self._load(name, version, path, stamp)
+            loaded = self._open(name, version, path, stamp)
         except Exception as error:  # Whatever went wrong, another version may still answer.
             reason, details = str(error), {}
             if not isinstance(error, FMError):
                 reason = f"Version {version} of {name!r} does not load: {type(error).__name__}."
-                details = fault(error)
-            failure = self._failures[name, version] = _failure(stamp, reason, error)
-            if _is_news(failure, last):
-                log("load_failed", "error", model=name, version=version, reason=reason, **details)
-            return held or failure
+                details = describe_exception(error)
+            failure = self._failures[name, version] = _LoadFailure.from_error(stamp, reason, error)
+            if not failure.repeats(last):
+                details = {"model": name, "version": version, "reason": reason} | details
+                log_event("load_failed", logging.ERROR, **details)
+            return in_memory or failure
         self._failures.pop((name, version), None)
-        log("loaded", model=name, version=version)
+        log_event("loaded", model=name, version=version)
         return loaded
 
-    def _held(self, name: str, version: int) -> LoadedModel | None:
-        # The last to be chosen comes first, because it has the file's latest content.
-        for _, loaded in reversed(self._chosen.copy().values()):
+    def _find_in_memory(self, name: str, version: int) -> LoadedModel | None:
+        """Return the most recently cached copy, which has the file's latest content."""
+        for _, loaded in reversed(self._cache.copy().values()):
             if (loaded.name, loaded.version) == (name, version):
                 return loaded
         return None
 
-    def _load(self, name: str, version: int, path: str, stamp: Stamp) -> LoadedModel:
-        predictor = self._registry.open(name, version)
+    def _open(self, name: str, version: int, path: str, stamp: FileStamp) -> LoadedModel:
+        predictor = self.registry.open(name, version)
         predictor.warm()
         schema = RowSchema(predictor.encoder, self._settings, public=is_demo(predictor))
-        plain_rows = JSONRowEncoder.of(predictor.encoder, self._settings.max_value_length)
-        return LoadedModel(name, version, predictor, schema, plain_rows, path, stamp)
+        json_encoder = JSONRowEncoder.of(predictor.encoder, self._settings.max_value_length)
+        return LoadedModel(name, version, predictor, schema, json_encoder, path, stamp)
 
-    def _keep(self, choice: Choice, stamp: Stamp, loaded: LoadedModel) -> None:
-        self._chosen.pop(choice, None)  # so that it goes last
-        self._chosen[choice] = stamp, loaded
-        numbered = [held for held in self._chosen.copy() if held[1] is not None]
+    def _put(self, key: CacheKey, stamp: FileStamp, loaded: LoadedModel) -> None:
+        self._cache.pop(key, None)  # This moves the key to the end of the eviction order.
+        self._cache[key] = stamp, loaded
+        numbered = [other for other in self._cache.copy() if other[1] is not None]
         for oldest in numbered[: -self._settings.max_loaded_versions]:
-            self._chosen.pop(oldest, None)
+            self._cache.pop(oldest, None)

@@ -8,21 +8,27 @@ from pydantic.json_schema import GenerateJsonSchema
 from pydantic_core import CoreSchema, SchemaValidator, ValidationError
 from pydantic_core import core_schema as core
 
-from app.errors import APIError, ErrorDetail, HintedErrorDetail, listed, shortened
+from app.errors import APIError, ErrorDetail, HintedErrorDetail, first_errors, shortened
 from app.settings import Settings
-from fm_core.errors import did_you_mean, quoted
+from fm_core.errors import DataError, did_you_mean, quoted
 
 if TYPE_CHECKING:
     from fm_core.encoding.encoder import Encoder
 
+_VALIDATION_BLOCK_ROWS = 1000
+"""Training rows are validated in blocks, because other threads wait for the GIL meanwhile."""
 
-def cell_schemas(settings: Settings) -> dict[str, CoreSchema]:
-    """The JSON that each kind of field takes. The encoder decides what it means."""
+
+def _cell_schemas(settings: Settings) -> dict[str, CoreSchema]:
+    """Return the JSON that each kind of field accepts. The encoder decides what a value means.
+
+    Integers are tried before floats, so that long ids stay exact.
+    """
     text = core.str_schema(strict=True, max_length=settings.max_value_length)
     number = core.float_schema(strict=True, allow_inf_nan=False)
-    whole = core.int_schema(strict=True, ge=-(10**80), le=10**80)  # apart, to keep long ids exact
-    truth = core.bool_schema(strict=True)
-    short = f"text of at most {settings.max_value_length} characters"
+    integer = core.int_schema(strict=True, ge=-(10**80), le=10**80)
+    boolean = core.bool_schema(strict=True)
+    short_text = f"text of at most {settings.max_value_length} characters"
 
     def one_of(expected: str, *choices: CoreSchema) -> CoreSchema:
         return core.nullable_schema(
@@ -34,66 +40,91 @@ def cell_schemas(settings: Settings) -> dict[str, CoreSchema]:
             )
         )
 
-    value = one_of(f"{short}, a finite number", text, whole, number, truth)
+    value = one_of(f"{short_text}, a finite number", text, integer, number, boolean)
     values = core.list_schema(value, max_length=settings.max_fields, fail_fast=True, strict=True)
     return {
         "categorical": value,
         "datetime": value,
-        "numeric": one_of("a finite number", number, text, truth),
-        "multi": one_of(f"a list of at most {settings.max_fields} values, {short}", values, value),
+        "numeric": one_of("a finite number", number, text, boolean),
+        "multi": one_of(
+            f"a list of at most {settings.max_fields} values, {short_text}", values, value
+        ),
     }
 
 
-def place(row: int | None, field: str | None = None) -> str:
+def describe_location(row: int | None, field: str | None = None) -> str:
+    """Name a row or a cell in an error message. A row of None is the context of /rank."""
     where = "The context" if row is None else f"Row {row}"
     return where if field is None else f"{where}, field {quoted(field)}"
 
 
-def invalid_rows(
-    error: ValidationError, first_row: int | None, fields: Sequence[str], most: int
+def _invalid_rows(
+    error: ValidationError, first_row: int | None, fields: Sequence[str], limit: int
 ) -> APIError:
-    """The refusal of a list of rows whose first has that number. A context has none."""
-    problems = []
-    for found in listed(error, most):
-        row = None if first_row is None else first_row + found["loc"][0]
-        field = shortened(found["loc"][1]) if len(found["loc"]) > 1 else None
-        problem = ErrorDetail(code="invalid_value", message="", row=row, field=field)
+    """Reword the errors in a block of rows. `first_row` is None for the context of /rank."""
+    details = []
+    for fault in first_errors(error, limit):
+        row = None if first_row is None else first_row + fault["loc"][0]
+        field = shortened(fault["loc"][1]) if len(fault["loc"]) > 1 else None
+        detail = ErrorDetail(code="invalid_value", message="", row=row, field=field)
         if field is None:
-            problem.message = f"{place(row)}: {found['msg'].replace('dictionary', 'JSON object')}."
-        elif found["type"] == "extra_forbidden":
-            problem.code = "unknown_field"
-            problem.near = get_close_matches(field, fields) or get_close_matches(
-                field, fields, 1, 0
+            detail.message = (
+                f"{describe_location(row)}: {fault['msg'].replace('dictionary', 'JSON object')}."
             )
-            hint = did_you_mean(field, fields) or f" The nearest is {quoted(problem.near[0])}."
-            problem.message = f"{place(row)}: the model has no field {quoted(field)}.{hint}"
+        elif fault["type"] == "extra_forbidden":
+            detail.code = "unknown_field"
+            close = get_close_matches(field, fields)
+            detail.near = close or get_close_matches(field, fields, n=1, cutoff=0)
+            hint = did_you_mean(field, fields) or f" The nearest is {quoted(detail.near[0])}."
+            detail.message = (
+                f"{describe_location(row)}: the model has no field {quoted(field)}.{hint}"
+            )
         else:
-            problem.message = f"{place(row, field)}: {found['msg']}."
-        problems.append(problem)
-    return APIError.of(problems)
+            detail.message = f"{describe_location(row, field)}: {fault['msg']}."
+        details.append(detail)
+    return APIError.from_details(details)
+
+
+def validate_training_rows(rows: list[Any], settings: Settings) -> None:
+    """Check the JSON rows of /train, which may have any fields, against the limits on size."""
+    if not rows:
+        raise DataError("There are no rows to train on.")
+    name = core.str_schema(max_length=settings.max_value_length)
+    row = core.dict_schema(name, _cell_schemas(settings)["multi"], fail_fast=True)
+    validator, columns = SchemaValidator(core.list_schema(row, fail_fast=True)), set[str]()
+    for first in range(0, len(rows), _VALIDATION_BLOCK_ROWS):
+        try:
+            columns.update(*validator.validate_python(rows[first : first + _VALIDATION_BLOCK_ROWS]))
+        except ValidationError as error:
+            raise _invalid_rows(error, first, [], settings.max_errors) from None
+        if len(columns) > (limit := settings.max_fields):
+            raise APIError(413, "too_many_fields", f"Send at most {limit} fields (FM_MAX_FIELDS).")
 
 
 class RowSchema:
-    """`public` says that the training values are no secret, as with the demo's."""
+    """Validates one version's rows, words their errors, and describes them as JSON Schema.
+
+    Hints and documents quote only small, closed vocabularies, so they never reveal ids. Even those
+    need a key, unless `public` says that the training values are no secret, as with the demo.
+    """
 
     def __init__(self, encoder: "Encoder", settings: Settings, public: bool = False) -> None:
         self._encoder, self._max_errors, self._public = encoder, settings.max_errors, public
         self.names = [field.name for field in encoder.fields]
         self._known = set(self.names)
         self._open = {field.name for field in encoder.fields if field.open}
-        # Only these values ever appear in hints and documents, given a key. Ids are large or open.
-        self._listed = {
+        self._vocabularies = {
             field.name: encoder.values(field.name)
             for field in encoder.fields
             if field.kind in ("categorical", "multi")
             and not field.open
             and 0 < field.size <= settings.max_listed_values
         }
-        cells = cell_schemas(settings)
+        cells = _cell_schemas(settings)
         self._row: CoreSchema
-        if encoder.sparse:  # libsvm's entries, such as {"3": 1, "17": 0.5}
-            index, most = core.str_schema(max_length=20), settings.max_fields
-            self._row = core.dict_schema(index, cells["numeric"], max_length=most, fail_fast=True)
+        if encoder.sparse:  # A row holds libsvm entries, such as {"3": 1, "17": 0.5}.
+            index, limit = core.str_schema(max_length=20), settings.max_fields
+            self._row = core.dict_schema(index, cells["numeric"], max_length=limit, fail_fast=True)
         else:
             self._row = core.typed_dict_schema(
                 {field.name: core.typed_dict_field(cells[field.kind]) for field in encoder.fields},
@@ -106,52 +137,59 @@ class RowSchema:
         try:
             return self._validator.validate_python(rows)
         except ValidationError as error:
-            raise invalid_rows(error, first_row, self.names, self._max_errors) from None
+            raise _invalid_rows(error, first_row, self.names, self._max_errors) from None
 
-    def label(self, key: str | None) -> str:
-        """The field to count a key under. A label of the caller's would let it fill the metrics."""
+    def metric_label(self, key: str | None) -> str:
+        """Return the label that a key is counted under. Callers must not be able to add any."""
         return key if key in self._known else ""
 
     def is_open(self, key: str) -> bool:
+        """Whether the field accepts values that training did not see."""
         return bool(self._open) if self._encoder.sparse else key in self._open
 
-    def unknown_problem(self, row: int | None, field: str, value: Any, absent: bool) -> ErrorDetail:
+    def unknown_detail(self, row: int | None, field: str, value: Any, absent: bool) -> ErrorDetail:
+        """Describe an absent field or an unseen value.
+
+        A caller with no key gets the same words whether or not a known value is near, so that the
+        message reveals nothing.
+        """
         allow = 'Send "unknown": "fallback" to score it anyway'
+        location = describe_location(row, field)
         if absent:
-            message = f"{place(row, field)} is absent. Send null for a missing value. {allow}."
+            message = f"{location} is absent. Send null for a missing value. {allow}."
             return ErrorDetail(code="absent_field", message=message, row=row, field=field)
         if self._encoder.sparse:
-            message = f"{place(row)}: index {field} was not seen in training. {allow}."
+            message = f"{describe_location(row)}: index {field} was not seen in training. {allow}."
             return ErrorDetail(code="unknown_value", message=message, row=row, field=field)
-        text, known = shortened(value), self._listed.get(field, [])
+        text, known = shortened(value), self._vocabularies.get(field, [])
         by_folded = {name.casefold(): name for name in known}
         near = [by_folded[name] for name in get_close_matches(text.casefold(), by_folded)]
 
-        def problem(hint: str, near: list[str]) -> ErrorDetail:
+        def detail(hint: str, near: list[str]) -> ErrorDetail:
             message = (
-                f"{place(row, field)}: {quoted(value)} was not seen in training."
+                f"{location}: {quoted(value)} was not seen in training."
                 f"{hint} {allow}, or train with this field in `open`."
             )
             return ErrorDetail(
                 code="unknown_value", message=message, row=row, field=field, value=text, near=near
             )
 
-        hinted = problem(did_you_mean(text, known), near)
+        hinted = detail(did_you_mean(text, known), near)
         if self._public or not known:
             return hinted
-        # The same words whether or not a value is near, so that they tell nothing.
-        plain = problem(" A request with a key also gets the nearest known values.", [])
+        plain = detail(" A request with a key also gets the nearest known values.", [])
         return HintedErrorDetail(**dict(plain), hinted=hinted)
 
     def json_schema(self, with_values: bool) -> dict[str, Any]:
+        """Return the JSON Schema of a row. `with_values` lists the small vocabularies."""
         schema = GenerateJsonSchema().generate(self._row)
         if self._encoder.sparse:
             return schema | {"description": "Each index, or field:index, with its value."}
         for field in self._encoder.fields:
             cell = schema["properties"][field.name]
-            if with_values and field.name in self._listed:
+            if with_values and field.name in self._vocabularies:
                 cell.clear()
-                values = self._listed[field.name]
+                values = self._vocabularies[field.name]
                 if field.kind == "multi":
                     cell |= {"type": ["array", "string", "null"], "items": {"enum": values}}
                 else:
@@ -164,12 +202,12 @@ class RowSchema:
         return schema | {"required": required}
 
     def example(self, with_values: bool) -> dict[str, Any]:
-        """A valid row. It holds null in place of any value that may not be shown."""
+        """Return a valid row. It holds null in place of any value that may not be shown."""
         if not with_values:
             return {} if self._encoder.sparse else dict.fromkeys(self.names)
         unlisted = {
             field.name: None
             for field in self._encoder.fields
-            if field.kind in ("categorical", "multi") and field.name not in self._listed
+            if field.kind in ("categorical", "multi") and field.name not in self._vocabularies
         }
         return self._encoder.example() | unlisted

@@ -115,8 +115,10 @@ def test_upload_train_and_predict_with_html_staying_text(page, faults, shop, tmp
     page.get_by_role("button", name="Start training").click()
     page.get_by_role("link", name="Open version 1").click()
 
-    page.get_by_label("Field interactions").locator(".hm image").wait_for()
-    assert FIELD in page.get_by_label("Field importance").locator(".ytick").all_text_contents()
+    page.get_by_label("Field interactions").locator("rect").first.wait_for()
+    assert (
+        FIELD in page.get_by_label("Field importance").locator(".field title").all_text_contents()
+    )
     assert page.locator("[data-field]").count() == 3
     page.locator("[data-field]").first.select_option(VALUE)
     page.locator("[data-field=cut]").select_option("slim")

@@ -1,7 +1,5 @@
 """The console's pages as the server renders them."""
 
-import json
-
 import pytest
 from bs4 import BeautifulSoup
 from fastapi.testclient import TestClient
@@ -51,9 +49,8 @@ def test_overview_offers_promotion_and_roll_back(client):
 def test_version_page_shows_metrics_beside_baselines_and_every_chart(client):
     page = parsed(client.get(VERSION_PAGE))
     assert {"This model", "Constant", "RMSE"} <= {cell.text for cell in page.select("#metrics th")}
-    assert [chart["aria-label"] for chart in page.select(".chart")] == [
-        "Learning curve", "Residuals", "Field importance", "Field interactions",
-    ]  # fmt: skip
+    titles = [chart["aria-label"] for chart in page.select(".chart")]
+    assert titles == ["Learning curve", "Residuals", "Field importance", "Field interactions"]
 
 
 def test_version_without_held_out_rows_says_so(client):
@@ -65,8 +62,8 @@ def test_names_and_values_stay_text(client):
     assert not page.select("main img, main script")
     assert FIELD in [choice["data-field"] for choice in page.select("[data-field]")]
     assert VALUE in [option.text for option in page.select("option")]
-    for chart in page.select(".chart"):
-        assert "<" not in json.dumps(json.loads(chart["data-figure"]))
+    for chart in ("Field importance", "Field interactions"):
+        assert FIELD in [title.text for title in page.select(f"[aria-label='{chart}'] title")]
 
 
 def test_pages_load_only_files_that_the_service_has(client):
@@ -75,7 +72,7 @@ def test_pages_load_only_files_that_the_service_has(client):
     assert {"default-src 'none'", "script-src 'self'"} <= set(policy.split("; "))
     assert "unsafe-inline" not in policy
     wanted = [tag.get("src") or tag["href"] for tag in parsed(response).select("[src], link")]
-    for path in [*wanted, "console/plotly.js"]:
+    for path in wanted:
         assert client.get(f"/{path}").status_code == 200
 
 

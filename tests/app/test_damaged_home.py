@@ -18,7 +18,8 @@ import pytest
 from service_kit import QUICK, ROW, SERVE, eventually, predict, refused, shop_rows, trained
 
 import fm_core
-from app.jobs.store import JobSpec, JobStore
+from app.jobs.schemas import JobSpec
+from app.jobs.store import JobStore
 from app.settings import Settings
 from fm_core.predictor import Predictor
 from fm_core.storage.registry import Registry

@@ -16,7 +16,7 @@ from service_kit import SERVE, bearer, eventually, shell
 import fm_core
 from app import demo
 from app.api.auth import admin_key
-from app.cli.welcome import Welcome
+from app.cli.welcome import WelcomeMessage
 from app.settings import Settings
 
 
@@ -61,7 +61,7 @@ def test_demo_trains_once_beats_a_constant_and_alone_shows_its_values(registry, 
     assert "EWR" in stranger.get("/openapi.json").text
     mistyped = {"features": model.encoder.example() | {"origin": "EWX"}}
     assert stranger.post("/predict", json=mistyped).json()["detail"][0]["near"] == ["EWR"]
-    assert len(curl_lines(Welcome(Settings(), on_terminal=True).text("http://x"))) == 3
+    assert len(curl_lines(WelcomeMessage(Settings(), on_terminal=True).text("http://x"))) == 3
     own_rows = [model.encoder.example() | {"late": number % 2} for number in range(40)]
     registry.publish(fm_core.update(model, own_rows))
     assert "EWR" not in stranger.get("/openapi.json").text
@@ -110,7 +110,7 @@ def test_lines_keep_values_as_text_and_never_replace_a_model(registry):
     value = "'; echo $(no) `no` \x1b[2J\""
     rows = [{"a": value, "b": "xy"[n % 2], "y": n} for n in range(8)]
     registry.publish(fm_core.train(rows, target="y"))
-    predicting, listing = curl_lines(Welcome(Settings(), on_terminal=True).text("http://x"))
+    predicting, listing = curl_lines(WelcomeMessage(Settings(), on_terminal=True).text("http://x"))
     assert predicting.isprintable()
     assert json.loads(shlex.split(predicting)[-1])["features"]["a"] == value
     key = admin_key(Settings())

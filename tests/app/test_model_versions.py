@@ -91,7 +91,7 @@ def test_failed_load_keeps_the_last_good_version(shop, connect, registry, other_
 
 def test_replica_follows_at_once_and_releases_the_old_version(shop, connect, registry, other_model):
     replica = connect()
-    old = weakref.ref(replica.app.service.loaded(None, None).predictor)
+    old = weakref.ref(replica.app.service.models.get(None, None).predictor)
     registry.publish(other_model)
     assert predict(shop)["version"] == predict(replica)["version"] == 2
     eventually(lambda: old() is None)

@@ -334,7 +334,7 @@ def test_rows_read_straight_from_their_bytes_predict_the_same(source, registry, 
     registry.publish(model)
     rows = [{name: row[name] for name in plain} for row in json_rows()]
     rows = [row | {"launch": f"{row['launch']}T00:00:00"} for row in rows]
-    client.app.service.loaded(None, None)
+    client.app.service.models.get(None, None)
     body = json.dumps({"instances": rows}, ensure_ascii=False).encode()
-    [answer] = client.app.service.dispatcher.fast_predictor.answer([body])
+    [answer] = client.app.runtime.fast_path.predictor.answer([body])
     assert json.loads(answer)["predictions"] == model.predict(source["csv"]).tolist()

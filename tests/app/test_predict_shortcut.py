@@ -11,8 +11,9 @@ from hypothesis import strategies as st
 from service_kit import QUICK, ROW, shop_rows
 
 import fm_core
-from app.api.schemas import PredictRequest
+from app.fastpath.predictor import FastPredictor
 from app.serving.admission.work import Work
+from app.serving.schemas import PredictRequest
 from app.serving.scorer import Scorer
 
 CELLS = [
@@ -46,7 +47,7 @@ def odd_model():
 def service(connect, registry, odd_model):
     registry.publish(odd_model)
     service = connect(max_value_length=6).app.service
-    service.loaded(None, None), service.loaded("default", None), service.loaded(None, 1)
+    service.models.get(None, None), service.models.get("default", None), service.models.get(None, 1)
     return service
 
 
@@ -56,10 +57,10 @@ def body_of(cells, envelope=ENVELOPES[0]):
 
 
 def count_answered(service, bodies):
-    answers = service.dispatcher.fast_predictor.answer(bodies)
+    answers = FastPredictor(service).answer(bodies)
     for body, answer in zip(bodies, answers, strict=True):
         if answer is not None:
-            work = Work(service.dispatcher.steps(PredictRequest, Scorer.predict, body), 0)
+            work = Work(service.dispatcher.scoring_steps(PredictRequest, Scorer.predict, body), 0)
             work.advance(math.inf)
             assert answer == work.result, body
     return len(bodies) - answers.count(None)

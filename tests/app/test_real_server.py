@@ -142,9 +142,10 @@ def test_tritonclient_infers_with_binary_and_json_tensors(serve, registry, shop_
 
 def test_serving_imports_nothing_that_only_training_needs(registry, shop_model):
     registry.publish(shop_model)
-    program = "import sys, app.main; app.main.app.service.loaded(None, None); print(*sys.modules)"
+    program = "import sys, app.main; app.main.app.service.models.get(None); print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", program], text=True).split()
     assert not {"polars", "pandas", "joblib", "sklearn", "rich", "scipy.sparse"} & set(loaded)
+    assert not {"psutil", "prometheus_client", "jinja2", "app.jobs.supervisor"} & set(loaded)
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="needs prlimit")

@@ -26,7 +26,7 @@ from service_kit import (
     upload,
 )
 
-from app.jobs.file_tasks import MOST_AT_ONCE
+from app.jobs.file_tasks import MAX_CONCURRENT
 from app.jobs.stall_detector import StallDetector
 
 ROWS = shop_rows()
@@ -157,9 +157,9 @@ def test_children_of_requests_are_few_and_end_with_the_request(connect, fm_home,
     def post():
         return client.post(route, **upload(as_csv(ROWS)))
 
-    with ThreadPoolExecutor(MOST_AT_ONCE) as threads:
-        waiting = [threads.submit(post) for _ in range(MOST_AT_ONCE)]
-        eventually(lambda: suspend_file_tasks(children) == MOST_AT_ONCE, 30)
+    with ThreadPoolExecutor(MAX_CONCURRENT) as threads:
+        waiting = [threads.submit(post) for _ in range(MAX_CONCURRENT)]
+        eventually(lambda: suspend_file_tasks(children) == MAX_CONCURRENT, 30)
         extra = post()
         assert refused(extra, 503, "overloaded") and extra.headers["retry-after"]
         assert all("FM_REQUEST_TIMEOUT" in call.result().json()["error"] for call in waiting)

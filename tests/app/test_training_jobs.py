@@ -24,7 +24,8 @@ from service_kit import (
 )
 
 from app.jobs.folders import JobFolders
-from app.jobs.store import JobSpec, JobStore
+from app.jobs.schemas import JobSpec
+from app.jobs.store import JobStore
 from app.settings import Settings
 from fm_core.errors import ArtifactError
 
@@ -142,7 +143,7 @@ def test_job_that_published_before_a_crash_is_not_run_twice(connect, fm_home, re
 
 def test_attempts_are_bounded_and_strays_are_swept(connect, fm_home):
     interrupted(fm_home, "cursed", 3)
-    with JobFolders(fm_home).new(uuid.uuid4().hex) as never_accepted:
+    with JobFolders(fm_home).create(uuid.uuid4().hex) as never_accepted:
         (never_accepted / "rows.csv").write_bytes(as_csv(ROWS))
     job = ended(connect(), "cursed")
     assert job["status"] == "failed" and "3 attempts" in job["error"]
@@ -179,10 +180,10 @@ def test_other_users_cannot_read_the_files_of_jobs(connect, fm_home):
 def test_sweep_waits_for_an_upload_that_holds_the_lock_file(fm_home):
     """NFS keeps a lock on a folder to one host, so the lock has to be on a regular file."""
     folders, store = JobFolders(fm_home), JobStore(Settings(home=fm_home))
-    with folders.new(uuid.uuid4().hex) as arriving, (fm_home / "jobs.lock").open("r+") as lock:
+    with folders.create(uuid.uuid4().hex) as arriving, (fm_home / "jobs.lock").open("r+") as lock:
         with pytest.raises(BlockingIOError):
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        JobFolders(fm_home).sweep(store)
+        JobFolders(fm_home).remove_stale(store.statuses)
         assert arriving.exists()
-    folders.sweep(store)
+    folders.remove_stale(store.statuses)
     assert not arriving.exists()

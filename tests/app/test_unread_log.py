@@ -13,13 +13,13 @@ from service_kit import QUICK, SERVE, bearer, eventually, free_port, predict, sh
 
 FLOOD = """
 import logging.config, sys, tracemalloc, warnings
-from app.monitoring.logs import SERVER_LOGGING, log, log_requests
+from app.logs import SERVER_LOGGING, log_event, log_requests
 
 logging.config.dictConfig(SERVER_LOGGING)
 tracemalloc.start()
 for _ in range(100):
     log_requests([("POST", "/predict", 200, 0.001, "x" * 100)] * 600)
-log("model_loaded")
+log_event("model_loaded")
 logging.getLogger("uvicorn.error").info("Shutting down")
 logging.getLogger("asyncio").error("A library's line")
 warnings.warn("A library's warning")

@@ -5,33 +5,36 @@ from typing import Any
 from fastapi import Request, Response
 
 from app.api.kserve import tensors
-from app.api.schemas import ScoringRequest
 from app.service import Service
 from app.serving.admission.work import Steps
+from app.serving.schemas import ScoringRequest
 
 
 async def answer_tensors(
     request: Request, service: Service, name: str, version: int | None, json_length: int | None
 ) -> Response:
-    raw = await request.body()
-    steps = _infer(service, name, version, raw, json_length)
-    return await service.dispatcher.run(raw, steps, request.receive)
+    """Score the request. `json_length` is the size of the JSON before any binary tensors."""
+    body = await request.body()
+    steps = _infer_steps(service, name, version, body, json_length)
+    return await service.dispatcher.run(steps, body, request.receive)
 
 
-def _infer(
-    service: Service, name: str, version: int | None, raw: bytes, json_length: int | None
+def _infer_steps(
+    service: Service, name: str, version: int | None, body: bytes, json_length: int | None
 ) -> Steps[Response]:
-    request, columns = tensors.read(raw, json_length, service.settings.max_rows)
+    request, columns = tensors.read_request(body, json_length, service.settings.max_rows)
     unknown = request.parameters.unknown if request.parameters else "reject"
     choice = ScoringRequest.model_construct(model=name, version=version, unknown=unknown)
-    scorer = yield from service.dispatcher.scorer(choice)
+    scorer = yield from service.dispatcher.create_scorer(choice)
 
-    def rows_of(block: slice) -> list[Any]:
-        rows = tensors.rows_of(columns, block)
-        return list(map(tensors.as_entries, rows)) if scorer.reads_entries else rows
+    def get_rows(block: slice) -> list[Any]:
+        rows = tensors.block_rows(columns, block)
+        return list(map(tensors.parse_sparse_row, rows)) if scorer.is_sparse else rows
 
-    predictions, _ = yield from scorer.predictions(request.inputs[0].shape[0], rows_of)
-    text, binary = tensors.write(request, scorer.signed({"predictions": predictions}))
+    predictions, _ = yield from scorer.predict_rows(request.inputs[0].shape[0], get_rows)
+    text, binary = tensors.write_response(
+        request, scorer.with_metadata({"predictions": predictions})
+    )
     if not binary:
         return Response(text, media_type="application/json")
     headers = {tensors.JSON_LENGTH: str(len(text))}

@@ -1,4 +1,4 @@
-"""The Open Inference Protocol's tensors, as JSON or binary, to rows and back."""
+"""Convert between the Open Inference Protocol's tensors, as JSON or binary, and rows."""
 
 import json
 import math
@@ -14,34 +14,33 @@ from app.serving.parsing import parse_request
 from fm_core.encoding.parsing.scalars import NARROW_FLOATS, scalar, widen
 from fm_core.errors import quoted
 
-JSON_LENGTH = "Inference-Header-Content-Length"  # the bytes of JSON before the binary tensors
+JSON_LENGTH = "Inference-Header-Content-Length"
+"""The header that gives the number of bytes of JSON before the binary tensors."""
 OUTPUT = "prediction"
 _NUMERIC_TYPES = {
     "BOOL": "?",
-    **{
-        f"{name}{8 * size}": f"<{name[0].lower()}{size}"
-        for name in ("INT", "UINT")
-        for size in (1, 2, 4, 8)
-    },
+    **{f"INT{8 * size}": f"<i{size}" for size in (1, 2, 4, 8)},
+    **{f"UINT{8 * size}": f"<u{size}" for size in (1, 2, 4, 8)},
     **{f"FP{8 * size}": f"<f{size}" for size in (2, 4, 8)},
 }
-_LENGTH = struct.Struct("<I")
+"""The NumPy dtype for each of the protocol's numeric datatypes."""
+_LENGTH_PREFIX = struct.Struct("<I")
 
 Columns = dict[str, list[Any]]
 
 
-class _Part(BaseModel):
+class _TensorModel(BaseModel):
     model_config = ConfigDict(defer_build=True)
 
 
-class InferParameters(_Part):
+class InferParameters(_TensorModel):
     binary_data_size: NonNegativeInt | None = None
     binary_data: bool | None = None
     binary_data_output: bool = False
     unknown: Literal["reject", "fallback"] = "reject"
 
 
-class InferInput(_Part):
+class InferInput(_TensorModel):
     name: str
     shape: Annotated[list[NonNegativeInt], Field(min_length=1, max_length=2)]
     datatype: str
@@ -49,12 +48,12 @@ class InferInput(_Part):
     parameters: InferParameters | None = None
 
 
-class InferOutput(_Part):
+class InferOutput(_TensorModel):
     name: Literal["prediction"]
     parameters: InferParameters | None = None
 
 
-class InferRequest(_Part):
+class InferRequest(_TensorModel):
     """One input tensor for each field, of shape [rows] or [rows, 1]."""
 
     id: Annotated[str, Field(max_length=1000)] | None = None
@@ -74,9 +73,13 @@ def _invalid(message: str) -> APIError:
     return APIError(422, "invalid_tensor", message)
 
 
-def read(body: bytes, json_length: int | None, max_rows: int) -> tuple[InferRequest, Columns]:
-    """The request, and each tensor's cells."""
-    # JSON has no NaN, but clients write it for a gap in a tensor of floats.
+def read_request(
+    body: bytes, json_length: int | None, max_rows: int
+) -> tuple[InferRequest, Columns]:
+    """Parse a request, and return it with each tensor's cells.
+
+    JSON has no NaN, but it is accepted because clients write it for a missing float.
+    """
     request = parse_request(InferRequest, body[:json_length], allow_nan=True)
     binary = memoryview(body)[len(body) if json_length is None else json_length :]
     n_rows, columns = request.inputs[0].shape[0], {}
@@ -90,7 +93,7 @@ def read(body: bytes, json_length: int | None, max_rows: int) -> tuple[InferRequ
             raise _invalid(f"Input {name} has the unknown datatype {quoted(tensor.datatype)}.")
         size = tensor.parameters.binary_data_size if tensor.parameters else None
         try:
-            cells = _cells(tensor) if size is None else _unpack(tensor, binary[:size])
+            cells = _json_cells(tensor) if size is None else _binary_cells(tensor, binary[:size])
         except (ValueError, struct.error):
             raise _invalid(f"Input {name} does not hold {tensor.datatype} data.") from None
         binary, width = binary[size or 0 :], math.prod(tensor.shape[1:])
@@ -102,22 +105,22 @@ def read(body: bytes, json_length: int | None, max_rows: int) -> tuple[InferRequ
     return request, columns
 
 
-def rows_of(columns: Columns, block: slice) -> list[dict[str, Any]]:
-    """Made a block at a time, because dicts take many times the room of the cells."""
+def block_rows(columns: Columns, block: slice) -> list[dict[str, Any]]:
+    """Return one block of rows. All rows at once, as dicts, would take too much memory."""
     rows = zip(*(cells[block] for cells in columns.values()), strict=True)
     return [dict(zip(columns, row, strict=True)) for row in rows]
 
 
-def _cells(tensor: InferInput) -> list[Any]:
+def _json_cells(tensor: InferInput) -> list[Any]:
     cells = [c for row in tensor.data or () for c in (row if isinstance(row, list) else [row])]
-    return _as_meant(cells, tensor.datatype)
+    return _normalize_cells(cells, tensor.datatype)
 
 
-def _as_meant(cells: list[Any], datatype: str) -> list[Any]:
-    """NaN as a missing value, and FP32 or FP16 numbers as the decimals that they were made from.
+def _normalize_cells(cells: list[Any], datatype: str) -> list[Any]:
+    """Turn NaN into None, and FP32 or FP16 numbers back into the decimals that they came from.
 
-    Clients write an FP32 19.99 as 19.989999771118164. A number that the type cannot hold, such
-    as 19.99 itself, was typed so, and stays.
+    Clients write an FP32 19.99 as 19.989999771118164. A number that the narrow type cannot hold
+    exactly, such as 19.99 itself, was written that way on purpose and is left alone.
     """
     cells = [cell if cell == cell else None for cell in cells]
     kind = np.dtype(_NUMERIC_TYPES.get(datatype, object)).type
@@ -126,33 +129,34 @@ def _as_meant(cells: list[Any], datatype: str) -> list[Any]:
     floats = list({cell for cell in cells if type(cell) is float})
     with np.errstate(over="ignore"):
         pairs = zip(floats, np.array(floats, kind), strict=True)
-    meant = {wide: widen(narrow) for wide, narrow in pairs if float(narrow) == wide}
-    return [meant.get(cell, cell) if type(cell) is float else cell for cell in cells]
+    decimals = {wide: widen(narrow) for wide, narrow in pairs if float(narrow) == wide}
+    return [decimals.get(cell, cell) if type(cell) is float else cell for cell in cells]
 
 
-def _unpack(tensor: InferInput, raw: memoryview) -> list[Any]:
+def _binary_cells(tensor: InferInput, raw: memoryview) -> list[Any]:
+    """Decode a binary tensor. In a BYTES tensor, each text follows its length."""
     if tensor.datatype != "BYTES":
         numbers = np.frombuffer(raw, _NUMERIC_TYPES[tensor.datatype])
-        return _as_meant(numbers.tolist(), tensor.datatype)
+        return _normalize_cells(numbers.tolist(), tensor.datatype)
     texts, at = [], 0
     while at < len(raw):
-        start = at + _LENGTH.size
-        at = start + _LENGTH.unpack_from(raw, at)[0]
+        start = at + _LENGTH_PREFIX.size
+        at = start + _LENGTH_PREFIX.unpack_from(raw, at)[0]
         texts.append(scalar(raw[start:at]))
     if at > len(raw):
         raise ValueError("the last text is cut short")
     return texts
 
 
-def as_entries(row: dict[str, Any]) -> dict[str, str]:
-    """For a model of libsvm or libffm rows, whose tensors hold text such as "3:1 17:0.5"."""
+def parse_sparse_row(row: dict[str, Any]) -> dict[str, str]:
+    """Parse text such as "3:1 17:0.5", for a model that was trained on libsvm or libffm rows."""
     texts = [str(cell) for cell in row.values() if cell is not None]
     entries = (entry.rpartition(":") for text in texts for entry in text.split())
     return {index: value for index, _, value in entries}
 
 
-def write(request: InferRequest, answer: dict[str, Any]) -> tuple[bytes, bytes]:
-    """A /predict answer as the response's JSON and its binary tensor, if one was asked for."""
+def write_response(request: InferRequest, answer: dict[str, Any]) -> tuple[bytes, bytes]:
+    """Turn a /predict answer into the response's JSON and, if asked for, its binary tensor."""
     predictions, binary = answer["predictions"], b""
     output: dict[str, Any] = {"name": OUTPUT, "datatype": "FP64", "shape": [len(predictions)]}
     if request.wants_binary and predictions:
@@ -173,6 +177,7 @@ def write(request: InferRequest, answer: dict[str, Any]) -> tuple[bytes, bytes]:
 
 
 def metadata(loaded: LoadedModel, versions: list[int]) -> dict[str, Any]:
+    """Describe a model in the protocol's terms, with one input tensor for each field."""
     return {
         "name": loaded.name,
         "versions": list(map(str, versions)),

@@ -1,1 +1,1 @@
-"""The HTTP routes. Each parses, makes one call and responds."""
+"""The HTTP routes. Each parses its request, makes one call and responds."""

@@ -1,4 +1,4 @@
-"""Liveness, readiness and metrics."""
+"""The routes for liveness, readiness and metrics."""
 
 import asyncio
 import multiprocessing
@@ -12,7 +12,7 @@ from fastapi.responses import PlainTextResponse
 
 from app.api.dependencies import ServiceDep
 from app.errors import APIError
-from app.service import TICK, Service
+from app.service import TASK_INTERVAL, Service
 from fm_core.errors import ArtifactError
 
 router = APIRouter(tags=["Operations"])
@@ -21,13 +21,13 @@ RELEASE = version("fm-service")
 
 @router.get("/health")
 async def health() -> dict[str, str]:
-    """200 while the process lives, with or without a model."""
+    """Answer 200 while the process lives, with or without a model."""
     return {"status": "ok", "release": RELEASE}
 
 
 @router.get("/ready")
 def ready(service: ServiceDep) -> dict[str, Any]:
-    """200 when a model is loaded and warm, and 503 until then.
+    """Answer 200 when a model is loaded and warm, and 503 until then.
 
     The status is `degraded` while a promoted version does not load, or a stored file is damaged.
     """
@@ -43,18 +43,20 @@ def ready(service: ServiceDep) -> dict[str, Any]:
 
 @router.get("/metrics", response_class=PlainTextResponse)
 async def metrics(service: ServiceDep) -> PlainTextResponse:
-    """Prometheus metrics, summed over this host's workers."""
+    """Return Prometheus metrics, summed over this host's workers."""
     if multiprocessing.parent_process():
-        # This is one of several workers. The others need a tick to save what they have answered.
-        await asyncio.sleep(1.5 * TICK)
+        # This is one of several workers. The others need time to save their latest counts.
+        await asyncio.sleep(1.5 * TASK_INTERVAL)
     text = await asyncio.to_thread(_render_metrics, service)
     return PlainTextResponse(text, media_type="text/plain; version=0.0.4")
 
 
 def _render_metrics(service: Service) -> bytes:
+    from app.monitoring.exposition import TotalsCollector  # Start-up need not wait for it.
+
     service.flush()
-    jobs: dict[str, int] = {}
+    totals = service.metrics.totals()
     with suppress(sqlite3.OperationalError, ArtifactError):  # The other figures still matter.
-        jobs = service.jobs.counts()
-    serving = {loaded.name: loaded.version for loaded in service.models.serving()}
-    return service.metrics.render(jobs, serving)
+        totals |= {("fm_jobs", status): count for status, count in service.jobs.counts().items()}
+    totals |= {("fm_serving_version", m.name): m.version for m in service.models.serving()}
+    return TotalsCollector(totals).render()

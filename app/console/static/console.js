@@ -1,7 +1,6 @@
-// Brings each server-rendered page to life: its forms, its buttons and its live progress.
+// Connects the forms and buttons of each server-rendered page, and polls for live progress.
 
 import { adminKey, download, post, request, takeKeyFromLink } from "./api.js";
-import { drawCharts } from "./charts.js";
 import { byId, reporting, say } from "./dom.js";
 import { startPredictionForm } from "./prediction.js";
 import { startTrainingForm } from "./training.js";
@@ -58,7 +57,7 @@ function signIn() {
 }
 
 async function act({ currentTarget: button }) {
-  button.disabled = true; // a double click must not roll back twice
+  button.disabled = true; // A double click must not roll back twice.
   try {
     await post(button.dataset.post, JSON.parse(button.dataset.body ?? "{}"));
     await refresh();
@@ -81,7 +80,6 @@ function start() {
   }
   if (byId("train")) startTrainingForm(byId("train"));
   if (byId("predict")) startPredictionForm(byId("predict"));
-  drawCharts(document.querySelectorAll("[data-figure]"));
   pollWhileLive();
 }
 
@@ -89,6 +87,6 @@ byId("lock").onclick = () => {
   adminKey.forget();
   location.reload();
 };
-window.onhashchange = signIn; // the link was pasted into a tab that already shows the console
+window.onhashchange = signIn; // The link may be pasted into a tab that already shows the console.
 start();
 signIn();

@@ -1,8 +1,8 @@
-"""Let threads with long work take turns with the event loop.
+"""Make scoring threads share the GIL fairly with the event loop.
 
-The loop takes the GIL anew for each socket event, and waits a whole switch interval each time that
-a busy thread holds it. It would then read a few hundred requests a second. So a thread works for a
-short turn, and then rests until the loop has caught up.
+The loop takes the GIL anew for each socket event, and waits a whole switch interval whenever a busy
+thread holds it. This convoy effect would limit it to a few hundred requests a second. So a thread
+works for a short time slice, and then pauses until the loop has caught up.
 """
 
 import asyncio
@@ -10,36 +10,37 @@ import threading
 from contextlib import suppress
 from time import perf_counter
 
-_TURN = 0.004  # seconds
-_REST = 4  # iterations of the loop, which is about what a request on a new connection needs
-_LONGEST_REST = 0.1  # seconds
+_TIME_SLICE_SECONDS = 0.004
+_PAUSE_ITERATIONS = 4
+"""A request on a new connection needs about this many iterations of the loop."""
+_MAX_PAUSE_SECONDS = 0.1
 
 
-class _ThisThread(threading.local):
+class _ThreadState(threading.local):
     loop: asyncio.AbstractEventLoop | None = None
-    turn_ends = 0.0
+    slice_ends = 0.0
 
 
-_thread = _ThisThread()
+_state = _ThreadState()
 
 
-def take_turns_with(loop: asyncio.AbstractEventLoop | None) -> None:
-    """Name the loop to which this thread gives way."""
-    _thread.loop = loop
+def share_gil_with(loop: asyncio.AbstractEventLoop) -> None:
+    """Name the event loop to which this thread yields."""
+    _state.loop = loop
 
 
-def give_way() -> None:
-    """Rest while the loop catches up, if this thread's turn is over. It is cheap to call."""
-    if (loop := _thread.loop) and perf_counter() > _thread.turn_ends:
+def yield_to_loop() -> None:
+    """Pause while the loop catches up, if this thread's time slice is over. It is cheap to call."""
+    if (loop := _state.loop) and perf_counter() > _state.slice_ends:
         caught_up = threading.Event()
-        with suppress(RuntimeError):  # the loop has closed
-            loop.call_soon_threadsafe(_count_down, _REST, caught_up)
-            caught_up.wait(_LONGEST_REST)
-        _thread.turn_ends = perf_counter() + _TURN
+        with suppress(RuntimeError):  # The loop may have closed.
+            loop.call_soon_threadsafe(_set_after_iterations, _PAUSE_ITERATIONS, caught_up)
+            caught_up.wait(_MAX_PAUSE_SECONDS)
+        _state.slice_ends = perf_counter() + _TIME_SLICE_SECONDS
 
 
-def _count_down(iterations: int, done: threading.Event) -> None:
+def _set_after_iterations(iterations: int, event: threading.Event) -> None:
     if iterations:
-        asyncio.get_running_loop().call_soon(_count_down, iterations - 1, done)
+        asyncio.get_running_loop().call_soon(_set_after_iterations, iterations - 1, event)
     else:
-        done.set()
+        event.set()

@@ -2,43 +2,42 @@
 
 import threading
 
-from app.serving.admission import overloaded
+from app.errors import overloaded
 
 
 class MemoryPool:
+    """A budget of `size` bytes, which requests share through their reservations."""
+
     def __init__(self, size: int) -> None:
         self._size, self._used, self._lock = size, 0, threading.Lock()
 
-    def grow(self, held: int, wanted: int) -> None:
-        """Raise one holder's share. A lone holder always fits, since its own limit allows it."""
-        with self._lock:
-            others = self._used - held
-            if others and others + wanted > self._size:
-                raise overloaded()
-            self._used = others + wanted
+    def resize(self, old_size: int, new_size: int) -> None:
+        """Change one request's share, or raise a 503 if the growth does not fit.
 
-    def release(self, held: int) -> None:
+        A request that is alone always fits, because its own size limit has already allowed it.
+        """
         with self._lock:
-            self._used -= held
+            others = self._used - old_size
+            if new_size and others and others + new_size > self._size:
+                raise overloaded()
+            self._used = others + new_size
 
 
 class Reservation:
     """One request's share of one pool."""
 
-    __slots__ = ("_held", "_pool")
+    _pool: MemoryPool | None = None
+    _size = 0
 
-    def __init__(self) -> None:
-        self._pool: MemoryPool | None = None
-        self._held = 0
-
-    def hold(self, pool: MemoryPool, size: int) -> None:
+    def reserve(self, pool: MemoryPool, size: int) -> None:
+        """Grow the share to `size` bytes, giving up any share of another pool."""
         if pool is not self._pool:
             self.release()
-        if size > self._held:
-            pool.grow(self._held, size)
-            self._pool, self._held = pool, size
+        if size > self._size:
+            pool.resize(self._size, size)
+            self._pool, self._size = pool, size
 
     def release(self) -> None:
         if self._pool:
-            self._pool.release(self._held)
-            self._pool, self._held = None, 0
+            self._pool.resize(self._size, 0)
+            self._pool, self._size = None, 0

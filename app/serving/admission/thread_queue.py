@@ -1,4 +1,4 @@
-"""A thread for work of one size, with a bound on how long its queue may be."""
+"""A thread for work of one size class, with a limit on how long work may wait for it."""
 
 import asyncio
 import statistics
@@ -8,26 +8,30 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from time import perf_counter
 from typing import Any
 
-from app.serving.admission import overloaded
-from app.serving.admission.gil import take_turns_with
+from app.errors import overloaded
+from app.serving.admission.gil import share_gil_with
 from app.serving.admission.work import Work
 
-_REMEMBERED = 9
+_SLOWDOWN_SAMPLES = 9
 
 
 class ThreadQueue:
-    def __init__(self, name: str, ceiling: float, max_wait: float) -> None:
-        """It takes work that needs up to `ceiling` seconds."""
-        self.ceiling, self._max_wait = ceiling, max_wait
+    """Runs work that needs up to `max_seconds`, and refuses it if it would wait over `max_wait`.
+
+    The wait is the expected time of the queued work, multiplied by the recent slowdown. That is
+    the ratio of actual to expected time, which rises when others compete for the core.
+    """
+
+    def __init__(self, name: str, max_seconds: float, max_wait: float) -> None:
+        self.max_seconds, self._max_wait = max_seconds, max_wait
         self._thread = ThreadPoolExecutor(1, name)
         self._admitted: set[Work[Any]] = set()
         self._lock = threading.Lock()
-        # Time taken over time expected. It rises when other threads or processes want the core.
-        self._slowdowns = deque([1.0] * _REMEMBERED, _REMEMBERED)
+        self._slowdowns = deque([1.0] * _SLOWDOWN_SAMPLES, _SLOWDOWN_SAMPLES)
 
     def submit(self, work: Work[Any]) -> Future[None]:
         with self._lock:
-            ahead = sum(other.seconds_left for other in self._admitted if not other.abandoned)
+            ahead = sum(other.seconds_left for other in self._admitted if not other.cancelled)
             if ahead * statistics.median(self._slowdowns) > self._max_wait:
                 raise overloaded()
             self._admitted.add(work)
@@ -36,16 +40,16 @@ class ThreadQueue:
     def close(self) -> None:
         with self._lock:
             for work in self._admitted:
-                work.abandoned = True
+                work.cancelled = True
         self._thread.shutdown()
 
     def _advance(self, work: Work[Any], loop: asyncio.AbstractEventLoop) -> None:
-        take_turns_with(loop)
-        began, expected = perf_counter(), work.seconds_left
+        share_gil_with(loop)
+        started, expected = perf_counter(), work.seconds_left
         try:
-            work.advance(self.ceiling)
+            work.advance(self.max_seconds)
         finally:
             with self._lock:
                 self._admitted.remove(work)
                 if work.done:
-                    self._slowdowns.append(max((perf_counter() - began) / expected, 1.0))
+                    self._slowdowns.append(max((perf_counter() - started) / expected, 1.0))
