@@ -1,74 +1,74 @@
-"""Handing out features, while an encoder is built or grown."""
+"""Number the features while an encoder is built or grown."""
+
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from fm_core.encoding.encoder import Encoder
-from fm_core.encoding.fields import Field
-from fm_core.encoding.sparse import Indices, table_keys
-from fm_core.encoding.string_array import StringArray, read_only
-from fm_core.encoding.target import Target
-from fm_core.jit import hashing
+from fm_core.encoding.string_array import read_only
+
+if TYPE_CHECKING:
+    from fm_core.encoding.encoder import Encoder
+
+NO_FEATURE = -1
 
 
 class FeatureAllocator:
-    """Each feature's prior group and sum of weight times x. A base's features keep their ids."""
+    """Hands out feature ids, and records each feature's prior group and mean x.
 
-    def __init__(self, weight: float, base: Encoder | None = None) -> None:
+    Features of one field and one role, such as "knot" or "value", form a group that shares a
+    prior. When an encoder grows, the features of `base` keep their ids.
+
+    Attributes:
+        field: The position of the field that `add` gives features to.
+        n_features: The number of features so far.
+        groups: The number of each group, by its field and role.
+        weight: The total weight of the training rows, with those of `base`.
+        notes: Remarks for the training report.
+    """
+
+    def __init__(self, new_weight: float, base: "Encoder | None" = None) -> None:
         self.notes: list[str] = []
-        self.new_weight = self._weight = weight
-        self.features = 0
-        self._groups: dict[tuple[int, str], int] = {}
+        self._new_weight = self.weight = new_weight
+        self.field = self.n_features = 0
+        self.groups: dict[tuple[int, str], int] = {}
         self._group_of = [np.empty(0, np.int32)]
-        self._credited = [np.empty(0, np.uint32)]
-        self._mass = [np.empty(0)]
+        self._observed, self._weight_sums = [np.empty(0, np.uint32)], [np.empty(0)]
         if base is not None:
-            self._weight += base.weight
-            self.features = base.features
-            self._groups = {group: at for at, group in enumerate(base.groups)}
+            self.weight += base.weight
+            self.n_features = base.n_features
+            self.groups = {group: at for at, group in enumerate(base.groups)}
             self._group_of.append(base.group_of)
-            self.credit(np.arange(base.features), base.means.astype(np.float64) * base.weight)
+            self.observe(np.arange(base.n_features), base.means.astype(np.float64) * base.weight)
 
-    def add(self, field: int, role: str, count: int) -> np.ndarray:
+    def add(self, role: str, count: int) -> np.ndarray:
+        """Return `count` new features of the current field."""
         if count:
-            group = self._groups.setdefault((field, role), len(self._groups))
+            group = self.groups.setdefault((self.field, role), len(self.groups))
             self._group_of.append(np.full(count, group, np.int32))
-            self.features += count
-        return np.arange(self.features - count, self.features, dtype=np.uint32)
+            self.n_features += count
+        return np.arange(self.n_features - count, self.n_features, dtype=np.uint32)
 
-    def add_one(self, field: int, role: str) -> int:
-        return int(self.add(field, role, 1)[0])
+    def add_one(self, role: str) -> int:
+        return int(self.add(role, 1)[0])
 
-    def credit(self, features: np.ndarray | int, mass: np.ndarray | float) -> None:
-        self._credited.append(np.atleast_1d(features))
-        self._mass.append(np.atleast_1d(mass))
+    def observe(self, features: np.ndarray | int, weight_sums: np.ndarray | float) -> None:
+        """Add to the features' sums of row weight times x."""
+        self._observed.append(np.atleast_1d(features))
+        self._weight_sums.append(np.atleast_1d(weight_sums))
 
-    def credit_rest(self, missing: int, placed: float) -> bool:
-        """Give `missing` the weight that is not yet placed; return whether there was any."""
-        rest = self.new_weight - placed
-        if any_rest := rest > 1e-10 * self.new_weight:  # less than that is rounding
-            self.credit(missing, rest)
-        return bool(any_rest)
+    def observe_missing(self, missing: int, present_weight: float) -> bool:
+        """Count the new rows that had no value under `missing`, and tell whether there were any."""
+        rest = self._new_weight - present_weight
+        if any_missing := rest > 1e-10 * self._new_weight:  # Less than that is rounding error.
+            self.observe(missing, rest)
+        return bool(any_missing)
 
-    def encoder(
-        self, fields: list[Field], target: Target, indices: Indices | None = None
-    ) -> Encoder:
-        mass = np.bincount(
-            np.concatenate(self._credited), np.concatenate(self._mass), self.features
-        )
-        means = read_only((mass / (self._weight or 1)).astype(np.float32))
-        group_of, slots = read_only(np.concatenate(self._group_of)), _table(fields, indices)
-        groups = list(self._groups)
-        return Encoder(
-            fields, target, self.notes, groups, self._weight, group_of, means, slots, indices
-        )
+    def group_of(self) -> np.ndarray:
+        """Return each feature's group."""
+        return read_only(np.concatenate(self._group_of))
 
-
-def _table(fields: list[Field], indices: Indices | None) -> np.ndarray:
-    if indices is not None and indices.keys is not None:
-        return hashing.build(table_keys(indices.keys), np.arange(indices.size))
-    keys, features = [np.empty(0, np.uint64)], [np.empty(0, np.uint32)]
-    for space, field in enumerate(fields):
-        if field.kind in ("categorical", "multi"):
-            keys += [field.vocabulary.texts.keys(space), StringArray.of([""]).keys(space)]
-            features += [field.vocabulary.features, np.array([field.missing], np.uint32)]
-    return hashing.build(np.concatenate(keys), np.concatenate(features))
+    def means(self) -> np.ndarray:
+        """Return each feature's weighted mean x over all the training rows."""
+        features, sums = np.concatenate(self._observed), np.concatenate(self._weight_sums)
+        means = np.bincount(features, sums, self.n_features) / (self.weight or 1)
+        return read_only(means.astype(np.float32))

@@ -1,25 +1,27 @@
-"""Which features stand for a number: hats over its quantiles, frequent exact values, a trend."""
+"""Choose the features that stand for a number.
 
-from typing import NamedTuple
+A number is expanded in a linear B-spline basis with knots at its quantiles: the two knots round it
+share an x of 1 in proportion to how near they are. Beside those it gets a standardised linear term,
+the trend, and frequent values get an indicator feature.
+"""
+
+from statistics import NormalDist
+from typing import NamedTuple, Self
 
 import numpy as np
 
+from fm_core.encoding import defaults
+from fm_core.encoding.allocator import NO_FEATURE, FeatureAllocator
+from fm_core.encoding.value_counts import NumberCounts, min_count_for_own_feature
 from fm_core.options import Options
 
-MOST_KNOTS = 12
-FEWEST_KNOTS = 3
-ROWS_PER_KNOT = 20
-EXACT_COUNT = 10  # rows that a value needs for a feature of its own
-MOST_EXACT = 100_000
-_ENOUGH_SINGLETONS = 20  # to train a fallback on
-_MOST_SINGLETON_SHARE = 1 / 3  # of the rows; it estimates how often a new row has a new value
-TREND_REACH = 4.0  # standard deviations, past which a clamped trend stays level
-
-NO_POINTS = np.empty(0)
+MAX_NUMBER = 1e150
+"""Larger numbers are clipped to this one, whose square is still finite."""
+_NO_POINTS, _NO_FEATURES = np.empty(0), np.empty(0, np.uint32)
 
 
 class Trend(NamedTuple):
-    """x = (the number, held between low and high, less centre) / scale."""
+    """A linear term: x = (clip(number, low, high) - centre) / scale."""
 
     centre: float
     scale: float
@@ -28,60 +30,122 @@ class Trend(NamedTuple):
 
 
 class Basis(NamedTuple):
-    knots: np.ndarray = NO_POINTS  # sorted; a number is shared between the two round it
-    exact: np.ndarray = NO_POINTS  # sorted; x = 1 for a number equal to one
+    """The knots, exact values and trend that suit some numbers. The arrays are sorted."""
+
+    knots: np.ndarray = _NO_POINTS
+    exact: np.ndarray = _NO_POINTS
     trend: Trend | None = None
 
 
-def choose_basis(
-    values: np.ndarray, weights: np.ndarray, counts: np.ndarray, options: Options
-) -> Basis:
-    """`values` are sorted and distinct, with each one's total weight and number of rows."""
-    extrapolates = options.model == "linear" or options.numeric_encoding == "linear"
-    trend = _trend(values, weights, extrapolates)
+class LinearSpline(NamedTuple):
+    """A `Basis` whose parts have features. With a trend alone, it is one dense feature.
+
+    Attributes:
+        knots: The sorted knots. A number beyond the first or last one counts as that knot.
+        knot_features: Each knot's feature.
+        exact: The sorted values that have an indicator feature.
+        exact_features: Each of those values' feature.
+        trend: The linear term, if there is one.
+        trend_feature: The linear term's feature.
+        missing: The feature of a missing number.
+    """
+
+    knots: np.ndarray = _NO_POINTS
+    knot_features: np.ndarray = _NO_FEATURES
+    exact: np.ndarray = _NO_POINTS
+    exact_features: np.ndarray = _NO_FEATURES
+    trend: Trend | None = None
+    trend_feature: int = NO_FEATURE
+    missing: int = NO_FEATURE
+
+    def with_knots(self, new: np.ndarray, allocator: FeatureAllocator, role: str) -> Self:
+        knots, features = _insert(self.knots, self.knot_features, new, allocator, role)
+        return self._replace(knots=knots, knot_features=features)
+
+    def with_exact(self, new: np.ndarray, allocator: FeatureAllocator, role: str) -> Self:
+        exact, features = _insert(self.exact, self.exact_features, new, allocator, role)
+        return self._replace(exact=exact, exact_features=features)
+
+    def quantiles(self, levels: np.ndarray, means: np.ndarray) -> list[float]:
+        """Estimate quantiles of the training numbers from `means`, each feature's mean x.
+
+        Without knots, the numbers are taken to be normally distributed.
+        """
+        if not len(self.knots):
+            centre, scale, *_ = self.trend or (0, 1)
+            return list(map(NormalDist(centre, scale).inv_cdf, levels.tolist()))
+        knots, shares = self.knots.copy(), means[self.knot_features].cumsum()
+        if len(knots) == defaults.MAX_SPLINE_KNOTS:  # The end knots are extremes. Pull them in.
+            knots[0] = max(knots[0], 3 * knots[1] - 2 * knots[2])
+            knots[-1] = min(knots[-1], 3 * knots[-2] - 2 * knots[-3])
+        return knots[np.searchsorted(shares, levels * shares[-1])].tolist()
+
+
+def _insert(
+    points: np.ndarray, ids: np.ndarray, new: np.ndarray, allocator: FeatureAllocator, role: str
+) -> tuple[np.ndarray, np.ndarray]:
+    """Merge new points into sorted ones, and return them all with their feature ids."""
+    new = np.setdiff1d(new, points)
+    points = np.concatenate([points, new])
+    order = np.argsort(points)
+    return points[order], np.concatenate([ids, allocator.add(role, len(new))])[order]
+
+
+def new_spline(basis: Basis, allocator: FeatureAllocator) -> LinearSpline:
+    """Give features to a basis's trend and knots.
+
+    The trend comes first, so that a sweep over the features gives it the slope before the knots
+    can absorb that.
+    """
+    spline = LinearSpline()
+    if basis.trend:
+        trend = Trend(*np.clip(basis.trend, -MAX_NUMBER, MAX_NUMBER).tolist())
+        spline = LinearSpline(trend=trend, trend_feature=allocator.add_one("trend"))
+    return spline.with_knots(basis.knots, allocator, "knot")
+
+
+def choose_basis(numbers: NumberCounts, options: Options) -> Basis:
+    """Choose a basis for a column's numbers. If they have few values, each one is a knot."""
+    values, n_rows = numbers.values, numbers.counts.sum()
+    if not len(values):
+        return Basis()
+    trend = _trend(numbers, options.model == "linear" or options.numeric_encoding == "linear")
     if options.numeric_encoding == "linear":
         return Basis(trend=trend)
-    wanted = int(np.clip(counts.sum() // ROWS_PER_KNOT, FEWEST_KNOTS, MOST_KNOTS))
-    if len(values) <= wanted:
+    affordable = n_rows // defaults.ROWS_PER_SPLINE_KNOT
+    n_knots = int(np.clip(affordable, defaults.MIN_SPLINE_KNOTS, defaults.MAX_SPLINE_KNOTS))
+    if len(values) <= n_knots:
         return Basis(values, trend=trend if len(values) > 1 else None)
-    return Basis(_quantiles(values, weights, wanted), _exact(values, counts), trend)
+    shares = np.cumsum(numbers.weight_sums) / numbers.weight_sums.sum()
+    inner = values[np.searchsorted(shares, np.linspace(0, 1, n_knots)[1:-1])]
+    return Basis(np.unique([values[0], *inner, values[-1]]), _exact_values(numbers), trend)
 
 
-def _quantiles(values: np.ndarray, weights: np.ndarray, count: int) -> np.ndarray:
-    shares = np.cumsum(weights) / weights.sum()
-    inner = values[np.searchsorted(shares, np.linspace(0, 1, count)[1:-1])]
-    return np.unique([values[0], *inner, values[-1]])
+def _exact_values(numbers: NumberCounts) -> np.ndarray:
+    """Choose the values that get an indicator feature.
 
-
-def rows_for_own_feature(counts: np.ndarray) -> int:
-    """How often a category must occur. Values seen once are pooled if there are enough of them."""
-    return 2 if np.count_nonzero(counts < 2) >= _ENOUGH_SINGLETONS else 1
-
-
-def _may_be_ids(values: np.ndarray, counts: np.ndarray) -> bool:
-    """Whether these are whole numbers that mostly recur, as the ids of users or items do."""
-    singletons = np.count_nonzero(counts < 2)
-    return not (values % 1).any() and singletons < _MOST_SINGLETON_SHARE * counts.sum()
-
-
-def _exact(values: np.ndarray, counts: np.ndarray) -> np.ndarray:
-    """The values that get a feature of their own.
-
-    Possible ids get the features that categories would, beside the spline. The fit then learns
-    whether their order matters, or only which one it is.
+    Whole numbers that mostly recur may be the ids of users or items. They get the features that
+    categories would, beside the spline, and the fit learns whether their order matters.
     """
-    if _may_be_ids(values, counts):
-        return values[counts >= rows_for_own_feature(counts)]
-    frequent = np.flatnonzero(counts >= EXACT_COUNT)
-    return np.sort(values[frequent[np.argsort(-counts[frequent], kind="stable")[:MOST_EXACT]]])
+    values, counts = numbers.values, numbers.counts
+    singletons = np.count_nonzero(counts < 2)
+    if numbers.are_whole and singletons < defaults.MAX_ID_SINGLETON_SHARE * counts.sum():
+        return values[counts >= min_count_for_own_feature(counts)]
+    frequent = np.flatnonzero(counts >= defaults.MIN_EXACT_VALUE_ROWS)
+    by_count = frequent[np.argsort(-counts[frequent], kind="stable")]
+    return np.sort(values[by_count[: defaults.MAX_EXACT_VALUES]])
 
 
-def _trend(values: np.ndarray, weights: np.ndarray, extrapolates: bool) -> Trend:
-    shares = weights / weights.sum()
-    centre = float((shares * values).sum())
-    spread = float(np.sqrt((shares * (values - centre) ** 2).sum()))
-    scale = spread if spread and len(values) > 1 else max(abs(centre), 1.0)
+def _trend(numbers: NumberCounts, extrapolates: bool) -> Trend:
+    """Standardise the numbers. Only a linear model or encoding extrapolates past their range."""
+    centre, deviation = numbers.mean_and_deviation()
+    scale = deviation or max(abs(centre), 1.0)
     if extrapolates:
         return Trend(centre, scale, -np.inf, np.inf)
-    reach = TREND_REACH * scale
-    return Trend(centre, scale, max(values[0], centre - reach), min(values[-1], centre + reach))
+    (low, high), reach = numbers.values[[0, -1]], defaults.TREND_CLIP_DEVIATIONS * scale
+    return Trend(centre, scale, max(low, centre - reach), min(high, centre + reach))
+
+
+# old names: begin
+MOST_KNOTS = defaults.MAX_SPLINE_KNOTS
+# old names: end

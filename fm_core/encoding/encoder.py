@@ -1,4 +1,4 @@
-"""The encoder: raw rows in, sparse features out."""
+"""The encoder, which converts raw rows to sparse features."""
 
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
@@ -7,39 +7,52 @@ from typing import Any
 
 import numpy as np
 
-from fm_core.data.csr import CSRBatch, row_of_entries, take_rows
+from fm_core.data.csr import CSRBatch, take_rows
 from fm_core.data.dataset import Dataset
 from fm_core.data.table import Chunk
 from fm_core.encoding import stored
-from fm_core.encoding.assembly import RowAssembler
-from fm_core.encoding.fields import Field
-from fm_core.encoding.from_chunks import encode_chunk
-from fm_core.encoding.from_rows import RowEncoder
-from fm_core.encoding.matching import KeyMatcher, Row
-from fm_core.encoding.parsing.cells import CellError, Unknown
-from fm_core.encoding.sparse import Indices
+from fm_core.encoding.fields.base import FieldType, all_below
+from fm_core.encoding.fields.sparse_index import SparseIndex
+from fm_core.encoding.fields.vocabulary import VocabularyField
+from fm_core.encoding.parsing.cells import UnknownCell
+from fm_core.encoding.rows.from_chunks import encode_chunk
+from fm_core.encoding.rows.from_dicts import DictRowEncoder
+from fm_core.encoding.rows.key_matcher import KeyMatcher, Row
+from fm_core.encoding.rows.layout import RowLayout
 from fm_core.encoding.target import Target
-from fm_core.errors import DataError, OptionError, did_you_mean, quoted
-
-__all__ = ["CellError", "Encoder", "Field", "Target", "Unknown"]
+from fm_core.errors import OptionError, did_you_mean, quoted
 
 _EXAMPLE_INDICES = 3
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Encoder:
-    fields: list[Field]
+    """A model's fitted fields and target. It never changes, so threads can share it.
+
+    Attributes:
+        fields: The fields, in the order of the training columns.
+        target: What the model predicts.
+        notes: Remarks for the training report.
+        groups: The field position and the role of each group of features that share a prior.
+        weight: The total weight of the training rows.
+        group_of: int32. Each feature's group.
+        means: float32. Each feature's weighted mean x over the training rows.
+        hash_table: Maps every field's values to features. A field's position is its namespace.
+        sparse_index: Reads the rows if they are libsvm or libffm entries, and is None for tables.
+    """
+
+    fields: list[FieldType]
     target: Target
     notes: list[str]
-    groups: list[tuple[int, str]]  # each prior group's field and role
-    weight: float  # of all the training rows
-    group_of: np.ndarray  # int32 (features)
-    means: np.ndarray  # float32 (features): the weighted mean x over training rows
-    slots: np.ndarray  # the hash table from every field's values to features
-    indices: Indices | None = None  # set where rows are libsvm or libffm entries
+    groups: list[tuple[int, str]]
+    weight: float
+    group_of: np.ndarray
+    means: np.ndarray
+    hash_table: np.ndarray
+    sparse_index: SparseIndex | None = None
 
     @property
-    def features(self) -> int:
+    def n_features(self) -> int:
         return len(self.means)
 
     @property
@@ -48,10 +61,11 @@ class Encoder:
 
     @property
     def sparse(self) -> bool:
-        return self.indices is not None
+        return self.sparse_index is not None
 
     @cached_property
     def field_of(self) -> np.ndarray:
+        """The position of each feature's field."""
         return np.array([field for field, _ in self.groups], np.uint16)[self.group_of]
 
     @cached_property
@@ -65,95 +79,125 @@ class Encoder:
         return {field.name: at for at, field in enumerate(self.fields)}
 
     def position(self, name: str) -> int:
+        """Return a field's position, or raise OptionError if there is no such field."""
         if name not in self._positions:
             advice = did_you_mean(name, self._positions)
             raise OptionError(f"The model has no field {quoted(name)}.{advice}")
         return self._positions[name]
 
-    def field(self, name: str) -> Field:
+    def field(self, name: str) -> FieldType:
         return self.fields[self.position(name)]
 
     def values(self, field_name: str, limit: int | None = None) -> list[str]:
-        """A field's vocabulary, most frequent first."""
-        return self.field(field_name).vocabulary.texts.to_list(limit)
+        """Return a field's vocabulary, most frequent first."""
+        field = self.field(field_name)
+        return field.vocabulary.texts.to_list(limit) if isinstance(field, VocabularyField) else []
 
-    def names(self, field_name: str) -> list[tuple[str, int]]:
-        """A field's values or basis labels, each with its feature."""
-        if self.indices is None:
-            return self.field(field_name).names()
-        return self._index_names(self.indices, self.field_of == self.position(field_name))
-
-    def _index_names(self, indices: Indices, chosen: np.ndarray) -> list[tuple[str, int]]:
-        features = np.flatnonzero(chosen[: indices.size])
-        keys = features if indices.keys is None else indices.keys[features]
-        return list(zip(map(indices.label, keys.tolist()), features.tolist(), strict=True))
+    def feature_names(self, field_name: str) -> list[tuple[str, int]]:
+        """Return a field's values or basis labels, each with its feature."""
+        if self.sparse_index is None:
+            return self.field(field_name).feature_names()
+        owned = self.field_of[: self.sparse_index.size] == self.position(field_name)
+        return self.sparse_index.feature_names(np.flatnonzero(owned))
 
     def example(self) -> dict[str, Any]:
-        if self.indices is None:
+        """Return a valid row."""
+        if self.sparse_index is None:
             return {field.name: field.example() for field in self.fields}
-        named = self._index_names(
-            self.indices, np.ones(min(_EXAMPLE_INDICES, self.indices.size), bool)
-        )
-        return {name: 1 for name, _ in named}
+        first = np.arange(min(_EXAMPLE_INDICES, self.sparse_index.size))
+        return {name: 1 for name, _ in self.sparse_index.feature_names(first)}
 
     @cached_property
-    def keys(self) -> KeyMatcher:
+    def key_matcher(self) -> KeyMatcher:
         return KeyMatcher([field.name for field in self.fields])
 
     @cached_property
-    def _whole(self) -> RowEncoder:
-        return RowEncoder(RowAssembler(dict(enumerate(self.fields))), self.slots, self.keys)
+    def _row_encoder(self) -> Callable[[frozenset[str] | None], DictRowEncoder]:
+        """Returns the cached encoder of some fields, or with None of all of them.
 
-    @cached_property
-    def _part(self) -> Callable[[frozenset[str]], RowEncoder]:
-        # The closure leaves out self: a cycle would keep a retired model mapped.
-        fields, slots, keys = self.fields, self.slots, self.keys
+        The closure leaves out `self`, since a reference cycle would keep a retired model in memory.
+        """
+        fields, hash_table, key_matcher = self.fields, self.hash_table, self.key_matcher
 
         @lru_cache(32)
-        def part(only: frozenset[str]) -> RowEncoder:
-            chosen = {at: field for at, field in enumerate(fields) if field.name in only}
-            return RowEncoder(RowAssembler(chosen), slots, keys)
+        def of(only: frozenset[str] | None) -> DictRowEncoder:
+            return DictRowEncoder(RowLayout(fields, hash_table, only), key_matcher)
 
-        return part
+        return of
+
+    @cached_property
+    def _whole_row_encoder(self) -> DictRowEncoder:
+        """This is kept apart, so that many partial encoders never evict it."""
+        return self._row_encoder(None)
 
     def encode(
         self, chunk: Chunk, only: Collection[str] | None = None
     ) -> tuple[CSRBatch, dict[str, int]]:
-        """A chunk's rows, and for each field the number of rows that fell back."""
-        if self.indices is None:
-            plan = self._whole if only is None else self._part(frozenset(only))
-            return encode_chunk(plan.layout, self.slots, chunk)
-        if chunk.sparse is None:
-            if chunk.n_rows:
-                raise DataError("The model reads libsvm or libffm rows, but these are a table.")
-            return self.indices.encode_rows(self.slots, [])[0], {}
-        rows, unknown = self.indices.encode(self.slots, chunk.sparse)
-        if not len(unknown):
-            return rows, {}
-        return rows, {"features": len(np.unique(row_of_entries(chunk.sparse)[unknown]))}
+        """Encode a chunk, and count for each field the rows whose cell was unseen or unreadable.
 
-    def labelled(self, chunk: Chunk) -> Dataset:
-        """The rows that have a target and a weight above zero."""
+        With `only`, the rows hold the entries of those fields alone.
+        """
+        if self.sparse_index is not None:
+            return self.sparse_index.encode_chunk(self.hash_table, chunk)
+        encoder = self._whole_row_encoder if only is None else self._row_encoder(frozenset(only))
+        return encode_chunk(encoder.layout, chunk)
+
+    def encode_labelled(self, chunk: Chunk) -> Dataset:
+        """Encode the rows that have a target and a weight above zero."""
         keep, targets, weights = self.target.encode(chunk)
         rows, _ = self.encode(chunk)
-        return Dataset(
-            rows if keep.all() else take_rows(rows, np.flatnonzero(keep)), targets, weights
-        )
+        kept = rows if keep.all() else take_rows(rows, np.flatnonzero(keep))
+        return Dataset(kept, targets, weights)
 
     def encode_rows(
         self, rows: Sequence[Row], only: Collection[str] | None = None
-    ) -> tuple[CSRBatch, list[Unknown]]:
-        """Encode dicts. Raises CellError for a cell that cannot be read."""
-        if self.indices is not None:
-            return self.indices.encode_rows(self.slots, rows)
-        return (self._whole if only is None else self._part(frozenset(only))).encode(rows)
+    ) -> tuple[CSRBatch, list[UnknownCell]]:
+        """Encode dicts, and list the unseen values. Raises CellError for an unreadable cell."""
+        if self.sparse_index is not None:
+            return self.sparse_index.encode_rows(self.hash_table, rows)
+        encoder = self._whole_row_encoder if only is None else self._row_encoder(frozenset(only))
+        return encoder.encode(rows)
+
+    def is_valid(self) -> bool:
+        """Tell whether a loaded encoder is safe for kernels, which check no bounds."""
+        table, index, n = self.hash_table, self.sparse_index, self.n_features
+        return (
+            table.shape[1:] == (2,)
+            and len(table).bit_count() == 1
+            and not table[:, 0].all()
+            and table[:, 1].max() < n
+            and self.group_of.shape == (n,)
+            and all_below(len(self.groups), self.group_of)
+            and all_below(self.n_fields, [field for field, _ in self.groups])
+            and (
+                not index or (index.size * len(index.powers), index.n_fields) == (n, self.n_fields)
+            )
+            and all(field.is_valid(n) for field in self.fields)
+        )
 
     def to_stored(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
-        return stored.flatten(self)
+        """Return the manifest and the arrays that a model file holds."""
+        return stored.write_encoder(self)
 
     @classmethod
     def from_stored(cls, manifest: dict[str, Any], arrays: dict[str, np.ndarray]) -> "Encoder":
-        return cls(**stored.restore(manifest, arrays))
+        """Invert `to_stored`. Pickles call this by its module and name, which must stay."""
+        return stored.read_encoder(cls, manifest, arrays)
+
+    # old names: begin
+    features = property(lambda self: self.n_features)
+    indices = property(lambda self: self.sparse_index)
+    keys = property(lambda self: self.key_matcher)
+    slots = property(lambda self: self.hash_table)
+    labelled, names = encode_labelled, feature_names
+    # old names: end
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Encoder.from_stored, self.to_stored()
+
+
+# old names: begin
+from fm_core.encoding.parsing.cells import CellError  # noqa: E402, F401
+
+Field = FieldType
+# old names: end

@@ -1,74 +1,88 @@
-"""The first pass over training rows: which values each column holds, and how often."""
+"""Column statistics: the first pass over the training rows counts each column's values."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Literal
 
 import numpy as np
 
-from fm_core.data.csr import CSRBatch, row_of_entries, take_rows
+from fm_core.data.csr import CSRBatch, take_rows
 from fm_core.data.table import Chunk, Column
-from fm_core.encoding.parsing.column_names import pair_up
-from fm_core.encoding.sparse import entry_keys
+from fm_core.encoding import value_counts
+from fm_core.encoding.fields.sparse_index import entry_keys
+from fm_core.encoding.parsing.column_names import match_names
+from fm_core.encoding.parsing.numbers import DecimalEvidence
 from fm_core.encoding.string_array import StringArray
 from fm_core.encoding.target import select_rows, target_column
-from fm_core.encoding.value_counts import ValueCounts, add_up, combine, fair_limit, peaks_of
+from fm_core.encoding.value_counts import CountsByType, ValueCounts, combine, sum_by_code
 from fm_core.errors import DataError
-from fm_core.jit.hashing import number_distinct, pair_keys
+from fm_core.jit.hashing import number_distinct
 from fm_core.options import Options
 
-Form = Literal["texts", "floats", "entries", "libsvm", "libffm"]
-CountsByForm = dict[Form, ValueCounts]  # a column may come in another form in each chunk
-
-_FEWEST_VALUES = 16  # so that pruning never changes what a target's classes seem to be
+_MIN_VALUES_KEPT = 16
+"""Pruning keeps this many values of a column, so it never changes what classes a target has."""
 
 
 @dataclass(frozen=True)
 class ColumnStats:
-    """Counts over the rows that have a target and a weight above zero."""
+    """The value counts of the rows that have a target and a weight above zero.
+
+    Attributes:
+        rows: The number of those rows.
+        weight: Their total weight.
+        unlabelled: The number of rows that were skipped for an empty target.
+        weightless: The number of rows that were skipped for a weight of zero.
+        columns: Each column's counts. They are empty for a dropped column and the weights.
+        sparse: The counts of libsvm or libffm entries. They are empty for a table.
+        decimal_hint: The decimal mark that the files' delimiter suggests.
+        categorical: The columns that their source types as categories.
+    """
 
     rows: int = 0
     weight: float = 0.0
-    skipped: int = 0  # rows with an empty target
-    weightless: int = 0  # rows of weight zero
-    columns: dict[str, CountsByForm] = field(default_factory=dict)  # empty for those not tallied
-    sparse: CountsByForm = field(default_factory=dict)
+    unlabelled: int = 0
+    weightless: int = 0
+    columns: dict[str, CountsByType] = field(default_factory=dict)
+    sparse: CountsByType = field(default_factory=dict)
     decimal_hint: str | None = None
-    categorical: frozenset[str] = frozenset()  # the columns whose source's type says so
+    categorical: frozenset[str] = frozenset()
 
-    def tallies(self) -> Iterator[ValueCounts]:
-        for forms in (*self.columns.values(), self.sparse):
-            yield from forms.values()
+    def all_counts(self) -> Iterator[ValueCounts]:
+        for counts in (*self.columns.values(), self.sparse):
+            yield from counts.values()
 
     @property
     def nbytes(self) -> int:
-        return sum(tally.nbytes for tally in self.tallies())
+        return sum(counts.nbytes for counts in self.all_counts())
+
+    def decimal_evidence(self) -> DecimalEvidence:
+        texts = [counts["texts"].as_texts for counts in self.columns.values() if "texts" in counts]
+        return DecimalEvidence(self.decimal_hint, lambda: map(StringArray.to_series, texts))
 
     @staticmethod
     def of(chunk: Chunk, options: Options) -> "ColumnStats":
+        """Count one chunk. `merge` combines the results."""
         if not chunk.n_rows:
             return ColumnStats()
         target = target_column(options, chunk.columns, chunk.sparse is not None)
         selection = select_rows(chunk, target, options.weight, options.decimal)
-        kept = None if selection.keep.all() else np.flatnonzero(selection.keep)
-        weights = selection.weights
-        ignored = {*pair_up(options.drop, chunk.columns).values(), selection.weight_column}
-        multi = set(pair_up(options.multi, chunk.columns).values())
-        columns: dict[str, CountsByForm] = {name: {} for name in chunk.columns}
+        keep, weights, unlabelled, weight_column = selection
+        kept, rows = None if keep.all() else np.flatnonzero(keep), int(keep.sum())
+        ignored = {*match_names(options.drop, chunk.columns).values(), weight_column}
+        multi = set(match_names(options.multi, chunk.columns).values())
+        columns: dict[str, CountsByType] = {name: {} for name in chunk.columns}
         for name, column in chunk.columns.items():
             if name == target or (name not in ignored and chunk.sparse is None):
-                columns[name] = _tally_column(column, kept, weights)
+                columns[name] = _count_column(column, kept, weights)
             if name in multi and name != target and columns[name]:
-                columns[name] = {"entries": entries_in(columns[name])}
-        rows = int(selection.keep.sum())
+                columns[name] = {"lists": value_counts.count_list_values(columns[name])}
         return ColumnStats(
             rows,
             float(rows if weights is None else weights.sum()),
-            selection.unlabelled,
-            chunk.n_rows - rows - selection.unlabelled,
+            unlabelled,
+            chunk.n_rows - rows - unlabelled,
             columns,
-            {} if chunk.sparse is None else _tally_sparse(chunk.sparse, kept, weights),
+            {} if chunk.sparse is None else _count_sparse(chunk.sparse, kept, weights),
             chunk.decimal_hint,
             frozenset(name for name, column in chunk.columns.items() if column.categorical),
         )
@@ -77,120 +91,85 @@ class ColumnStats:
 def _sums(
     codes: np.ndarray, size: int, weights: np.ndarray | None, x: np.ndarray | None = None
 ) -> tuple[np.ndarray, np.ndarray]:
-    counts = add_up(codes, size, None if weights is None else np.maximum(weights, 1))
-    mass = weights if x is None else x if weights is None else weights * x
-    return counts, counts if mass is None else add_up(codes, size, mass)
+    """Return the `counts` and the `weight_sums` of a `ValueCounts`. None stands for all ones."""
+    counts = sum_by_code(codes, size, None if weights is None else np.maximum(weights, 1))
+    amounts = weights if x is None else x if weights is None else weights * x
+    return counts, counts if amounts is None else sum_by_code(codes, size, amounts)
 
 
-def _used(tally: ValueCounts) -> ValueCounts:
-    return tally if tally.counts.all() else tally.take(np.flatnonzero(tally.counts))
-
-
-def _tally_column(
+def _count_column(
     column: Column, kept: np.ndarray | None, weights: np.ndarray | None
-) -> CountsByForm:
+) -> CountsByType:
+    """Count a column's cells in the rows `kept`, or with None in all of them."""
     if column.indptr is not None:
         texts, lists = StringArray.of_series(column.values).split(column.codes, column.indptr)
         lists = lists if kept is None else take_rows(lists, kept)
-        mass = np.ones(lists.n_rows) if weights is None else weights
-        return {"entries": _tally_entries(texts, lists, np.maximum(mass, 1), mass)}
-    codes = column.codes if kept is None else column.codes[kept]
-    counts, mass = _sums(codes, len(column.values), weights)
+        weights = np.ones(lists.n_rows) if weights is None else weights
+        return {"lists": value_counts.count_lists(texts, lists, np.maximum(weights, 1), weights)}
+    sums = _sums(column.codes if kept is None else column.codes[kept], len(column.values), weights)
     if column.values.dtype.is_float():
-        bits = (column.values.to_numpy() + 0.0).view(np.uint64)  # adding zero clears the sign of -0
-        return {"floats": _used(ValueCounts(bits, counts, mass))}
-    return {
-        "texts": _used(ValueCounts.of_texts(StringArray.of_series(column.values), counts, mass))
-    }
+        bits = (column.values.to_numpy() + 0.0).view(np.uint64)  # Adding zero turns -0 into 0.
+        return {"floats": ValueCounts(bits, *sums).without_unused()}
+    texts = StringArray.of_series(column.values)
+    return {"texts": ValueCounts.of_texts(texts, *sums).without_unused()}
 
 
-def _tally_entries(
-    texts: StringArray, lists: CSRBatch, counts: np.ndarray, mass: np.ndarray
-) -> ValueCounts:
-    """Each list shares its mass among its distinct entries. An empty list is left out."""
-    rows, spelling = row_of_entries(lists), texts.canonical(keeps_na=True)
-    _, firsts = number_distinct(pair_keys(0, rows) ^ spelling.keys()[lists.indices])
-    firsts = firsts[~spelling.are_empty()[lists.indices[firsts]]]
-    rows, codes = rows[firsts], lists.indices[firsts]
-    shares = mass[rows] / np.bincount(rows)[rows]
-    sums = add_up(codes, len(texts), counts[rows]), add_up(codes, len(texts), shares)
-    return combine([_used(ValueCounts.of_texts(spelling, *sums))])
-
-
-def cells_in(forms: CountsByForm) -> ValueCounts:
-    """A column's single cells, all as text."""
-    parts = [forms[form] for form in ("texts", "floats") if form in forms]
-    parts = [part.respelled(part.words) for part in parts]
-    parts = parts or [ValueCounts.of_texts(StringArray.of([]), np.empty(0), np.empty(0))]
-    return parts[0] if len(parts) == 1 else combine(parts)
-
-
-def entries_in(forms: CountsByForm) -> ValueCounts:
-    """A column's list entries, with its text cells split into entries too."""
-    cells = cells_in(forms)
-    texts, lists = cells.words.split(np.arange(len(cells), dtype=np.uint32), None)
-    split = _tally_entries(texts, lists, cells.counts, cells.mass)
-    split = replace(split, dropped=cells.dropped, pruned=cells.pruned)
-    return combine([split, forms["entries"]]) if "entries" in forms else split
-
-
-def _tally_sparse(
+def _count_sparse(
     rows: CSRBatch, kept: np.ndarray | None, weights: np.ndarray | None
-) -> CountsByForm:
+) -> CountsByType:
+    """Count libsvm or libffm entries. Small libsvm indices serve as their own codes."""
     rows = rows if kept is None else take_rows(rows, kept)
     if not len(rows.indices):
         return {"libsvm": ValueCounts(np.empty(0, np.uint64), np.empty(0), np.empty(0))}
     if not len(rows.fields) and (size := int(rows.indices.max()) + 1) <= len(rows.indices):
-        codes, keys = (
-            rows.indices,
-            np.arange(size, dtype=np.uint64),
-        )  # small indices need no hashing
+        codes, keys = rows.indices, np.arange(size, dtype=np.uint64)
     else:
         keys = entry_keys(rows)
         codes, firsts = number_distinct(keys)
         keys = keys[firsts]
     weights = None if weights is None else np.repeat(weights, np.diff(rows.indptr))
-    peaks = np.ones(len(keys), np.float32)
+    max_abs = np.ones(len(keys), np.float32)
     if rows.values is not None:
-        peaks = peaks_of(codes, len(keys), rows.values)
-    tally = _used(ValueCounts(keys, *_sums(codes, len(keys), weights, rows.values), peaks=peaks))
-    return {"libffm" if len(rows.fields) else "libsvm": tally}
+        max_abs = value_counts.max_abs_by_code(codes, len(keys), rows.values)
+    entries = ValueCounts(keys, *_sums(codes, len(keys), weights, rows.values), max_abs=max_abs)
+    return {"libffm" if len(rows.fields) else "libsvm": entries.without_unused()}
 
 
-def _merge_forms(parts: Sequence[CountsByForm]) -> CountsByForm:
-    by_form = defaultdict(list)
-    for forms in parts:
-        for form, tally in forms.items():
-            by_form[form].append(tally)
-    return {form: same[0] if len(same) == 1 else combine(same) for form, same in by_form.items()}
+def _merge_counts(parts: Sequence[CountsByType]) -> CountsByType:
+    by_type = defaultdict(list)
+    for part in parts:
+        for cell_type, counts in part.items():
+            by_type[cell_type].append(counts)
+    return {key: same[0] if len(same) == 1 else combine(same) for key, same in by_type.items()}
 
 
-def merge(surveys: Sequence[ColumnStats], max_values: int) -> ColumnStats:
-    """One survey of all the rows, with about `max_values` values at most over all its columns."""
-    if len({bool(survey.sparse) for survey in surveys if survey.rows}) > 1:
+def merge(parts: Sequence[ColumnStats], max_values: int) -> ColumnStats:
+    """Combine statistics, and prune rare values until about `max_values` are left in all."""
+    if len({bool(part.sparse) for part in parts if part.rows}) > 1:
         raise DataError("The files mix tables with libsvm or libffm rows.")
-    by_name: dict[str, list[CountsByForm]] = {}
+    by_name: dict[str, list[CountsByType]] = {}
     categorical: set[str] = set()
-    for survey in surveys:
-        earlier = pair_up(survey.columns, by_name)
-        categorical.update(earlier.get(name, name) for name in survey.categorical)
-        for name, forms in survey.columns.items():
-            by_name.setdefault(earlier.get(name, name), []).append(forms)
-    hints = {survey.decimal_hint for survey in surveys if survey.rows}
+    for part in parts:
+        earlier = match_names(part.columns, by_name)
+        categorical.update(earlier.get(name, name) for name in part.categorical)
+        for name, counts in part.columns.items():
+            by_name.setdefault(earlier.get(name, name), []).append(counts)
+    hints = {part.decimal_hint for part in parts if part.rows}
     merged = ColumnStats(
-        sum(survey.rows for survey in surveys),
-        sum(survey.weight for survey in surveys),
-        sum(survey.skipped for survey in surveys),
-        sum(survey.weightless for survey in surveys),
-        {name: _merge_forms(parts) for name, parts in by_name.items()},
-        _merge_forms([survey.sparse for survey in surveys]),
+        sum(part.rows for part in parts),
+        sum(part.weight for part in parts),
+        sum(part.unlabelled for part in parts),
+        sum(part.weightless for part in parts),
+        {name: _merge_counts(counts) for name, counts in by_name.items()},
+        _merge_counts([part.sparse for part in parts]),
         hints.pop() if len(hints) == 1 else None,
         frozenset(categorical),
     )
-    limit = max(fair_limit([len(tally) for tally in merged.tallies()], max_values), _FEWEST_VALUES)
+    sizes = list(map(len, merged.all_counts()))
+    limit = max(value_counts.fair_limit(sizes, max_values), _MIN_VALUES_KEPT)
 
-    def prune(forms: CountsByForm) -> CountsByForm:
-        return {form: tally.most_frequent(limit) for form, tally in forms.items()}
+    def prune(counts: CountsByType) -> CountsByType:
+        return {cell_type: values.most_frequent(limit) for cell_type, values in counts.items()}
 
-    columns = {name: prune(forms) for name, forms in merged.columns.items()}
+    columns = {name: prune(counts) for name, counts in merged.columns.items()}
     return replace(merged, columns=columns, sparse=prune(merged.sparse))

@@ -1,122 +1,125 @@
-"""An encoder as a JSON manifest and named arrays."""
+"""The encoder's part of a model file: a JSON manifest and named arrays.
 
+Every key of the format is spelled out in this module or in a field type's `stored_keys`. Keys are
+paired with attributes by their order, so an attribute can be renamed without changing the format.
+Arrays that are stored under one key are joined across the fields, and the manifest holds each
+one's place as {"range": [start, end]}.
+"""
+
+import dataclasses
 from collections import defaultdict
-from dataclasses import fields, is_dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from fm_core.encoding.basis import Trend
-from fm_core.encoding.fields import NO_FEATURE, Field, LinearSpline, Vocabulary
-from fm_core.encoding.parsing.dates import CALENDAR
+from fm_core.encoding.basis import LinearSpline, Trend
+from fm_core.encoding.fields.base import FIELD_TYPES, FieldType
+from fm_core.encoding.fields.sparse_index import SparseIndex
+from fm_core.encoding.fields.vocabulary import Vocabulary
 from fm_core.encoding.parsing.numbers import Notation
-from fm_core.encoding.sparse import Indices
-from fm_core.encoding.string_array import PADDING, read_only
+from fm_core.encoding.string_array import read_only
 from fm_core.encoding.target import Target
-from fm_core.errors import ArtifactError
+from fm_core.errors import ArtifactError, quoted
 
-_CURVES_OF = {"numeric": 1, "datetime": 1 + len(CALENDAR)}
-_DTYPES = {
-    "group_of": np.int32, "means": np.float32, "slots": np.uint64, "keys": np.uint64,
-    "scales": np.float32, "text": np.uint8, "features": np.uint32, "counts": np.float32,
-    "knots": np.float64, "knot_features": np.uint32, "exact": np.float64,
-    "exact_features": np.uint32,
-}  # fmt: skip
+if TYPE_CHECKING:
+    from fm_core.encoding.encoder import Encoder
+
+_ENCODER_KEYS = "fields target notes groups weight group_of means slots indices"
+_TARGET_KEYS = "column task positive negative centre scale bounds weight notation weight_decimal"
+_RECORDS: dict[str, tuple[type, str]] = {
+    "target": (Target, _TARGET_KEYS),
+    "indices": (SparseIndex, "size field_aware field_count keys scales powers"),
+    "vocabulary": (Vocabulary, "text features counts"),
+    "curves": (
+        LinearSpline,
+        "knots knot_features exact exact_features trend trend_feature missing",
+    ),
+    "trend": (Trend, "centre scale low high"),
+    "notation": (Notation, "decimal hint day_first"),
+}
+"""The class of the objects that are stored under each key, and the keys of its attributes."""
+_FIELD_KEYS = "name kind open required missing fallback vocabulary keeps_na curves notation"
+_UNUSED = {"vocabulary": Vocabulary(), "keeps_na": False, "curves": (), "strays": (), "span": None}
+"""Every field has all of `_FIELD_KEYS` and these. A type that lacks one writes this value."""
+_ARRAY_TYPES = {
+    **dict.fromkeys(("features", "knot_features", "exact_features"), "uint32"),
+    **dict.fromkeys(("slots", "keys"), "uint64"),
+    **dict.fromkeys(("means", "counts", "scales"), "float32"),
+    **dict.fromkeys(("knots", "exact"), "float64"),
+    "group_of": "int32",
+    "text": "uint8",
+}
 
 
-def flatten(encoder: Any) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
-    """Arrays of one name are joined across fields, and the manifest holds each one's range."""
+def _by_key(record: Any, keys: str) -> dict[str, Any]:
+    """Return the attributes of a dataclass or a named tuple under their stored keys."""
+    if dataclasses.is_dataclass(record):
+        record = [getattr(record, attribute.name) for attribute in dataclasses.fields(record)]
+    return dict(zip(keys.split(), record, strict=True))
+
+
+def write_encoder(encoder: "Encoder") -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+    """Return the manifest and the arrays."""
     pieces: dict[str, list[np.ndarray]] = defaultdict(list)
     ends: dict[str, int] = defaultdict(int)
 
-    def plain(value: Any, name: str) -> Any:
+    def write(key: str, value: Any) -> Any:
         if isinstance(value, np.ndarray):
-            pieces[name].append(value)
-            ends[name] += len(value)
-            return {"range": [ends[name] - len(value), ends[name]]}
-        if is_dataclass(value):
-            return {
-                part.name: plain(getattr(value, part.name), part.name) for part in fields(value)
-            }
-        if hasattr(value, "_asdict"):
-            return {key: plain(part, key) for key, part in value._asdict().items()}
+            pieces[key].append(value)
+            ends[key] += len(value)
+            return {"range": [ends[key] - len(value), ends[key]]}
+        if isinstance(value, FieldType):
+            shared = dict.fromkeys(_FIELD_KEYS.split()) | _UNUSED | {"kind": value.kind}
+            value = shared | _by_key(value, value.stored_keys)
+        elif key in _RECORDS and isinstance(value, _RECORDS[key][0]):
+            value = _by_key(value, _RECORDS[key][1])
+        if isinstance(value, dict):
+            return {name: write(name, part) for name, part in value.items()}
         if isinstance(value, list | tuple):
-            return [plain(part, name) for part in value]
+            return [write(key, part) for part in value]
         return value.item() if isinstance(value, np.generic) else value
 
-    manifest = plain(encoder, "")
-    arrays = {
-        name: same[0] if len(same) == 1 else np.concatenate(same) for name, same in pieces.items()
-    }
-    return manifest, arrays
+    manifest = write("", _by_key(encoder, _ENCODER_KEYS))
+    joined = (same[0] if len(same) == 1 else np.concatenate(same) for same in pieces.values())
+    return manifest, dict(zip(pieces, joined, strict=True))
 
 
-def restore(manifest: dict[str, Any], arrays: dict[str, np.ndarray]) -> dict[str, Any]:
-    """The arguments of `Encoder`."""
+def read_encoder(
+    cls: type["Encoder"], manifest: dict[str, Any], arrays: dict[str, np.ndarray]
+) -> "Encoder":
+    """Rebuild an encoder. Raises ArtifactError if it is damaged or a field's type is unknown."""
 
-    def filled(stored: dict[str, Any], **nested: Any) -> dict[str, Any]:
-        parts = dict(stored)
-        for name, value in stored.items():
-            if isinstance(value, dict) and "range" in value:
-                _require(arrays[name].dtype == _DTYPES[name])
-                parts[name] = read_only(arrays[name][slice(*value["range"])])
-            elif isinstance(value, list):
-                parts[name] = tuple(value)
-        return parts | nested
+    def build(record_class: type, keys: str, stored: dict[str, Any]) -> Any:
+        return record_class(*(read(key, stored[key]) for key in keys.split()))
 
-    def curve(stored: dict[str, Any]) -> LinearSpline:
-        return LinearSpline(**filled(stored, trend=stored["trend"] and Trend(**stored["trend"])))
-
-    def field(stored: dict[str, Any]) -> Field:
-        vocabulary = Vocabulary(**filled(stored["vocabulary"]))
-        curves, notation = tuple(map(curve, stored["curves"])), Notation(**stored["notation"])
-        return Field(**filled(stored, vocabulary=vocabulary, curves=curves, notation=notation))
+    def read(key: str, value: Any) -> Any:
+        if isinstance(value, list):
+            parts = [read(key, part) for part in value]
+            return parts if value is manifest.get(key) else tuple(parts)
+        if not isinstance(value, dict):
+            return value
+        if key == "fields":
+            field_type = _field_type(value)
+            return build(field_type, field_type.stored_keys, value)
+        if "range" not in value:
+            return build(*_RECORDS[key], value) if key in _RECORDS else value
+        if arrays[key].dtype != _ARRAY_TYPES.get(key, arrays[key].dtype):
+            raise TypeError(f"Array {key} has the wrong type.")
+        return read_only(arrays[key][slice(*value["range"])])
 
     try:
-        target = manifest["target"]
-        parts = filled(
-            manifest,
-            fields=[field(stored) for stored in manifest["fields"]],
-            target=Target(**filled(target, notation=Notation(**target["notation"]))),
-            notes=list(manifest["notes"]),
-            groups=[(int(owner), role) for owner, role in manifest["groups"]],
-            indices=manifest["indices"] and Indices(**filled(manifest["indices"])),
-        )
-        _check(parts)
+        encoder = build(cls, _ENCODER_KEYS, manifest)
+        if not encoder.is_valid():
+            raise ValueError("A stored part does not fit the others.")
     except (KeyError, TypeError, ValueError, IndexError, AttributeError) as error:
         raise ArtifactError("The model's encoder is damaged.") from error
-    return parts
+    return encoder
 
 
-def _require(sound: Any) -> None:
-    if not sound:
-        raise ValueError("a stored part does not fit the others")
-
-
-def _check(parts: dict[str, Any]) -> None:
-    """Kernels check no bounds, so everything that they index by is checked here."""
-    features, slots, indices = len(parts["means"]), parts["slots"], parts["indices"]
-
-    def within(ids: Any, end: int = features, start: int = 0) -> bool:
-        return not len(ids) or (np.min(ids) >= start and np.max(ids) < end)
-
-    _require(slots.shape[1:] == (2,) and len(slots).bit_count() == 1 and not slots[:, 0].all())
-    _require(slots[:, 1].max() < features and parts["group_of"].shape == (features,))
-    _require(within(parts["group_of"], len(parts["groups"])))
-    _require(within([owner for owner, _ in parts["groups"]], len(parts["fields"])))
-    if indices is not None:
-        _require(indices.size * len(indices.powers) == features)
-        _require(indices.field_count == len(parts["fields"]))
-    for field in parts["fields"]:
-        text = field.vocabulary.text
-        _require(len(text) - np.count_nonzero(text) == field.size and text[-len(PADDING) :].all())
-        _require(len(text) >= len(PADDING) and within(field.vocabulary.features))
-        _require(len(field.curves) == _CURVES_OF.get(field.kind, 0))
-        if field.kind in ("categorical", "multi"):
-            _require(within([field.missing, field.fallback]))
-        for curve in field.curves:
-            _require(curve.knots.shape == curve.knot_features.shape and within(curve.knot_features))
-            _require(
-                curve.exact.shape == curve.exact_features.shape and within(curve.exact_features)
-            )
-            _require(within([curve.trend_feature, curve.missing], start=NO_FEATURE))
+def _field_type(stored: dict[str, Any]) -> type[FieldType]:
+    if stored["kind"] not in FIELD_TYPES:
+        raise ArtifactError(
+            f"Field {quoted(stored['name'])} has the type {quoted(stored['kind'])}, which is not "
+            "defined. Import the class of that field type before loading the model."
+        )
+    return FIELD_TYPES[stored["kind"]]

@@ -1,4 +1,4 @@
-"""The target column and the row weights."""
+"""Read the target column and the row weights."""
 
 import math
 from collections.abc import Collection
@@ -8,56 +8,65 @@ from typing import NamedTuple
 import numpy as np
 
 from fm_core.data.table import SPARSE_LABEL, Chunk, Column
-from fm_core.encoding.matching import columns_named, listed
 from fm_core.encoding.parsing.cells import canonical
-from fm_core.encoding.parsing.column_names import pair_up
-from fm_core.encoding.parsing.columns import dialect_of, read_number_cells, single_valued
-from fm_core.encoding.parsing.numbers import Notation, read_number
-from fm_core.encoding.parsing.scalars import EXACT_IN_FLOAT, number_text
+from fm_core.encoding.parsing.column_names import match_names, quoted_list, require_columns
+from fm_core.encoding.parsing.columns import evidence_of, parse_number_column, require_single_values
+from fm_core.encoding.parsing.numbers import Notation, parse_number
+from fm_core.encoding.parsing.scalars import MAX_EXACT_INTEGER, number_text
 from fm_core.encoding.string_array import StringArray
 from fm_core.errors import DataError, OptionError, quoted
 from fm_core.options import Options, Task
 
-LARGEST = 1e30  # of a target or a weight, so that sums of them stay finite in float32
+_MAX_VALUE = 1e30
+"""Larger targets and weights are refused, so that their sums stay finite in float32."""
 MEANS_YES = {
     **dict.fromkeys(("1", "true", "t", "yes", "y", "on", "positive", "pos"), True),
     **dict.fromkeys(("0", "-1", "false", "f", "no", "n", "off", "negative", "neg"), False),
 }
 
 
-class Selection(NamedTuple):
-    keep: np.ndarray  # bool: the rows with a target and a weight above zero
-    weights: np.ndarray | None  # of the kept rows
+class RowSelection(NamedTuple):
+    """The rows of a chunk that training uses.
+
+    Attributes:
+        keep: Whether each row has a target and a weight above zero.
+        weights: The weights of the kept rows, or None without a weight column.
+        unlabelled: The number of rows with an empty target.
+        weight_column: The weight column's name as the chunk spells it.
+    """
+
+    keep: np.ndarray
+    weights: np.ndarray | None
     unlabelled: int
     weight_column: str | None
 
 
-def label_text(text: str) -> str:
-    """A label's one spelling, in which +1 and 1.0 are 1. Labels are compared case-folded."""
-    number = read_number(text, ".")
-    is_whole = math.isfinite(number) and number.is_integer() and abs(number) < EXACT_IN_FLOAT
+def canonical_label(text: str) -> str:
+    """Return a class label's one spelling, in which +1 and 1.0 are 1. Letter case is kept."""
+    number = parse_number(text, ".")
+    is_whole = math.isfinite(number) and number.is_integer() and abs(number) < MAX_EXACT_INTEGER
     return number_text(number) if is_whole else canonical(text)
 
 
 def target_column(options: Options, columns: Collection[str], sparse: bool) -> str | None:
+    """Return the name of the column to predict. Ranking has none."""
     if options.task == "ranking":
         return None
     if options.target is None and not sparse:
-        raise OptionError(f"Set target to the column to predict: one of {listed(columns)}.")
+        raise OptionError(f"Set target to the column to predict: one of {quoted_list(columns)}.")
     name = SPARSE_LABEL if options.target is None else options.target
-    return columns_named("target", [name], columns)[0]
+    return require_columns("target", [name], columns)[0]
 
 
-def _numbers(chunk: Chunk, name: str, known: Notation, keep: np.ndarray) -> np.ndarray:
-    """A column's number in each kept row. There must be one."""
-    column = single_valued(name, chunk.columns[name])
-    reading = read_number_cells(name, column.values, known, dialect_of(chunk))
+def _read_numbers(chunk: Chunk, name: str, known: Notation, keep: np.ndarray) -> np.ndarray:
+    """Return a column's number in each kept row, or raise DataError if a row has none."""
+    column = require_single_values(name, chunk.columns[name])
     codes = column.codes[keep]
-    numbers = reading.numbers[codes]
-    if len(bad := codes[~(np.abs(numbers) <= LARGEST)]):
+    numbers = parse_number_column(name, column.values, known, evidence_of(chunk)).numbers[codes]
+    if len(bad := codes[~(np.abs(numbers) <= _MAX_VALUE)]):
         cell = column.values[int(bad[0])]
         found = quoted(cell) if cell else "an empty cell"
-        raise DataError(f"Column {quoted(name)} needs a number up to {LARGEST:g}, not {found}.")
+        raise DataError(f"Column {quoted(name)} needs a number up to {_MAX_VALUE:g}, not {found}.")
     return numbers
 
 
@@ -69,24 +78,43 @@ def _is_labelled(column: Column) -> np.ndarray:
 
 def select_rows(
     chunk: Chunk, target: str | None, weight: str | None, decimal: str | None
-) -> Selection:
+) -> RowSelection:
+    """Find the rows that have a target and a weight above zero."""
     keep = np.ones(chunk.n_rows, bool)
     if target is not None:
-        keep = _is_labelled(single_valued(target, chunk.columns[target]))
+        keep = _is_labelled(require_single_values(target, chunk.columns[target]))
     unlabelled = chunk.n_rows - int(keep.sum())
     if weight is None:
-        return Selection(keep, None, unlabelled, None)
-    [name] = columns_named("weight", [weight], chunk.columns)
-    weights = _numbers(chunk, name, Notation(decimal, chunk.decimal_hint), keep)
+        return RowSelection(keep, None, unlabelled, None)
+    [name] = require_columns("weight", [weight], chunk.columns)
+    weights = _read_numbers(chunk, name, Notation(decimal, chunk.decimal_hint), keep)
     if (weights < 0).any():
         raise DataError(f"Column {quoted(name)} holds a negative weight, {weights.min():g}.")
     counted = weights.astype(np.float32) > 0
     keep[keep] = counted
-    return Selection(keep, weights[counted], unlabelled, name)
+    return RowSelection(keep, weights[counted], unlabelled, name)
 
 
 @dataclass(frozen=True)
 class Target:
+    """What a model predicts, and how targets are encoded for training.
+
+    The fingerprint of the training data hashes this class's repr. Renaming the class or an
+    attribute, here or in `Notation`, would therefore change every fingerprint.
+
+    Attributes:
+        column: The target column, or None for ranking.
+        task: Regression, binary classification or ranking.
+        positive: The label that is encoded as 1.
+        negative: The label that is encoded as 0.
+        centre: A regression target is encoded as (y - centre) / scale.
+        scale: The target's standard deviation in training.
+        bounds: The range that predictions are clipped to, if any.
+        weight: The column of row weights, if any.
+        notation: How the target's numbers were written.
+        weight_decimal: The decimal mark of the weights, if an option gave it.
+    """
+
     column: str | None
     task: Task
     positive: str | None = None
@@ -103,22 +131,25 @@ class Target:
         return self.task == "binary"
 
     def encode(self, chunk: Chunk) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Which rows count, and their targets and weights. Without a weight column, all are 1."""
+        """Return a mask of the rows that count, and those rows' float32 targets and weights.
+
+        If the chunk has no weight column, every weight is 1.
+        """
         if not chunk.n_rows:
             return np.empty(0, bool), np.empty(0, np.float32), np.empty(0, np.float32)
         name = None
         if self.column is not None:
-            [name] = columns_named("target", [self.column], chunk.columns)
-        weighted = self.weight is not None and pair_up([self.weight], chunk.columns)
+            [name] = require_columns("target", [self.column], chunk.columns)
+        weighted = self.weight is not None and match_names([self.weight], chunk.columns)
         weight = self.weight if weighted else None
         keep, weights, *_ = select_rows(chunk, name, weight, self.weight_decimal)
         ones = np.ones(keep.sum(), np.float32)
         if name is None:
             targets = ones
         elif self.binary:
-            targets = self._classes(chunk.columns[name], keep)
+            targets = self._encode_classes(chunk.columns[name], keep)
         else:
-            targets = (_numbers(chunk, name, self.notation, keep) - self.centre) / self.scale
+            targets = (_read_numbers(chunk, name, self.notation, keep) - self.centre) / self.scale
         return keep, targets.astype(np.float32), ones if weights is None else weights.astype("f4")
 
     def decode(self, values: np.ndarray) -> np.ndarray:
@@ -133,7 +164,8 @@ class Target:
         return targets if self.binary else targets.astype(np.float64) * self.scale + self.centre
 
     def is_positive(self, text: str) -> bool:
-        label = label_text(text).casefold()
+        """Tell which class a label means. A model trained on yes and no also takes 1 and 0."""
+        label = canonical_label(text).casefold()
         ours = [str(self.negative).casefold(), str(self.positive).casefold()]
         if label in ours:
             return label == ours[1]
@@ -145,10 +177,15 @@ class Target:
             f"{quoted(self.positive)} and {quoted(self.negative)}."
         )
 
-    def _classes(self, column: Column, keep: np.ndarray) -> np.ndarray:
+    def _encode_classes(self, column: Column, keep: np.ndarray) -> np.ndarray:
         codes = column.codes[keep]
         used = np.flatnonzero(np.bincount(codes))
         classes = np.zeros(len(column.values), np.float32)
         labels = StringArray.of_series(column.values).take(used).to_list()
         classes[used] = [self.is_positive(label) for label in labels]
         return classes[codes]
+
+
+# old names: begin
+label_text = canonical_label
+# old names: end

@@ -21,18 +21,18 @@ def chunk_of(source):
     return chunk
 
 
-def survey_of(source, options, max_values=PLENTY):
+def stats_of(source, options, max_values=PLENTY):
     return merge([ColumnStats.of(chunk, options) for chunk in chunks(source)], max_values)
 
 
 def build(source, max_values=PLENTY, max_features=PLENTY, **given):
     options = Options(**{"target": "y", **given})
-    return build_encoder(survey_of(source, options, max_values), options, max_features)
+    return build_encoder(stats_of(source, options, max_values), options, max_features)
 
 
 def grow(encoder, source, **given):
     options = Options(**{"target": "y", **given})
-    return grow_encoder(encoder, survey_of(source, options), options)
+    return grow_encoder(encoder, stats_of(source, options), options)
 
 
 def as_dicts(rows):
@@ -50,7 +50,7 @@ def encoded(encoder, *rows):
 
 def named(encoder, field, cell):
     """One cell's features as {label: x}."""
-    labels = {feature: label for label, feature in encoder.names(field)}
+    labels = {feature: label for label, feature in encoder.feature_names(field)}
     [row] = as_dicts(encoder.encode_rows([{field: cell}], only=[field])[0])
     return {labels[feature]: x for feature, x in row.items()}
 

@@ -1,13 +1,14 @@
-"""Reading a column's distinct cells as numbers or dates."""
+"""Parse a column's distinct cells as numbers or dates."""
 
+from collections.abc import Callable
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from fm_core.data.table import Chunk, Column
-from fm_core.encoding.parsing.cells import UnreadableError, canonical, is_blank, text_of
-from fm_core.encoding.parsing.dates import read_date, shows_day_first
-from fm_core.encoding.parsing.numbers import Dialect, Notation, decimal_mark, read_numbers
+from fm_core.encoding.parsing.cells import UnreadableError, canonical, is_blank, to_text
+from fm_core.encoding.parsing.dates import infer_day_first, parse_date
+from fm_core.encoding.parsing.numbers import DecimalEvidence, Notation, infer_mark, parse_numbers
 from fm_core.encoding.parsing.scalars import number_text
 from fm_core.errors import DataError, quoted
 
@@ -15,61 +16,83 @@ if TYPE_CHECKING:
     import polars as pl
 
 
-class Reading(NamedTuple):
-    numbers: np.ndarray  # NaN where a cell is missing or stray
-    strays: dict[int, str]  # the cells that are neither readable nor missing, by position
+class ParsedColumn(NamedTuple):
+    """The numbers in a column's distinct cells.
+
+    Attributes:
+        numbers: One number, or one row of numbers, for each cell. NaN stands for a cell that is
+            missing or could not be parsed.
+        unparsed: The canonical text of each cell that could not be parsed, by its position.
+        notation: How the column turned out to be written.
+    """
+
+    numbers: np.ndarray
+    unparsed: dict[int, str]
     notation: Notation
 
 
-def dialect_of(chunk: Chunk) -> Dialect:
-    columns = [column.values for column in chunk.columns.values()]
-    return Dialect(chunk.decimal_hint, lambda: (c for c in columns if not c.dtype.is_float()))
+ColumnParser = Callable[[str, "pl.Series", Notation, DecimalEvidence], ParsedColumn]
+"""A parser takes a column's name, its cells, its notation so far, and its table's evidence."""
 
 
-def holds_lists(name: str) -> DataError:
+def evidence_of(chunk: Chunk) -> DecimalEvidence:
+    cells = [column.values for column in chunk.columns.values()]
+    return DecimalEvidence(chunk.decimal_hint, lambda: (c for c in cells if not c.dtype.is_float()))
+
+
+def holds_lists_error(name: str) -> DataError:
     return DataError(f"Column {quoted(name)} holds lists, where single values are expected.")
 
 
-def single_valued(name: str, column: Column) -> Column:
+def require_single_values(name: str, column: Column) -> Column:
+    """Return the column, or raise DataError if its cells are lists."""
     if column.indptr is not None:
-        raise holds_lists(name)
+        raise holds_lists_error(name)
     return column
 
 
-def _strays(cells: "pl.Series", numbers: np.ndarray) -> dict[int, str]:
-    unread = np.flatnonzero(np.isnan(numbers))
-    texts = cells.gather(unread).to_list() if len(unread) else []
-    pairs = zip(unread.tolist(), texts, strict=True)
-    return {at: canonical(text_of(text)) for at, text in pairs if not is_blank(text)}
+def unparsed_tokens(cells: "pl.Series", numbers: np.ndarray) -> dict[int, str]:
+    """Return the cells that gave NaN although they are not blank, by position."""
+    failed = np.flatnonzero(np.isnan(numbers))
+    texts = cells.gather(failed).to_list() if len(failed) else []
+    pairs = zip(failed.tolist(), texts, strict=True)
+    return {at: canonical(to_text(text)) for at, text in pairs if not is_blank(text)}
 
 
-def read_floats(floats: np.ndarray, known: Notation) -> Reading:
+def parse_floats(floats: np.ndarray, known: Notation) -> ParsedColumn:
+    """Take a column that already holds floats. Infinities count as unparsed tokens."""
     infinite = np.isinf(floats)
-    strays = {at: number_text(float(floats[at])) for at in np.flatnonzero(infinite).tolist()}
-    return Reading(np.where(infinite, np.nan, floats), strays, known)
+    unparsed = {at: number_text(float(floats[at])) for at in np.flatnonzero(infinite).tolist()}
+    return ParsedColumn(np.where(infinite, np.nan, floats), unparsed, known)
 
 
-def read_number_cells(name: str, cells: "pl.Series", known: Notation, dialect: Dialect) -> Reading:
+def parse_number_column(
+    name: str, cells: "pl.Series", known: Notation, evidence: DecimalEvidence
+) -> ParsedColumn:
+    """Parse cells as numbers, after inferring their decimal mark."""
     if cells.dtype.is_float():
-        return read_floats(cells.to_numpy(), known)
+        return parse_floats(cells.to_numpy(), known)
     cells = cells.fill_null("")
-    mark = decimal_mark(name, cells, known, dialect)
-    numbers = read_numbers(cells, mark)
-    return Reading(
-        numbers, _strays(cells, numbers), Notation(mark, dialect.hint) if mark else known
-    )
+    mark = infer_mark(name, cells, known, evidence)
+    numbers, notation = parse_numbers(cells, mark), Notation(mark, evidence.hint) if mark else known
+    return ParsedColumn(numbers, unparsed_tokens(cells, numbers), notation)
 
 
-def read_date_cells(name: str, cells: "pl.Series", known: Notation, _: Dialect) -> Reading:
+def parse_date_column(
+    name: str, cells: "pl.Series", known: Notation, evidence: DecimalEvidence
+) -> ParsedColumn:
+    """Parse cells as seconds since 1970, after inferring the order of day and month."""
     cells = cells.cast(str).fill_null("")
     texts = cells.to_list()
-    shown = shows_day_first(texts)
-    day_first = known.day_first if shown is None else shown
+    if (day_first := infer_day_first(texts)) is not None:
+        known = known._replace(day_first=day_first)
     try:
-        seconds = np.array([read_date(text, day_first) for text in texts], np.float64)
+        seconds = np.array([parse_date(text, known.day_first) for text in texts], np.float64)
     except UnreadableError as problem:
         raise DataError(f"In column {quoted(name)}, {problem}") from None
-    return Reading(seconds, _strays(cells, seconds), known._replace(day_first=day_first))
+    return ParsedColumn(seconds, unparsed_tokens(cells, seconds), known)
 
 
-READERS = {"numeric": read_number_cells, "datetime": read_date_cells}
+# old names: begin
+single_valued = require_single_values
+# old names: end

@@ -1,4 +1,7 @@
-"""Dates and times as seconds since 1970. Times with a zone move to UTC; others stay as written."""
+"""Parse dates and times as seconds since 1970.
+
+A time with a zone is converted to UTC. A time without one is taken as it is written.
+"""
 
 import math
 import re
@@ -11,16 +14,17 @@ import numpy as np
 from fm_core.encoding.parsing.cells import UnreadableError
 from fm_core.errors import quoted
 
-CALENDAR = ("month", "weekday", "hour")
+CALENDAR_PARTS = ("month", "weekday", "hour")
 
 _EPOCH = datetime(1970, 1, 1)
 _DAY = 86_400
-_LONGEST = 64
+_MAX_LENGTH = 64
 _ISO = re.compile(r"\d{4}-\d\d-\d\d")
 _YEAR_FIRST = re.compile(r"(\d{4})([-/.])(\d\d?)\2(\d\d?)(?:,?[ T]+(.+))?")
 _YEAR_LAST = re.compile(r"(\d\d?)([-/.])(\d\d?)\2(\d{4}|\d\d)(?:,?[ T]+(.+))?")
 _CLOCK = re.compile(r"\d\d?:\d\d(:\d\d(\.\d+)?)? ?([ap]m)? ?(z|utc|gmt|[-+]\d\d:?\d\d)?", re.I)
-_ELAPSED = re.compile(r"(\d{2,6}):([0-5]\d)(?::([0-5]\d(?:\.\d+)?))?")  # may pass 24:00
+_ELAPSED = re.compile(r"(\d{2,6}):([0-5]\d)(?::([0-5]\d(?:\.\d+)?))?")
+"""This matches a time such as 25:30, which timetables use for trips that pass midnight."""
 _MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
 _ORDINAL = r"\d\d?(?:st|nd|rd|th|\.)?"
 _IN_WORDS = re.compile(
@@ -34,29 +38,36 @@ def _seconds(moment: datetime) -> float:
     return moment.timestamp() if moment.tzinfo else (moment - _EPOCH).total_seconds()
 
 
-@lru_cache(1 << 14)  # dateutil is slow, and a column repeats its days and its minutes
-def _parse(text: str) -> float:
+@lru_cache(1 << 14)
+def _parse_with_dateutil(text: str) -> float:
+    """Parse month names, AM and PM, and zone names.
+
+    dateutil is slow, but a column repeats its days and its minutes, so the results are cached.
+    """
     from dateutil import parser
 
     return _seconds(parser.parse(text.upper(), default=_EPOCH))
 
 
-def _iso(text: str) -> float | None:
+def _parse_iso(text: str) -> float | None:
     try:
         return _seconds(datetime.fromisoformat(text))
     except ValueError:
         return None
 
 
-def _clock(text: str | None) -> float:
+def _parse_clock(text: str | None) -> float:
+    """Return the seconds since midnight of a time of day, or NaN if the text is not one."""
     if text is None:
         return 0
     if not _CLOCK.fullmatch(text):
         return math.nan
-    return _parse(text) if (seconds := _iso(f"1970-01-01T{text}")) is None else seconds
+    seconds = _parse_iso(f"1970-01-01T{text}")
+    return _parse_with_dateutil(text) if seconds is None else seconds
 
 
-def _year_last(parts: re.Match[str], day_first: bool | None) -> datetime:
+def _parse_year_last(parts: re.Match[str], day_first: bool | None) -> datetime:
+    """Read a date such as 01/02/2024, which may have the day or the month first."""
     first, mark, second, year = int(parts[1]), parts[2], int(parts[3]), int(parts[4])
     if len(parts[4]) == 2:
         if mark != "/" and len(parts[1] + parts[3]) < 4:
@@ -64,7 +75,7 @@ def _year_last(parts: re.Match[str], day_first: bool | None) -> datetime:
         year += 2000 if year < 69 else 1900
     if max(first, second) > 12 or first == second:
         day_first = first > 12
-    elif day_first is None and mark != "." and first and second:  # dots put the day first
+    elif day_first is None and mark != "." and first and second:  # Dots put the day first.
         raise UnreadableError(
             f"{quoted(parts[0])} could have the day or the month first. Write dates as "
             "2024-02-01, or set the option day_first when training."
@@ -72,32 +83,32 @@ def _year_last(parts: re.Match[str], day_first: bool | None) -> datetime:
     return datetime(year, first, second) if day_first is False else datetime(year, second, first)
 
 
-def read_date(text: str, day_first: bool | None) -> float:
-    """The seconds that text stands for, or NaN. `day_first` settles a date with two readings."""
+def parse_date(text: str, day_first: bool | None) -> float:
+    """Return the seconds that text stands for, or NaN. `day_first` settles an ambiguous date."""
     text = " ".join(text.split())
-    if len(text) > _LONGEST:
+    if len(text) > _MAX_LENGTH:
         return math.nan
-    if _ISO.match(text) and (seconds := _iso(text)) is not None:
+    if _ISO.match(text) and (seconds := _parse_iso(text)) is not None:
         return seconds
     try:
         if parts := _YEAR_FIRST.fullmatch(text):
             day = datetime(int(parts[1]), int(parts[3]), int(parts[4]))
-            return _seconds(day) + _clock(parts[5])
+            return _seconds(day) + _parse_clock(parts[5])
         if parts := _YEAR_LAST.fullmatch(text):
-            return _seconds(_year_last(parts, day_first)) + _clock(parts[5])
+            return _seconds(_parse_year_last(parts, day_first)) + _parse_clock(parts[5])
         if parts := _IN_WORDS.fullmatch(text):
-            return _parse(parts[1]) + _clock(parts[2])
+            return _parse_with_dateutil(parts[1]) + _parse_clock(parts[2])
         if parts := _ELAPSED.fullmatch(text):
             return 3600 * int(parts[1]) + 60 * int(parts[2]) + float(parts[3] or 0)
-        return _clock(text)
+        return _parse_clock(text)
     except UnreadableError:
         raise
     except (ValueError, OverflowError):
         return math.nan
 
 
-def shows_day_first(texts: Iterable[str]) -> bool | None:
-    """The order of day and month, if the dates that can be read only one way agree on it."""
+def infer_day_first(texts: Iterable[str]) -> bool | None:
+    """Tell whether the day comes first, or return None unless the unambiguous dates agree."""
     shown = set()
     for text in texts:
         parts = _YEAR_LAST.fullmatch(text.strip())
@@ -107,12 +118,13 @@ def shows_day_first(texts: Iterable[str]) -> bool | None:
 
 
 def date_text(seconds: float) -> str:
+    """Write seconds since 1970 in ISO 8601. Midnight is written as a date alone."""
     bounded = min(max(seconds, _seconds(datetime.min)), _seconds(datetime(9999, 12, 31)))
     return (_EPOCH + timedelta(seconds=bounded)).isoformat().removesuffix("T00:00:00")
 
 
-def with_calendar(seconds: np.ndarray) -> np.ndarray:
-    """Four rows: the seconds, then CALENDAR's parts. January and Monday are 1."""
+def with_calendar_parts(seconds: np.ndarray) -> np.ndarray:
+    """Return four rows: the seconds, month, weekday and hour. January and Monday are 1."""
     missing = np.isnan(seconds)
     days, within = np.divmod(np.where(missing, 0, seconds), _DAY)
     months = days.astype(np.int64).view("M8[D]").astype("M8[M]").view(np.int64) % 12 + 1

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from encoding_support import as_dicts, build, chunk_of, encoded, grow, kinds, named, table, written
 
-from fm_core.encoding.parsing.cells import CellError, Unknown
+from fm_core.encoding.parsing.cells import CellError, UnknownCell
 from fm_core.errors import DataError, OptionError
 
 
@@ -69,7 +69,7 @@ def test_na_is_a_value_among_country_codes_only():
 def test_unseen_values_and_absent_required_keys_are_reported():
     encoder = build(table(colour=["red", "blue"], cut=["slim", None], size=[1, 2]))
     rows, unknown = encoder.encode_rows([{"colour": "red", "size": 1}, {"colour": "pink"}])
-    assert unknown == [Unknown(1, "colour", "pink"), Unknown(1, "size", None, absent=True)]
+    assert unknown == [UnknownCell(1, "colour", "pink"), UnknownCell(1, "size", None, absent=True)]
     assert {encoder.field("colour").fallback, encoder.field("cut").missing} < set(as_dicts(rows)[1])
 
 
@@ -83,14 +83,14 @@ def test_an_unreadable_category_names_its_row_and_field(cell):
 def test_a_nul_in_a_cell_does_not_shift_the_other_fields():
     encoder = build(table(a=["x", "x\0y"], b=["y", "z"]))
     assert named(encoder, "a", "x\0y") != named(encoder, "a", "x")
-    assert dict(encoder.names("b"))["z"] in encoded(encoder, {"a": "x\0y", "b": "z"})[0]
+    assert dict(encoder.feature_names("b"))["z"] in encoded(encoder, {"a": "x\0y", "b": "z"})[0]
 
 
 def test_singletons_train_the_fallback_and_stay_in_the_vocabulary():
     encoder = build(table(tag=["common"] * 5 + [f"rare{n}" for n in range(25)]))
     rows, unknown = encoder.encode_rows([{"tag": "rare7"}])
     fallback = encoder.field("tag").fallback
-    assert (rows.indices.tolist(), unknown, encoder.features) == ([fallback], [], 3)
+    assert (rows.indices.tolist(), unknown, encoder.n_features) == ([fallback], [], 3)
     assert len(encoder.values("tag")) == 26
     assert encoder.untrained_fallbacks.tolist() == [encoder.field("tag").missing]
 
@@ -105,7 +105,7 @@ def test_items_are_never_pooled():
     rows = [{"shopper": "a", "thing": n} for n in range(30)]
     encoder = build(rows, target=None, task="ranking", item_field="thing")
     assert named(encoder, "thing", 7) == {"7": 1}
-    assert encoder.labelled(chunk_of(rows)).targets.tolist() == [1] * 30
+    assert encoder.encode_labelled(chunk_of(rows)).targets.tolist() == [1] * 30
 
 
 @pytest.mark.parametrize("limit", [{"max_values": 40}, {"max_features": 40}])
@@ -124,7 +124,7 @@ def test_lists_ignore_order_and_repeats():
     for cell in (["red", "blue"], ["blue", "red", "blue", None], "blue | red"):
         assert named(encoder, "tags", cell) == {"red": 0.5, "blue": 0.5}
     assert named(encoder, "tags", []) == {"(missing)": 1}
-    assert encoder.encode_rows([{"tags": ["red", "pink"]}])[1] == [Unknown(0, "tags", "pink")]
+    assert encoder.encode_rows([{"tags": ["red", "pink"]}])[1] == [UnknownCell(0, "tags", "pink")]
 
 
 def test_a_long_list_is_encoded_once_over():
@@ -138,9 +138,9 @@ def test_growth_appends_new_values_and_frees_pooled_ones_that_recur():
     new = grow(old, table(USER=["C", "C", "once3", "A"], age=[30, 30, 20, 20]))
     for row in ({"user": "A", "age": 25}, {"user": "B", "age": 40}, {"user": "once4", "age": 1}):
         assert encoded(new, row) == encoded(old, row)
-    assert min(dict(new.names("user"))[user] for user in ("C", "once3")) >= old.features
-    assert np.array_equal(new.group_of[: old.features], old.group_of)
-    assert new.means[dict(new.names("user"))["A"]] == pytest.approx(4 / 30)
+    assert min(dict(new.feature_names("user"))[user] for user in ("C", "once3")) >= old.n_features
+    assert np.array_equal(new.group_of[: old.n_features], old.group_of)
+    assert new.means[dict(new.feature_names("user"))["A"]] == pytest.approx(4 / 30)
 
 
 def test_growth_refuses_rows_that_lack_a_required_field():

@@ -12,7 +12,7 @@ from fm_core.data.csr import as_matrix
 from fm_core.encoding.builder import build_encoder
 from fm_core.encoding.encoder import Encoder
 from fm_core.encoding.parsing.cells import MISSING_SPELLINGS, CellError, canonical
-from fm_core.encoding.parsing.numbers import read_number, read_numbers
+from fm_core.encoding.parsing.numbers import parse_number, parse_numbers
 from fm_core.encoding.stats import ColumnStats, merge
 from fm_core.encoding.string_array import StringArray
 from fm_core.errors import ArtifactError, FMError
@@ -69,7 +69,7 @@ def test_any_cell_is_refused_clearly_or_encoded_as_in_a_file(encoder, field, cel
         assert (error.row, error.field) == (0, field)
         return
     assert np.isfinite(rows.values).all()
-    assert rows.indices.max() < encoder.features
+    assert rows.indices.max() < encoder.n_features
     from_file, counts = encoder.encode(chunk_of([row]))
     assert (as_dicts(from_file), set(counts)) == (as_dicts(rows), {u.field for u in unknown})
 
@@ -78,8 +78,8 @@ def test_any_cell_is_refused_clearly_or_encoded_as_in_a_file(encoder, field, cel
 @given(st.lists(TEXTS.filter(lambda text: "\0" not in text)), st.sampled_from(".,"))
 def test_whole_columns_follow_the_rules_for_one_cell(texts, mark):
     assert StringArray.of(texts).canonical().to_list() == [canonical(text) for text in texts]
-    numbers = read_numbers(pl.Series(texts, dtype=pl.String), mark)
-    np.testing.assert_array_equal(numbers, [read_number(text, mark) for text in texts])
+    numbers = parse_numbers(pl.Series(texts, dtype=pl.String), mark)
+    np.testing.assert_array_equal(numbers, [parse_number(text, mark) for text in texts])
 
 
 @given(order=st.permutations(ROWS), cut=st.integers(1, len(ROWS) - 1))
@@ -88,12 +88,12 @@ def test_the_order_and_grouping_of_rows_change_nothing(encoder, order, cut):
     halves = [ColumnStats.of(chunk_of(rows), options) for rows in (order[:cut], order[cut:])]
     other = build_encoder(merge(pickle.loads(pickle.dumps(halves)), PLENTY), options, PLENTY)
     for field in encoder.fields:
-        assert other.names(field.name) == encoder.names(field.name)
+        assert other.feature_names(field.name) == encoder.feature_names(field.name)
     assert np.allclose(other.means, encoder.means, atol=1e-6)
 
 
 def test_means_are_the_average_training_row(encoder):
-    rows = as_matrix(encoder.labelled(chunk_of(ROWS)).rows, encoder.features)
+    rows = as_matrix(encoder.encode_labelled(chunk_of(ROWS)).rows, encoder.n_features)
     assert np.allclose(rows.mean(axis=0), encoder.means, atol=1e-6)
 
 

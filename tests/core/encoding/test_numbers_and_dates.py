@@ -7,8 +7,8 @@ from encoding_support import as_dicts, build, chunk_of, encoded, grow, kinds, na
 
 from fm_core.data.csr import as_matrix
 from fm_core.encoding.parsing.cells import CellError
-from fm_core.encoding.parsing.dates import date_text, read_date
-from fm_core.encoding.parsing.numbers import read_number
+from fm_core.encoding.parsing.dates import date_text, parse_date
+from fm_core.encoding.parsing.numbers import parse_number
 from fm_core.errors import DataError
 
 
@@ -22,12 +22,12 @@ from fm_core.errors import DataError
     ],
 )  # fmt: skip
 def test_numbers_are_read_as_people_write_them(text, number):
-    assert read_number(text, None) == number
+    assert parse_number(text, None) == number
 
 
 @pytest.mark.parametrize("text", ["1.2.3", "1,2,3", "12 kg", "inf", "1e999", "1_000", "--1", "."])
 def test_other_text_is_no_number(text):
-    assert math.isnan(read_number(text, "."))
+    assert math.isnan(parse_number(text, "."))
 
 
 @pytest.mark.parametrize(
@@ -63,7 +63,7 @@ def test_a_file_to_predict_may_use_the_other_decimal_mark(tmp_path):
     assert as_dicts(rows) == encoded(encoder, {"x": 1.125})
 
 
-def test_a_stray_word_is_missing_and_reported():
+def test_an_unparsed_token_is_missing_and_reported():
     encoder = build(table(price=["1", "2.5", "oops", "4"]))
     assert kinds(encoder) == {"price": "numeric"}
     assert "'oops'" in encoder.notes[0]
@@ -96,7 +96,7 @@ def test_the_basis_can_draw_a_u():
     ages = np.random.default_rng(0).uniform(18, 80, 600)
     rows = table(age=ages.tolist())
     encoder = build(rows)
-    design = as_matrix(encoder.encode_rows(rows)[0], encoder.features).toarray()
+    design = as_matrix(encoder.encode_rows(rows)[0], encoder.n_features).toarray()
     curve = ((ages - 50) / 30) ** 2
     assert np.abs(design @ np.linalg.lstsq(design, curve)[0] - curve).max() < 0.1
 
@@ -125,14 +125,14 @@ def test_the_linear_encoding_is_one_standardised_term_that_extrapolates():
     ],
 )  # fmt: skip
 def test_dates_are_read_as_people_write_them(text, moment):
-    assert date_text(read_date(text, None)) == moment
+    assert date_text(parse_date(text, None)) == moment
 
 
 @pytest.mark.parametrize(
     "text", ["1.2.10", "2024-13-01", "May", "31/02/2024", "market 12 20", "12"]
 )
 def test_other_text_is_no_date(text):
-    assert math.isnan(read_date(text, True))
+    assert math.isnan(parse_date(text, True))
 
 
 def test_a_date_gives_time_month_weekday_and_hour():
@@ -163,5 +163,5 @@ def test_growth_follows_time_into_new_months():
 def test_pruning_leaves_a_number_s_distribution_in_place():
     cells = [0.0] * 1000 + np.random.default_rng(0).uniform(1, 2, 3000).tolist()
     [field] = build(table(x=cells), max_values=300, numeric_encoding="linear").fields
-    assert field.trend.centre == pytest.approx(np.mean(cells), abs=0.05)
+    assert field.describe()["trend"]["centre"] == pytest.approx(np.mean(cells), abs=0.05)
     assert field.required

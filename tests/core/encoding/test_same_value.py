@@ -110,7 +110,7 @@ def test_booleans_and_bits_stand_for_each_other(trained, categorical):
 def test_an_update_with_the_other_spelling_adds_nothing(old, new):
     before = build(table(member=old))
     after = grow(before, table(member=new))
-    assert (after.features, after.notes) == (before.features, [])
+    assert (after.n_features, after.notes) == (before.n_features, [])
     assert after.means == pytest.approx(before.means)
 
 
@@ -143,7 +143,7 @@ def test_a_date_is_one_category_however_it_is_written():
         for sent in spellings:
             wanted = encoded(encoder, {"day": trained})
             assert encoded(encoder, {"day": sent}) == by_file(encoder, "day", sent) == wanted
-        assert grow(encoder, table(day=spellings)).features == encoder.features
+        assert grow(encoder, table(day=spellings)).n_features == encoder.n_features
         assert named(encoder, "day", "2024-01-31 00:00:01") == {"(other)": 1}
 
 

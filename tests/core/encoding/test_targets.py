@@ -19,12 +19,12 @@ def with_labels(labels, **columns):
 def test_usual_labels_are_two_classes(labels, positive):
     encoder = build(with_labels(labels))
     assert (encoder.target.task, encoder.target.positive.casefold()) == ("binary", positive)
-    assert encoder.labelled(chunk_of(with_labels(labels))).targets.tolist() == [0, 1, 1]
+    assert encoder.encode_labelled(chunk_of(with_labels(labels))).targets.tolist() == [0, 1, 1]
 
 
 def test_positive_chooses_the_class():
     rows = with_labels(["spam", "ham"])
-    assert build(rows, positive="SPAM").labelled(chunk_of(rows)).targets.tolist() == [1, 0]
+    assert build(rows, positive="SPAM").encode_labelled(chunk_of(rows)).targets.tolist() == [1, 0]
     assert build(with_labels([0, 1]), positive=False).target.positive == "0"
 
 
@@ -61,14 +61,14 @@ def test_rows_without_a_target_are_skipped_and_counted():
     encoder = build(rows)
     assert encoder.notes == ["Skipped 2 rows with an empty target."]
     assert sorted(encoder.values("x")) == ["a", "c"]
-    assert encoder.labelled(chunk_of(rows)).targets.tolist() == [1, 0]
+    assert encoder.encode_labelled(chunk_of(rows)).targets.tolist() == [1, 0]
 
 
 def test_a_label_from_neither_class_is_refused_later():
     encoder = build(with_labels([0, 1]))
-    assert encoder.labelled(chunk_of(with_labels([-1, 1]))).targets.tolist() == [0, 1]
+    assert encoder.encode_labelled(chunk_of(with_labels([-1, 1]))).targets.tolist() == [0, 1]
     with pytest.raises(DataError, match="holds 'maybe'"):
-        encoder.labelled(chunk_of(with_labels(["maybe"])))
+        encoder.encode_labelled(chunk_of(with_labels(["maybe"])))
 
 
 @pytest.mark.parametrize(
@@ -97,7 +97,7 @@ def test_a_row_of_weight_three_is_three_copies():
     weighted, copied = build(rows, weight="w"), build([rows[0]] * 2 + rows[:3], drop=["w"])
     assert np.allclose(weighted.means, copied.means, atol=1e-6)
     assert weighted.target.scale == pytest.approx(copied.target.scale)
-    data = weighted.labelled(chunk_of(rows))
+    data = weighted.encode_labelled(chunk_of(rows))
     assert data.weights.tolist() == [3, 1, 1]
     assert np.average(data.targets, weights=data.weights) == pytest.approx(0, abs=1e-6)
 
