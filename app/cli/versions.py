@@ -21,12 +21,12 @@ from fm_core.storage.registry import Registry
 
 commands = typer.Typer()
 
-NameArg = Annotated[
+Name = Annotated[
     str | None, typer.Argument(help="`default`, else the only one, if omitted.", metavar="[NAME]")
 ]
-VersionArg = Annotated[int | None, typer.Argument(metavar="[VERSION]", min=1)]
-NameOpt = Annotated[str | None, typer.Option("--name", help="In place of NAME.")]
-VersionOpt = Annotated[int | None, typer.Option("--version", help="In place of VERSION.", min=1)]
+Number = Annotated[int | None, typer.Argument(metavar="[VERSION]", min=1)]
+NameFlag = Annotated[str | None, typer.Option("--name", help="In place of NAME.")]
+NumberFlag = Annotated[int | None, typer.Option("--version", help="In place of VERSION.", min=1)]
 
 
 def _show_serving(entry: Entry) -> None:
@@ -35,10 +35,10 @@ def _show_serving(entry: Entry) -> None:
 
 @commands.command()
 def models(
-    model: NameArg = None,
-    number: VersionArg = None,
-    name: NameOpt = None,
-    version: VersionOpt = None,
+    model: Name = None,
+    number: Number = None,
+    name: NameFlag = None,
+    version: NumberFlag = None,
     as_json: AsJson = False,
 ) -> None:
     """List the stored versions. With a VERSION, print its whole report as JSON."""
@@ -70,44 +70,38 @@ def _show_versions(entries: list[Entry]) -> None:
 
 @commands.command()
 def promote(
-    model: NameArg = None,
-    number: VersionArg = None,
-    name: NameOpt = None,
-    version: VersionOpt = None,
+    model: Name = None, number: Number = None, name: NameFlag = None, version: NumberFlag = None
 ) -> None:
     """Serve that version, or the newest."""
     _show_serving(Registry().promote(model or name, number or version))
 
 
 @commands.command()
-def rollback(model: NameArg = None, name: NameOpt = None) -> None:
+def rollback(model: Name = None, name: NameFlag = None) -> None:
     """Serve the version that served before this one."""
     _show_serving(Registry().rollback(model or name))
 
 
 @commands.command()
 def pin(
-    model: NameArg = None,
-    number: VersionArg = None,
-    name: NameOpt = None,
-    version: VersionOpt = None,
+    model: Name = None, number: Number = None, name: NameFlag = None, version: NumberFlag = None
 ) -> None:
     """Keep that version, or the serving one, serving while new ones are stored."""
     _show_serving(Registry().pin(model or name, number or version))
 
 
 @commands.command()
-def unpin(model: NameArg = None, name: NameOpt = None) -> None:
+def unpin(model: Name = None, name: NameFlag = None) -> None:
     """Let new versions serve again."""
     _show_serving(Registry().unpin(model or name))
 
 
 @commands.command()
 def delete(
-    model: NameArg = None,
-    number: VersionArg = None,
-    name: NameOpt = None,
-    version: VersionOpt = None,
+    model: Name = None,
+    number: Number = None,
+    name: NameFlag = None,
+    version: NumberFlag = None,
     everything: Annotated[bool, typer.Option("--all", help="Remove the whole model.")] = False,
 ) -> None:
     """Remove one version that does not serve, or with --all the whole model."""
@@ -120,10 +114,10 @@ def delete(
 
 @commands.command()
 def export(
-    model: NameArg = None,
-    number: VersionArg = None,
-    name: NameOpt = None,
-    version: VersionOpt = None,
+    model: Name = None,
+    number: Number = None,
+    name: NameFlag = None,
+    version: NumberFlag = None,
     out: Annotated[Path | None, typer.Option("--out", "-o", help="Else NAME-VERSION.fm.")] = None,
 ) -> None:
     """Write that version, or the serving one, as one file."""

@@ -29,6 +29,7 @@ def _cell_schemas(settings: Settings) -> dict[str, CoreSchema]:
     integer = core.int_schema(strict=True, ge=-(10**80), le=10**80)
     boolean = core.bool_schema(strict=True)
     short_text = f"text of at most {settings.max_value_length} characters"
+    short_list = f"a list of at most {settings.max_fields} values"
 
     def one_of(expected: str, *choices: CoreSchema) -> CoreSchema:
         return core.nullable_schema(
@@ -46,9 +47,7 @@ def _cell_schemas(settings: Settings) -> dict[str, CoreSchema]:
         "categorical": value,
         "datetime": value,
         "numeric": one_of("a finite number", number, text, boolean),
-        "multi": one_of(
-            f"a list of at most {settings.max_fields} values, {short_text}", values, value
-        ),
+        "multi": one_of(f"{short_list}, {short_text}", values, value),
     }
 
 
@@ -66,22 +65,18 @@ def _invalid_rows(
     for fault in first_errors(error, limit):
         row = None if first_row is None else first_row + fault["loc"][0]
         field = shortened(fault["loc"][1]) if len(fault["loc"]) > 1 else None
-        detail = ErrorDetail(code="invalid_value", message="", row=row, field=field)
+        code, near = "invalid_value", None
         if field is None:
-            detail.message = (
-                f"{describe_location(row)}: {fault['msg'].replace('dictionary', 'JSON object')}."
-            )
+            reason = fault["msg"].replace("dictionary", "JSON object")
+            message = f"{describe_location(row)}: {reason}."
         elif fault["type"] == "extra_forbidden":
-            detail.code = "unknown_field"
-            close = get_close_matches(field, fields)
-            detail.near = close or get_close_matches(field, fields, n=1, cutoff=0)
-            hint = did_you_mean(field, fields) or f" The nearest is {quoted(detail.near[0])}."
-            detail.message = (
-                f"{describe_location(row)}: the model has no field {quoted(field)}.{hint}"
-            )
+            code = "unknown_field"
+            near = get_close_matches(field, fields) or get_close_matches(field, fields, 1, cutoff=0)
+            hint = did_you_mean(field, fields) or f" The nearest is {quoted(near[0])}."
+            message = f"{describe_location(row)}: the model has no field {quoted(field)}.{hint}"
         else:
-            detail.message = f"{describe_location(row, field)}: {fault['msg']}."
-        details.append(detail)
+            message = f"{describe_location(row, field)}: {fault['msg']}."
+        details.append(ErrorDetail(code=code, message=message, row=row, field=field, near=near))
     return APIError.from_details(details)
 
 

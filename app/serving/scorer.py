@@ -57,13 +57,10 @@ class Scorer:
         if request.interval is not None or costs.has_slow_rows(self._loaded.predictor):
             yield _LEAVE_THE_LOOP
         rows, level = request.rows, request.interval
-        predictions, intervals = yield from self.predict_rows(
-            len(rows), partial(_pop_block, rows), level
-        )
-        single = request.instances is None
-        answer: JSONObject = (
-            {"prediction": predictions[0]} if single else {"predictions": predictions}
-        )
+        get_rows = partial(_pop_block, rows)
+        predictions, intervals = yield from self.predict_rows(len(rows), get_rows, level)
+        single, answer = request.instances is None, JSONObject()
+        answer |= {"prediction": predictions[0]} if single else {"predictions": predictions}
         if level is not None:
             answer |= {"interval": intervals[0]} if single else {"intervals": intervals}
         return to_json(self.with_metadata(answer))
@@ -174,9 +171,8 @@ class Scorer:
             handle(block)
             self._raise_errors(math.inf if block.stop == n_rows else block.stop)
 
-        yield from in_blocks(
-            n_rows, handle_and_check, max_block_rows, self._settings.request_timeout
-        )
+        time_limit = self._settings.request_timeout
+        yield from in_blocks(n_rows, handle_and_check, max_block_rows, time_limit)
 
     def _raise_errors(self, rows_seen: float) -> None:
         """Raise the collected errors, once a fixed span of rows after the first has been seen.
@@ -218,10 +214,8 @@ class Scorer:
             raise self._record_rejected(APIError.from_details([detail])) from None
         except APIError as error:
             raise self._record_rejected(error) from None
-        if (
-            costs.scores_each_pair(loaded.predictor)
-            and costs.count_pairs(encoded) > _MAX_SCORED_PAIRS
-        ):
+        n_pairs = costs.count_pairs(encoded) if costs.scores_each_pair(loaded.predictor) else 0
+        if n_pairs > _MAX_SCORED_PAIRS:
             message = "This model scores each pair of a row's values. Send shorter lists."
             raise APIError(413, "too_large", message)
         return encoded
@@ -261,10 +255,7 @@ class Scorer:
         """Add the model, the version and any cells that a fallback scored."""
         answer["model"], answer["version"] = self._loaded.name, self._loaded.version
         if self._unknown:
-            answer["unknown"], answer["unknown_count"] = (
-                self._unknown,
-                self._fallback_counts.total(),
-            )
+            answer |= {"unknown": self._unknown, "unknown_count": self._fallback_counts.total()}
         return answer
 
 
@@ -277,7 +268,7 @@ def _pop_block(rows: list[Any], block: slice) -> list[Any]:
 
 def _require_finite(numbers: list[float], first_row: int = 0) -> None:
     if not math.isfinite(sum(numbers)):
-        bad = (at for at, number in enumerate(numbers) if not math.isfinite(number))
+        bad = (index for index, number in enumerate(numbers) if not math.isfinite(number))
         row = first_row + next(bad, 0)
         message = f"{describe_location(row)} holds numbers too large to score."
         raise APIError.from_details([ErrorDetail(code="invalid_value", message=message, row=row)])

@@ -32,9 +32,8 @@ def _infer_steps(
         return list(map(tensors.parse_sparse_row, rows)) if scorer.is_sparse else rows
 
     predictions, _ = yield from scorer.predict_rows(request.inputs[0].shape[0], get_rows)
-    text, binary = tensors.write_response(
-        request, scorer.with_metadata({"predictions": predictions})
-    )
+    answer = scorer.with_metadata({"predictions": predictions})
+    text, binary = tensors.write_response(request, answer)
     if not binary:
         return Response(text, media_type="application/json")
     headers = {tensors.JSON_LENGTH: str(len(text))}

@@ -33,9 +33,8 @@ async def train(request: Request, response: Response, service: ServiceDep) -> Ac
 async def preview(request: Request, service: ServiceDep) -> dict[str, Any]:
     """Return a file's columns, first rows and inferred field types, judging from its start."""
     async with read_upload(request, max_files=1) as (text, [file]):
-        options = parse_request(TrainOptions, text).model_dump(
-            mode="json", include=set(Options.model_fields) - {"cluster"}
-        )
+        wanted = set(Options.model_fields) - {"cluster"}
+        options = parse_request(TrainOptions, text).model_dump(mode="json", include=wanted)
         return await run_on_upload(service.jobs.folders, file, "preview", options=options)
 
 
