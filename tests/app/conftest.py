@@ -6,7 +6,7 @@ from itertools import count
 import httpx2
 import pytest
 from fastapi.testclient import TestClient
-from service_kit import QUICK, Server, eventually, free_port, shop_rows
+from service_kit import QUICK, ServerProcess, eventually, free_port, shop_rows
 
 import fm_core
 from app.main import Application
@@ -71,7 +71,7 @@ def serve(fm_home, tmp_path):
     with ExitStack() as stack:
 
         def start(**settings):
-            server = Server(fm_home, tmp_path / f"server-{next(numbers)}.log", **settings)
+            server = ServerProcess(fm_home, tmp_path / f"server-{next(numbers)}.log", **settings)
             stack.callback(server.stop)
             return server
 

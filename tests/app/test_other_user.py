@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 from locations import ROOT
-from service_kit import QUICK, SERVE, Server, as_csv, ended, predict, shop_rows, upload
+from service_kit import QUICK, SERVE, ServerProcess, as_csv, ended, predict, shop_rows, upload
 
 UID = 54321
 pytestmark = [pytest.mark.slow, pytest.mark.skipif(os.geteuid(), reason="Only root can change UID")]
@@ -55,7 +55,7 @@ def train_and_predict(image, log, preexec_fn=None, **variables):
     folder, command, usual = image
     home = Path(tempfile.mkdtemp(dir=folder))
     home.chmod(0o1777)
-    server = Server(
+    server = ServerProcess(
         home,
         log,
         env=usual | variables,

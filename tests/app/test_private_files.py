@@ -7,7 +7,7 @@ import stat
 
 import pytest
 from locations import FIXTURES
-from service_kit import QUICK, Server, predict, shop_rows, trained
+from service_kit import QUICK, ServerProcess, predict, shop_rows, trained
 
 from fm_core.storage.registry import Registry
 
@@ -34,7 +34,7 @@ def test_new_home_and_saved_model_are_private(tmp_path, shop_model):
 
 @pytest.mark.slow
 def test_home_that_the_service_makes_is_private(tmp_path):
-    server = Server(home := tmp_path / "home", tmp_path / "log")
+    server = ServerProcess(home := tmp_path / "home", tmp_path / "log")
     try:
         trained(server.client, rows=shop_rows(), **QUICK)
     finally:

@@ -1,3 +1,5 @@
+"""The manual names real tests, and every setting."""
+
 import re
 from pathlib import Path
 

@@ -121,7 +121,7 @@ def bearer(key):
     return {"Authorization": f"Bearer {key}"}
 
 
-class Server:
+class ServerProcess:
     """`fm serve` on a free loopback port. `client` sends the admin key, and `keyless` sends none.
 
     `command` is an argv to run instead. It finds the port in FM_PORT, or in place of `{port}`.

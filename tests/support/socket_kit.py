@@ -18,7 +18,7 @@ class Reply(NamedTuple):
     json: object
 
 
-class Caller(socket.socket):
+class SocketClient(socket.socket):
     def __init__(self, server):
         super().__init__()
         self.settimeout(120)

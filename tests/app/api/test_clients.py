@@ -1,4 +1,4 @@
-"""Standard clients, compressed bodies and added middleware get what the plain way gets."""
+"""Standard clients, compressed bodies and added middleware get the usual answers."""
 
 import gzip
 import json
@@ -12,9 +12,10 @@ import pytest
 from fastapi.middleware.cors import CORSMiddleware
 from fastapi.testclient import TestClient
 from service_kit import ROW, predict, refused
-from socket_kit import Caller, post
+from socket_kit import SocketClient, post
 
 from app.main import Application
+from app.settings import Settings
 
 BODY = json.dumps({"features": ROW}).encode()
 UPGRADE = "Connection: Upgrade, HTTP2-Settings\r\nUpgrade: h2c\r\nHTTP2-Settings: AAEAAEAA\r\n"
@@ -48,7 +49,7 @@ def test_an_offer_to_upgrade_is_ignored(serve, three_versions):
     chunked = post("/predict", b"", UPGRADE).replace(
         b"Content-Length: 0", b"Transfer-Encoding: chunked"
     )
-    with Caller(server) as caller:
+    with SocketClient(server) as caller:
         for pieces in (
             [post("/predict", BODY, UPGRADE)],
             [post("/predict", BODY, UPGRADE).removesuffix(BODY), BODY],
@@ -77,7 +78,7 @@ def test_clients_that_offer_http_2_can_predict(serve, three_versions, tmp_path, 
 def test_a_body_that_stock_uvicorn_drops_never_means_a_default(serve, three_versions):
     stock = "import os, uvicorn; uvicorn.run('app.main:app', port=int(os.environ['FM_PORT']))"
     server = serve(admin_key="key", command=[sys.executable, "-c", stock])
-    with Caller(server) as caller:
+    with SocketClient(server) as caller:
         headers = f"{UPGRADE}Authorization: Bearer key\r\n"
         reply = caller.ask(post("/models/default/promote", b'{"version": 1}', headers))
     assert (reply.status, reply.json["code"]) == (400, "invalid_body")
@@ -127,6 +128,29 @@ def test_middleware_runs_for_every_route_and_sees_refusals(three_versions):
             assert response.headers["access-control-allow-origin"] == "https://shop.example"
 
 
+def test_failures_in_routes_and_in_added_middleware_get_the_usual_error(three_versions):
+    app = Application(Settings(max_body_bytes="1KB"))
+
+    @app.get("/broken")
+    def broken():
+        raise KeyError
+
+    @app.middleware("http")
+    async def stamp(request, call_next):
+        if await request.body() == b"fail":
+            raise KeyError
+        response = await call_next(request)
+        response.headers["x-stamp"] = "yes"
+        return response
+
+    with TestClient(app) as client:
+        response = client.get("/broken")
+        assert refused(response, 500, "internal_error") and response.headers["x-stamp"] == "yes"
+        refused(client.post("/predict", content=b"fail"), 500, "internal_error")
+        refused(client.post("/predict", content=BODY.ljust(2000)), 413, "too_large")
+        assert predict(client)["version"] == 2
+
+
 def test_the_short_cut_of_fm_serve_steps_aside_for_middleware(serve, three_versions):
     program = """
 import app.cli, app.main
@@ -140,7 +164,7 @@ async def stamp(request, call_next):
 app.cli.main()
 """
     server = serve(command=[sys.executable, "-c", program, "serve"])
-    with Caller(server) as caller:
+    with SocketClient(server) as caller:
         for route in ("/predict", "/predict", "/explain"):
             reply = caller.ask(post(route, BODY))
             assert reply.status == 200 and "x-stamp: yes" in reply.head
@@ -158,16 +182,16 @@ def test_a_uvicorn_that_fails_the_self_test_serves_as_it_is(serve, three_version
     program = f"import app.cli; from uvicorn.protocols.http import httptools_impl; {change}; "
     server = serve(command=[sys.executable, "-c", f"{program}app.cli.main()", "serve"])
     assert "fast_path_disabled" in server.log.read_text()
-    with Caller(server) as caller:
+    with SocketClient(server) as caller:
         assert caller.ask(post("/predict", BODY, UPGRADE)).json == predict(server.client)
 
 
-def test_the_short_cut_sends_the_headers_that_the_long_way_sends(serve, three_versions):
+def test_the_fast_path_sends_the_headers_that_the_route_sends(serve, three_versions):
     server = serve()
     predict(server.client)
     request = post("/predict", BODY, "X-Request-ID: same\r\n")
-    with Caller(server) as caller:
+    with SocketClient(server) as caller:
         replies = caller.ask(request), caller.ask(request.replace(b"/predict", b"/predict?"))
-    quick, long = ([f for f in r.head.splitlines() if not f.startswith("date")] for r in replies)
-    assert quick == long and replies[0].json == replies[1].json
+    fast, ordinary = ([f for f in r.head.splitlines() if not f.startswith("date")] for r in replies)
+    assert fast == ordinary and replies[0].json == replies[1].json
     assert "fast_path_disabled" not in server.log.read_text()

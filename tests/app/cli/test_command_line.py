@@ -1,3 +1,5 @@
+"""The `fm` command, run in this process."""
+
 import csv
 import io
 import json

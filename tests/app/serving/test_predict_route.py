@@ -1,3 +1,5 @@
+"""What /predict answers, and how it refuses bad rows."""
+
 import json
 import math
 
@@ -153,9 +155,13 @@ def test_deep_nesting_is_refused(shop):
 def test_limits_are_configurable(connect, registry, shop_model):
     registry.publish(shop_model)
     client = connect(
-        max_rows=2, max_value_length=8, max_body_bytes="1KB", max_errors=1, max_fields=3,
+        max_rows=2,
+        max_value_length=8,
+        max_body_bytes="1KB",
+        max_errors=1,
+        max_fields=3,
         max_upload_bytes="1KB",
-    )  # fmt: skip
+    )
     refused(client.post("/predict", json={"instances": [ROW] * 3}), 413, "too_many_rows")
     refused(
         client.post("/predict", json={"features": ROW | {"user": "x" * 9}}), 422, "invalid_value"

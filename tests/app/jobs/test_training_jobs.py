@@ -1,3 +1,5 @@
+"""Jobs from their submission to their end, also across crashes."""
+
 import fcntl
 import shutil
 import sqlite3
@@ -141,7 +143,7 @@ def test_job_that_published_before_a_crash_is_not_run_twice(connect, fm_home, re
     assert (job["status"], job["version"], registry.entry().numbers) == ("succeeded", 1, [1])
 
 
-def test_attempts_are_bounded_and_strays_are_swept(connect, fm_home):
+def test_attempts_are_bounded_and_stale_folders_are_removed(connect, fm_home):
     interrupted(fm_home, "cursed", 3)
     with JobFolders(fm_home).create(uuid.uuid4().hex) as never_accepted:
         (never_accepted / "rows.csv").write_bytes(as_csv(ROWS))
@@ -177,7 +179,7 @@ def test_other_users_cannot_read_the_files_of_jobs(connect, fm_home):
     assert not [path for path in private if path.stat().st_mode & 0o077]
 
 
-def test_sweep_waits_for_an_upload_that_holds_the_lock_file(fm_home):
+def test_cleanup_waits_for_an_upload_that_holds_the_lock_file(fm_home):
     """NFS keeps a lock on a folder to one host, so the lock has to be on a regular file."""
     folders, store = JobFolders(fm_home), JobStore(Settings(home=fm_home))
     with folders.create(uuid.uuid4().hex) as arriving, (fm_home / "jobs.lock").open("r+") as lock:

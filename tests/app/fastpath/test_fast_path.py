@@ -1,14 +1,16 @@
-"""The short cuts for /predict must never differ from the long way round."""
+"""The fast path for /predict never differs from the ordinary route, and is optional."""
 
 import json
 import math
 import re
 import socket
+import sys
 
 import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 from service_kit import QUICK, ROW, shop_rows
+from socket_kit import SocketClient, post
 
 import fm_core
 from app.fastpath.predictor import FastPredictor
@@ -17,20 +19,30 @@ from app.serving.schemas import PredictRequest
 from app.serving.scorer import Scorer
 
 CELLS = [
-    '"black"', '"slim"', '" slim"', '"sl\\u0069m"', '"颜色"', '"7"', "7", "07", "7.0", "-7",
-    "-0", "0", "null", "true", "false", "nul", '""', "0.3", "0.30", "-12.5", "1.", ".5",
-    "1e1", "-", "1.2.3", "0.1234567890123456789", "123456789012345", "[]", '["slim"]', "{}", '"a}"',
-]  # fmt: skip
+    *['"black"', '"slim"', '" slim"', '"sl\\u0069m"', '"颜色"', '"7"', '""', '"a}"'],
+    *["7", "07", "7.0", "-7", "-0", "0", "123456789012345"],
+    *["0.3", "0.30", "-12.5", "1.", ".5", "1e1", "-", "1.2.3", "0.1234567890123456789"],
+    *["null", "true", "false", "nul", "[]", '["slim"]', "{}"],
+]
 PLAIN = {"colour": '"black"', "cut": '"slim"', "price": "30", "user": "7"}
 ENVELOPES = [
-    '{"features":%s}', '{"instances": [ %s ]}', '{"instances":[%s,%s],"model":"default"}\n',
-    ' {"version": 1, "features": %s, "unknown": "fallback"}', '{"features":[%s]}',
-    '{"instances":%s}', '{"instances":[%s,]}', '{"features":%s,"features":null}',
-    '{"features":%s,"version":2}', '{"features":%s,"instances":[%s]}', '{"features":%s\0}}',
-    '{"features":%s,"interval":0.9}', '{"features":%s,%s}', '{"features":%s}}',
+    '{"features":%s}',
+    '{"instances": [ %s ]}',
+    '{"instances":[%s,%s],"model":"default"}\n',
+    ' {"version": 1, "features": %s, "unknown": "fallback"}',
+    '{"features":[%s]}',
+    '{"instances":%s}',
+    '{"instances":[%s,]}',
+    '{"features":%s,"features":null}',
+    '{"features":%s,"version":2}',
+    '{"features":%s,"instances":[%s]}',
+    '{"features":%s\0}}',
+    '{"features":%s,"interval":0.9}',
+    '{"features":%s,%s}',
+    '{"features":%s}}',
     '{"instances":[%s]]}',
     '{"model":"%s"}',
-]  # fmt: skip
+]
 
 
 @pytest.fixture(scope="module")
@@ -66,7 +78,7 @@ def count_answered(service, bodies):
     return len(bodies) - answers.count(None)
 
 
-def test_short_cut_agrees_with_the_schema_on_every_kind_of_cell_and_envelope(service):
+def test_fast_path_agrees_with_the_schema_on_every_kind_of_cell_and_envelope(service):
     plain = list(PLAIN.items())
     assert count_answered(service, [body_of(plain, envelope) for envelope in ENVELOPES]) == 4
     assert count_answered(service, [body_of(plain[::-1]), body_of(plain[1:])]) == 1
@@ -134,3 +146,38 @@ def test_connection_keeps_its_order_and_its_rules_whichever_way_answers(
         caller.sendall(request("h"))
         assert reply() == (200, "h", truth)
     assert 'route="/predict",status="200"} 6.0' in server.client.get("/metrics").text
+
+
+WITHOUT_FAST_PATH = """
+import sys
+sys.modules["app.fastpath"] = None  # Importing the package now fails.
+import app.cli, app.main
+app.main.app.use_fast_path = False
+app.cli.main()
+"""
+
+
+def test_service_is_the_same_without_the_fast_path(serve, registry, odd_model):
+    registry.publish(odd_model)
+    fast = serve(api_key="key")
+    command = [sys.executable, "-c", WITHOUT_FAST_PATH, "serve"]
+    ordinary = serve(api_key="key", client_timeout=1, command=command)
+    bodies = [body_of(PLAIN.items(), envelope) for envelope in ENVELOPES]
+    bodies += [body_of((PLAIN | {"user": cell}).items()) for cell in CELLS]
+    headers = "X-Request-ID: same\r\nAuthorization: Bearer key\r\n"
+    requests = [post("/predict", body, headers) for body in bodies]
+    requests.append(requests[0].replace(b"Bearer key", b"Bearer bad"))
+
+    def replies(server):
+        with SocketClient(server) as caller:
+            return [
+                (reply.status, re.sub("date: .*", "", reply.head), reply.json)
+                for reply in map(caller.ask, requests)
+            ]
+
+    expected = replies(fast)
+    assert replies(ordinary) == expected
+    assert {status for status, _, _ in expected} == {200, 401, 404, 422}
+    assert "fast_path_disabled" not in ordinary.log.read_text()
+    with SocketClient(ordinary) as silent:  # The limits on connections still apply.
+        assert silent.read_until_closed() == b""

@@ -43,9 +43,15 @@ VALUES = {
     "tags": [["a", "b"], ["b"], ["c", "a"], []],
 }
 OPTIONS = {
-    "target": "y", "categorical": ["launch"], "model": "fm", "solver": "adagrad", "rank": 4,
-    "epochs": 3, "validation": 0, "threads": 1,
-}  # fmt: skip
+    "target": "y",
+    "categorical": ["launch"],
+    "model": "fm",
+    "solver": "adagrad",
+    "rank": 4,
+    "epochs": 3,
+    "validation": 0,
+    "threads": 1,
+}
 KINDS = (
     dict.fromkeys(VALUES, "categorical")
     | dict.fromkeys(["price", "stars", "count", "flag", "wait"], "numeric")
@@ -328,7 +334,7 @@ def test_requests_take_booleans_and_bits_for_each_other(reference, expected, reg
 
 
 def test_rows_read_straight_from_their_bytes_predict_the_same(source, registry, client):
-    """That short cut takes categories and short numbers, with no escapes."""
+    """The fast path takes categories and short numbers, with no escapes."""
     plain = ["colour", "price", "stars", "count", "user_id", "member", "flag", "zip", "launch"]
     model = fm_core.train(source["parquet"], drop=[n for n in VALUES if n not in plain], **OPTIONS)
     registry.publish(model)

@@ -1,3 +1,5 @@
+"""Who may call which route, and which files and addresses a request may name."""
+
 import stat
 import sys
 

@@ -1,3 +1,5 @@
+"""Promoting, pinning, deleting, exporting and importing versions."""
+
 import os
 import pickle
 import subprocess

@@ -1,3 +1,5 @@
+"""Metrics, and what the log says about requests."""
+
 import json
 
 from prometheus_client.parser import text_string_to_metric_families

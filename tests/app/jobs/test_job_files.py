@@ -1,3 +1,5 @@
+"""Jobs that train on folders, links and uploads in other text encodings."""
+
 import pytest
 from service_kit import QUICK, as_csv, ended, refused, shop_rows, trained, upload
 

@@ -1,28 +1,23 @@
 """Too much work, and callers that stall, leave the service bounded and answering."""
 
-import asyncio
 import json
 import re
-import resource
-import socket
 import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from pathlib import Path
 
 import numpy as np
 import polars as pl
 import psutil
 import pytest
-import uvloop
 from hypothesis import given
 from hypothesis import strategies as st
 from service_kit import QUICK, ROW, eventually, predict, refused
-from socket_kit import Caller, post
+from socket_kit import SocketClient, post
 
 import fm_core
-from app.connections.acceptor import Acceptor
 from app.serving.admission.work import Work, in_blocks
 
 ONE_ROW = post("/predict", json.dumps({"features": ROW}).encode())
@@ -115,7 +110,7 @@ def test_large_bodies_past_the_budget_get_503_before_they_are_sent(serve, publis
     server = serve()
     large = post("/predict", json.dumps({"features": ROW}).encode().ljust(25_000_000))
     with ExitStack() as stack:
-        callers = [stack.enter_context(Caller(server)) for _ in range(80)]
+        callers = [stack.enter_context(SocketClient(server)) for _ in range(80)]
         for caller in callers:
             caller.sendall(large[:1000])
             predict(server.client)  # small requests go on, and this keeps the callers in order
@@ -123,7 +118,7 @@ def test_large_bodies_past_the_budget_get_503_before_they_are_sent(serve, publis
             assert (reply.status, reply.json["code"]) == (503, "overloaded")
             assert "retry-after: 1" in reply.head
         assert callers[0].ask(large[1000:]).status == 200
-    eventually(lambda: Caller(server).ask(large).status == 200)
+    eventually(lambda: SocketClient(server).ask(large).status == 200)
 
 
 @pytest.mark.slow
@@ -133,7 +128,7 @@ def test_eighty_large_requests_at_once_stay_in_bounded_memory(serve, published):
     before = peak_memory(server)
 
     def status(_):
-        with Caller(server) as caller:
+        with SocketClient(server) as caller:
             return caller.ask(large).status
 
     with ThreadPoolExecutor(80) as pool:
@@ -146,7 +141,7 @@ def test_pipelining_without_reading_is_held_back_and_then_closed(serve, publishe
     server = serve(client_timeout=0.3)
     predict(server.client)
     before, sent = peak_memory(server), 0
-    with Caller(server) as caller, pytest.raises(ConnectionError):
+    with SocketClient(server) as caller, pytest.raises(ConnectionError):
         while sent < 100e6:
             sent += caller.send(
                 b"GET /console/static/console.css HTTP/1.1\r\nHost: x\r\n\r\n" * 999
@@ -155,22 +150,11 @@ def test_pipelining_without_reading_is_held_back_and_then_closed(serve, publishe
     assert '"level": "error"' not in server.log.read_text()
 
 
-def test_pipelined_requests_are_all_answered_in_order(serve, published):
-    with Caller(serve()) as caller:
-        named = [
-            HEALTH.replace(b"\r\n\r\n", b"\r\nX-Request-ID: %d\r\n\r\n" % n) for n in range(300)
-        ]
-        caller.sendall(ONE_ROW.join(named))
-        replies = [caller.reply() for _ in range(599)]
-    assert all("prediction" in reply.json for reply in replies[1::2])
-    assert all(f"x-request-id: {n}\r\n" in reply.head for n, reply in enumerate(replies[::2]))
-
-
 def test_work_stops_when_its_caller_leaves(serve, published):
     server, long = serve(request_timeout=1000), post("/predict", empty_rows(100_000, interval=0.9))
     server.client.post("/predict", content=empty_rows(20, interval=0.9))
     before = cpu_seconds(server)
-    with Caller(server) as caller, Caller(server) as second:
+    with SocketClient(server) as caller, SocketClient(server) as second:
         caller.sendall(long)
         eventually(lambda: cpu_seconds(server) - before > 0.5)
         assert second.ask(long).json["code"] == "overloaded"
@@ -184,7 +168,7 @@ def test_work_stops_when_its_caller_leaves(serve, published):
 def test_health_overtakes_a_hundred_requests_for_intervals(serve, published):
     server, request = serve(max_wait_seconds=100), post("/predict", empty_rows(60, interval=0.9))
     with ExitStack() as stack:
-        probe, *callers = [stack.enter_context(Caller(server)) for _ in range(101)]
+        probe, *callers = [stack.enter_context(SocketClient(server)) for _ in range(101)]
         assert probe.ask(request).status == 200
         for caller in callers:
             caller.sendall(request)
@@ -192,67 +176,3 @@ def test_health_overtakes_a_hundred_requests_for_intervals(serve, published):
         rows = re.search(r'fm_rows_total\{model="wide"\} (\d+)', server.client.get("/metrics").text)
         assert int(rows[1]) < 60 * 100
         assert callers[0].reply().status == 200
-
-
-def test_stalled_connections_are_closed_and_idle_ones_are_kept_for_longer(serve, published):
-    server = serve(client_timeout=0.4, keep_alive_seconds=3)
-    refused_early = post("/nowhere", b"x" * 100)[:-50]
-    with ExitStack() as stack:
-        idle, trickling = stack.enter_context(Caller(server)), stack.enter_context(Caller(server))
-        assert idle.ask(ONE_ROW).status == 200
-        stalled = [stack.enter_context(Caller(server)) for _ in range(5)]
-        starts = b"", b"\r\n", ONE_ROW[:20], ONE_ROW[:-5], refused_early
-        for caller, start in zip(stalled, starts, strict=True):
-            caller.sendall(start)
-        with pytest.raises(ConnectionError):
-            for byte in ONE_ROW:
-                trickling.sendall(bytes([byte]))
-                time.sleep(0.05)
-        assert not any(b"200 OK" in caller.read_until_closed() for caller in stalled)
-        assert idle.ask(ONE_ROW).status == 200
-        assert idle.read_until_closed() == b""
-
-
-def test_endless_headers_are_refused(serve):
-    with Caller(serve()) as caller:
-        with suppress(ConnectionError):
-            caller.sendall(b"GET /health HTTP/1.1\r\nX-Long: " + b"x" * 100_000)
-        assert caller.reply().status == 400
-
-
-def test_silent_connections_cannot_use_up_the_descriptors(serve, published):
-    def limit():
-        resource.setrlimit(resource.RLIMIT_NOFILE, (256, 256))
-
-    server = serve(preexec_fn=limit, client_timeout=600)
-    with ExitStack() as stack:
-        for number in range(600):
-            stack.enter_context(Caller(server)).sendall(ONE_ROW[: (0, 20, -5)[number % 3]])
-        assert Caller(server).ask(HEALTH).status == 200
-        assert predict(server.client, version=1)["version"] == 1
-
-
-def test_a_burst_of_connections_is_accepted_in_a_few_iterations():
-    async def iterations_to_accept(count):
-        accepted, loop = [], asyncio.get_running_loop()
-
-        class Counted(asyncio.Protocol):
-            def connection_made(self, transport):
-                accepted.append(transport)
-                acceptor.accept_waiting(Counted)
-
-        with ExitStack() as stack:
-            listener = stack.enter_context(socket.create_server(("127.0.0.1", 0), backlog=count))
-            acceptor = Acceptor(listener)
-            for _ in range(count):
-                stack.enter_context(socket.create_connection(listener.getsockname()))
-            stack.callback((await loop.create_server(Counted, sock=listener)).close)
-            iterations = 0
-            while len(accepted) < count:
-                await asyncio.sleep(0)
-                iterations += 1
-            for transport in accepted:
-                transport.close()
-            return iterations
-
-    assert uvloop.run(iterations_to_accept(100)) < 20

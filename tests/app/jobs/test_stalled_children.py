@@ -43,9 +43,9 @@ def python(script):
 
 
 def stalls(process, timeout, within):
-    activity, deadline = StallDetector(process.pid, timeout), time.monotonic() + within
+    detector, deadline = StallDetector(process.pid, timeout), time.monotonic() + within
     while time.monotonic() < deadline:
-        if activity.is_stalled():
+        if detector.is_stalled():
             return True
         time.sleep(0.02)
     return False
