@@ -143,7 +143,7 @@ def test_job_that_published_before_a_crash_is_not_run_twice(connect, fm_home, re
     assert (job["status"], job["version"], registry.entry().numbers) == ("succeeded", 1, [1])
 
 
-def test_attempts_are_bounded_and_stale_folders_are_removed(connect, fm_home):
+def test_attempts_are_bounded_and_strays_are_swept(connect, fm_home):
     interrupted(fm_home, "cursed", 3)
     with JobFolders(fm_home).create(uuid.uuid4().hex) as never_accepted:
         (never_accepted / "rows.csv").write_bytes(as_csv(ROWS))
