@@ -13,7 +13,8 @@ import polars as pl
 import fm_core
 from benchmarks.harness import Bench, duration, line, seconds_of
 from benchmarks.servers import Server, our_service, train_over_http
-from fm_core.options import DEFAULT_NAME, SOLVERS_OF
+from fm_core.models import ModelSpec
+from fm_core.options import DEFAULT_NAME
 from fm_core.sklearn import FMClassifier, FMRegressor
 from fm_core.storage.registry import Registry
 
@@ -64,8 +65,8 @@ def _table(rows: int) -> pl.DataFrame:
 
 def _training(table: pl.DataFrame) -> Actions:
     actions: Actions = {"Train on defaults": partial(fm_core.train, table, **SHAPE)}
-    for model, solvers in SOLVERS_OF.items():
-        for solver in solvers:
+    for model, spec in ModelSpec.by_name.items():
+        for solver in spec.solvers:
             steps = {} if solver == "closed_form" else {"epochs": 10}
             options = {**SHAPE, **steps, "model": model, "solver": solver, "validation": 0}
             actions[f"Train {model} by {solver}"] = partial(fm_core.train, table, **options)

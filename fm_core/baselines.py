@@ -3,14 +3,14 @@
 import math
 from typing import Any
 
-_TIE = 1e-6  # a smaller relative gap is rounding
+_TIE = 1e-6  # A smaller relative gap is only rounding.
 
-# By metric: its name in prose, the baseline's key in a report, and that baseline in prose.
 _COMPARISONS = {
     "log_loss": ("log loss", "constant", "predicting a constant"),
     "rmse": ("RMSE", "constant", "predicting a constant"),
     "ndcg_at_10": ("NDCG at 10", "popularity", "recommending the most popular items"),
 }
+"""For each metric: its name in prose, its baseline's key in a report, and that in prose."""
 
 
 def baseline_warning(report: dict[str, Any]) -> str | None:

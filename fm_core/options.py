@@ -5,21 +5,13 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BaseModel, ByteSize, ConfigDict, Field, ValidationError, model_validator
 
 from fm_core.errors import OptionError, did_you_mean, quoted
+from fm_core.solver_names import ONLINE_SOLVERS, Solver
 
 Task = Literal["regression", "binary", "ranking"]
 ModelKind = Literal["linear", "poly2", "fm", "ffm", "fwfm"]
-Solver = Literal["closed_form", "gd", "sgd", "adagrad", "ftrl", "als", "gibbs"]
 ModelName = Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9_-]{0,63}$")]
 
 DEFAULT_NAME = "default"
-ONLINE_SOLVERS: tuple[Solver, ...] = ("adagrad", "ftrl", "sgd")
-SOLVERS_OF: dict[ModelKind, tuple[Solver, ...]] = {
-    "fm": ("gibbs", "als", *ONLINE_SOLVERS, "gd"),
-    "linear": ("gibbs", "als", *ONLINE_SOLVERS, "gd", "closed_form"),
-    "poly2": ("gibbs", "als", *ONLINE_SOLVERS, "gd", "closed_form"),
-    "ffm": ONLINE_SOLVERS,
-    "fwfm": ONLINE_SOLVERS,
-}
 
 
 def _option(default: Any, description: str, **limits: Any) -> Any:
@@ -27,6 +19,7 @@ def _option(default: Any, description: str, **limits: Any) -> Any:
 
 
 def check_encoding(name: str) -> None:
+    """Raise OptionError unless Python knows a text encoding of that name."""
     try:
         "a".encode(name)
     except (LookupError, ValueError):
@@ -58,6 +51,7 @@ class Options(BaseModel):
     encoding: str | None = _option(None, "A text file's encoding, where it cannot be told.")
 
     model: ModelKind | Literal["auto"] = _option("auto", "The form of the score.")
+    loss: str = _option("auto", "What training minimises: squared or logistic.", max_length=64)
     solver: Solver | Literal["auto"] = _option("auto", "How the weights are found.")
     rank: int | None = _option(None, "Factors for each feature.", ge=1, le=1024)
     epochs: int | None = _option(None, "Passes, sweeps or gradient steps.", ge=1, le=1_000_000)
@@ -79,13 +73,34 @@ class Options(BaseModel):
         "always", "When the new version starts to serve."
     )
 
+    @model_validator(mode="before")
+    @classmethod
+    def _task_of_loss(cls, given: Any) -> Any:
+        """A loss that is named decides the task."""
+        name = given.get("loss", "auto") if isinstance(given, dict) else "auto"
+        if name == "auto" or not isinstance(name, str):
+            return given
+        from fm_core.losses import Loss
+
+        loss = Loss.named(name)
+        if not loss.solvers:
+            raise OptionError(f"Loss {name} serves imported models, and no solver fits it.")
+        if given.get("task") not in (None, loss.task):
+            raise OptionError(f"Loss {name} is for task {loss.task}. Omit one of the two.")
+        return given | {"task": loss.task}
+
     @model_validator(mode="after")
     def _check_combinations(self) -> Self:
         if self.encoding is not None:
             check_encoding(self.encoding)
-        if self.model != "auto" and self.solver not in ("auto", *SOLVERS_OF[self.model]):
-            works = ", ".join(SOLVERS_OF[self.model])
-            raise OptionError(f"Solver {self.solver} cannot train {self.model}. Use {works}.")
+        if "auto" not in (self.model, self.solver):
+            from fm_core.models import (
+                ModelSpec,  # It imports Numba, which most commands do without.
+            )
+
+            if self.solver not in (solvers := ModelSpec.by_name[self.model].solvers):
+                works = ", ".join(solvers)
+                raise OptionError(f"Solver {self.solver} cannot train {self.model}. Use {works}.")
         if self.l1 and self.solver not in ("auto", "ftrl"):
             raise OptionError(f"Solver {self.solver} has no l1 penalty. Use ftrl.")
         if self.solver == "gibbs" and self.l2 is not None:

@@ -1,7 +1,8 @@
 """Fill Numba's cache, so that no first request or job waits for the compiler.
 
 Run `python -m fm_core.precompile` where the package is installed. A kernel is compiled for each
-model, update rule and layout of rows that it meets, so this trains and serves a tiny model of each.
+model, loss, optimizer and layout of rows that it meets, so this trains and serves a tiny model of
+each combination.
 """
 
 import tempfile
@@ -18,11 +19,12 @@ import fm_core
 from fm_core.encoding.from_json import JSONRowEncoder
 from fm_core.errors import BaselineWarning, DataWarning
 from fm_core.io.prediction_writer import write_predictions
-from fm_core.options import ONLINE_SOLVERS, SOLVERS_OF
+from fm_core.models import ModelSpec
 from fm_core.predictor import Predictor
+from fm_core.solver_names import ONLINE_SOLVERS
 
 _ROWS = 300
-_THREADED_ROWS = 250_000  # enough for threads to split an epoch and merge their updates
+_THREADED_ROWS = 250_000  # With this many, threads share an epoch and average their weights.
 
 
 def _purchases(rows: int) -> pl.DataFrame:
@@ -32,7 +34,7 @@ def _purchases(rows: int) -> pl.DataFrame:
     columns = {"user": user, "item": item, "day": day, "price": price, "y": price + user * item % 3}
     return pl.DataFrame(columns).with_columns(
         user=pl.format("u{}", "user"),
-        item=pl.format('i, "{}"', "item"),  # quoted cells have their own kernel
+        item=pl.format('i, "{}"', "item"),  # Quoted cells have their own kernel.
         day=pl.format("2024-01-1{}", "day"),
         tags=pl.format("u{}|i{}", "user", "item"),
     )
@@ -40,9 +42,9 @@ def _purchases(rows: int) -> pl.DataFrame:
 
 def _fits(binary: bool) -> Iterator[dict[str, Any]]:
     yield {}
-    for model, solvers in SOLVERS_OF.items():
-        for solver in solvers:
-            rate = 0.01 if solver in ONLINE_SOLVERS else None  # a search would only take longer
+    for model, spec in ModelSpec.by_name.items():
+        for solver in spec.solvers:
+            rate = 0.01 if solver in ONLINE_SOLVERS else None  # A search would only take longer.
             if not (binary and solver == "closed_form"):
                 yield {"model": model, "solver": solver, "epochs": 2, "learning_rate": rate}
     for method, rank in product(("adagrad", "gibbs"), (8, 32)):
@@ -76,7 +78,7 @@ def _named_columns(data: Path) -> None:
             table.select("user", "item", *extra, target).write_csv(data)
             for options in _fits(binary):
                 model = _serve(fm_core.train(data, target="y", **shape, **options), data)
-                if options.get("solver") not in ("gd", "closed_form"):  # these keep no state
+                if options.get("solver") not in ("gd", "closed_form"):  # These keep no state.
                     fm_core.update(model, data)
         _serve(fm_core.train(data, task="ranking", drop=["y"], validation=0.2, **shape), data)
     _purchases(_THREADED_ROWS).select("user", "item", "y").write_csv(data)

@@ -6,6 +6,8 @@ from typing import NamedTuple
 
 
 class Progress(NamedTuple):
+    """`done` steps of `total` in a stage such as "fitting", with the latest validation error."""
+
     stage: str
     done: int = 0
     total: int | None = None
@@ -20,10 +22,13 @@ def ignore(progress: Progress) -> None:
 
 
 class Heartbeat(NamedTuple):
-    """Tells a supervisor that other machines are working, while this process only waits."""
+    """Tells a supervisor that other machines are working, while this process only waits.
+
+    `send` is to be called every `interval` seconds.
+    """
 
     send: Callable[[], None]
-    interval: float  # seconds
+    interval: float
 
 
 heartbeat: ContextVar[Heartbeat | None] = ContextVar("heartbeat", default=None)

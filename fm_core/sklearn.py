@@ -12,7 +12,6 @@ from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.utils import Tags, check_random_state
 from sklearn.utils.multiclass import check_classification_targets, type_of_target
 from sklearn.utils.validation import (
-    _check_sample_weight,
     check_array,
     check_consistent_length,
     check_is_fitted,
@@ -29,21 +28,39 @@ from fm_core.errors import DataError
 from fm_core.io import parts
 from fm_core.io.columns import column_of_array
 from fm_core.options import DEFAULT_NAME
+from fm_core.storage.old_dumps import migrated
 from fm_core.storage.registry import Registry
 
-Columns = list[str | int] | None  # by name or by position
+Columns = list[str | int] | None
+"""Columns by name or by position."""
 _COLUMN_OPTIONS = ("drop", "categorical", "numeric", "multi", "open")
 
 
 class _FMEstimator(BaseEstimator):
+    """What the classifier and the regressor share."""
+
     def __init__(
-        self, *, model: str = "auto", solver: str = "auto", rank: int | None = None,
-        epochs: int | None = None, learning_rate: float | None = None, l2: float | None = None,
-        l1: float | None = None, validation: float | None = None, numeric_encoding: str = "spline",
-        min_count: int | None = None, clip: bool | None = None, drop: Columns = None,
-        categorical: Columns = None, numeric: Columns = None, multi: Columns = None,
-        open: Columns = None, threads: int | None = None, random_state: Any = 0,
-    ) -> None:  # fmt: skip
+        self,
+        *,
+        model: str = "auto",
+        solver: str = "auto",
+        rank: int | None = None,
+        epochs: int | None = None,
+        learning_rate: float | None = None,
+        l2: float | None = None,
+        l1: float | None = None,
+        validation: float | None = None,
+        numeric_encoding: str = "spline",
+        min_count: int | None = None,
+        clip: bool | None = None,
+        drop: Columns = None,
+        categorical: Columns = None,
+        numeric: Columns = None,
+        multi: Columns = None,
+        open: Columns = None,
+        threads: int | None = None,
+        random_state: Any = 0,
+    ) -> None:
         self.model = model
         self.solver = solver
         self.rank = rank
@@ -69,13 +86,27 @@ class _FMEstimator(BaseEstimator):
         inputs.sparse = inputs.allow_nan = inputs.string = True
         return tags
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        if "model_" in state:
+            self.model_ = migrated(state["model_"])
+
     def publish(
         self,
         name: str = DEFAULT_NAME,
         home: str | Path | None = None,
         promote: bool = True,
     ) -> int:
-        """Store the fitted model for the service whose FM_HOME is `home`; return its version."""
+        """Store the fitted model as a new version, for the service to serve.
+
+        Args:
+            name: The model's name in the service.
+            home: The service's folder. By default it is FM_HOME.
+            promote: Whether the version starts to serve at once.
+
+        Returns:
+            The version's number.
+        """
         check_is_fitted(self, "model_")
         return Registry(home).publish(self.model_, name, promote)
 
@@ -95,7 +126,13 @@ class _FMEstimator(BaseEstimator):
         target = SPARSE_LABEL if self.sparse_input_ else _unused(str(y_name or "target"), columns)
         columns[target] = targets
         if sample_weight is not None:
-            weights = _check_sample_weight(sample_weight, targets.codes, ensure_non_negative=True)
+            weights = (
+                np.full(chunk.n_rows, sample_weight)
+                if np.isscalar(sample_weight)
+                else sample_weight
+            )
+            weights = column_or_1d(check_array(weights, ensure_2d=False, dtype=np.float64))
+            check_consistent_length(weights, targets.codes)
             options["weight"] = _unused("sample_weight", columns)
             columns[options["weight"]] = column_of_array(weights)
         options = {name: value for name, value in options.items() if value is not None}
@@ -115,7 +152,7 @@ class _FMEstimator(BaseEstimator):
             X = validate_data(self, X, reset=reset, accept_sparse="csr")
             X = X if issparse(X) else csr_array(X)
         else:
-            if isinstance(X, list | tuple):  # NumPy would cast every column to one type
+            if isinstance(X, list | tuple):  # NumPy would cast every column to one type.
                 X = np.array(X, dtype=object)
             X = validate_data(
                 self, X, reset=reset, accept_sparse="csr", dtype=None, ensure_all_finite="allow-nan"
@@ -140,10 +177,38 @@ class _FMEstimator(BaseEstimator):
 
 
 class FMClassifier(ClassifierMixin, _FMEstimator):
-    """A Factorization Machine for two classes. Parameters are the training options.
+    """A Factorization Machine for two classes.
 
     X is a pandas or Polars frame with raw categories, an array, or a SciPy sparse matrix.
-    After `fit`, `model_` is the Predictor, and `classes_[1]` is its positive label.
+    Each parameter that is None or "auto" is chosen from the data, on validation rows.
+
+    Args:
+        model: The form of the score: "linear", "poly2", "fm", "ffm" or "fwfm".
+        solver: "gibbs", "als", "adagrad", "ftrl", "sgd", "gd" or "closed_form".
+        rank: The number of factors for each feature.
+        epochs: The number of passes, sweeps or gradient steps.
+        learning_rate: The step size of gd, sgd, adagrad and ftrl.
+        l2: The penalty on squared weights. Gibbs sampling learns its own.
+        l1: The penalty that makes ftrl sparse.
+        validation: The share of the rows that is set aside to choose with.
+        numeric_encoding: "spline", or "linear" for the textbook w x.
+        min_count: Values with fewer rows share their field's fallback.
+        clip: Whether a regression's predictions stay in the target's range, as for ratings.
+        drop: Columns to ignore. Here and below, a column is a name or a position.
+        categorical: Columns whose values are categories.
+        numeric: Columns whose values are numbers.
+        multi: Columns whose cells are lists, or text joined by |.
+        open: Categorical fields for which the service accepts unseen values.
+        threads: The number of threads. By default it is the number of usable cores.
+        random_state: It fixes every random choice.
+
+    Attributes:
+        model_: The trained model, as `fm_core.train` returns it.
+        classes_: The two labels. The second is the positive one.
+
+    Example:
+        >>> classifier = FMClassifier(rank=8).fit(orders[["user", "item"]], orders["bought"])
+        >>> classifier.predict_proba(visits[["user", "item"]])[:, 1]
     """
 
     def __sklearn_tags__(self) -> Tags:
@@ -152,6 +217,7 @@ class FMClassifier(ClassifierMixin, _FMEstimator):
         return tags
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Train on X and its labels y, of two classes, with an optional weight for each row."""
         labels = _targets(y, dtype=None)
         check_classification_targets(labels)
         if type_of_target(labels) != "binary":
@@ -168,26 +234,57 @@ class FMClassifier(ClassifierMixin, _FMEstimator):
         return self._fit(X, y, targets, sample_weight, task="binary", positive=texts[1])
 
     def predict_proba(self, X: Any) -> np.ndarray:
-        chances = self._predict(X)
-        return np.column_stack([1 - chances, chances])
+        """The probabilities (rows, 2) of the two `classes_`."""
+        probabilities = self._predict(X)
+        return np.column_stack([1 - probabilities, probabilities])
 
     def predict(self, X: Any) -> np.ndarray:
+        """The likelier class of each row."""
         is_positive = self._predict(X) > 0.5
         return self.classes_[is_positive.astype(np.intp)]
 
 
 class FMRegressor(RegressorMixin, _FMEstimator):
-    """A Factorization Machine for a numeric target. Parameters are the training options.
+    """A Factorization Machine for a numeric target.
 
     X is a pandas or Polars frame with raw categories, an array, or a SciPy sparse matrix.
-    After `fit`, `model_` is the Predictor.
+    Each parameter that is None or "auto" is chosen from the data, on validation rows.
+
+    Args:
+        model: The form of the score: "linear", "poly2", "fm", "ffm" or "fwfm".
+        solver: "gibbs", "als", "adagrad", "ftrl", "sgd", "gd" or "closed_form".
+        rank: The number of factors for each feature.
+        epochs: The number of passes, sweeps or gradient steps.
+        learning_rate: The step size of gd, sgd, adagrad and ftrl.
+        l2: The penalty on squared weights. Gibbs sampling learns its own.
+        l1: The penalty that makes ftrl sparse.
+        validation: The share of the rows that is set aside to choose with.
+        numeric_encoding: "spline", or "linear" for the textbook w x.
+        min_count: Values with fewer rows share their field's fallback.
+        clip: Whether a regression's predictions stay in the target's range, as for ratings.
+        drop: Columns to ignore. Here and below, a column is a name or a position.
+        categorical: Columns whose values are categories.
+        numeric: Columns whose values are numbers.
+        multi: Columns whose cells are lists, or text joined by |.
+        open: Categorical fields for which the service accepts unseen values.
+        threads: The number of threads. By default it is the number of usable cores.
+        random_state: It fixes every random choice.
+
+    Attributes:
+        model_: The trained model, as `fm_core.train` returns it.
+
+    Example:
+        >>> regressor = FMRegressor(clip=True).fit(ratings[["user", "film"]], ratings["stars"])
+        >>> regressor.predict(unseen[["user", "film"]])
     """
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Train on X and its numbers y, with an optional weight for each row."""
         targets = column_of_array(_targets(y, dtype=np.float64))
         return self._fit(X, y, targets, sample_weight, task="regression")
 
     def predict(self, X: Any) -> np.ndarray:
+        """The predicted target of each row."""
         return self._predict(X)
 
 
@@ -198,11 +295,12 @@ def _targets(y: Any, dtype: Any) -> np.ndarray:
 
 
 def _plain(value: Any) -> Any:
-    """Grids hand over NumPy scalars."""
+    """A grid search passes NumPy scalars, which the options do not take."""
     return value.item() if isinstance(value, np.generic) else value
 
 
 def _unused(name: str, columns: dict[str, Column]) -> str:
+    """The name, with underscores added until no column has it."""
     name = clean_name(name)
     while any(pair_up([name], [other]) for other in columns):
         name += "_"

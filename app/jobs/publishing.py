@@ -64,7 +64,7 @@ def train_version(
         options,
         progress=progress,
         base=base_model,
-        rival=registry.open(options.name, champion) if champion else None,
+        champion=registry.open(options.name, champion) if champion else None,
         scratch=scratch,
     )
     progress(Progress("storing"))

@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from fm_core.data.csr import CSRBatch
-from fm_core.models.parameters import FIELD_AWARE
 
 if TYPE_CHECKING:
     from fm_core.predictor import Predictor
@@ -33,14 +32,14 @@ def scoring_seconds(predictor: "Predictor", entries: int) -> float:
     """Estimate the time to score encoded rows that have this many non-zero entries in all."""
     parameters = predictor.parameters
     seconds = (parameters.factors.shape[1] + parameters.draws) * _SECONDS_PER_FACTOR
-    if parameters.pairs:
-        seconds += parameters.shape.fields * parameters.draws * _SECONDS_PER_PAIR_WEIGHT / 2
+    if parameters.crosses:
+        seconds += parameters.spec.n_fields * parameters.draws * _SECONDS_PER_PAIR_WEIGHT / 2
     return entries * seconds
 
 
 def scores_each_pair(predictor: "Predictor") -> bool:
     """Whether a row's cost grows with the square of its entries."""
-    return predictor.parameters.shape.kind in ("ffm", "poly2")
+    return predictor.parameters.spec.scores_each_pair
 
 
 def count_pairs(rows: CSRBatch) -> int:
@@ -59,9 +58,9 @@ def ranking_seconds(predictor: "Predictor", candidates: CSRBatch | None, top: in
     """Estimate the time to rank the candidates, or the catalogue if there are none."""
     rows = predictor.catalogue.rows if candidates is None and predictor.catalogue else candidates
     assert rows is not None
-    shape = predictor.parameters.shape
+    spec = predictor.parameters.spec
     # A field-aware model scores the context again with each item.
-    entries = rows.n_rows * shape.fields if shape.kind in FIELD_AWARE else len(rows.indices)
+    entries = rows.n_rows * spec.n_fields if spec.is_field_aware else len(rows.indices)
     results = min(top, rows.n_rows) * _SECONDS_PER_RESULT
     return _SECONDS_PER_CALL + scoring_seconds(predictor, entries) + results
 

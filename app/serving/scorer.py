@@ -19,7 +19,6 @@ from app.serving.schemas import ExplainRequest, PredictRequest, RankRequest, Sco
 from app.settings import Settings
 from fm_core.data.csr import CSRBatch, stack_rows
 from fm_core.encoding.encoder import CellError
-from fm_core.errors import OptionError
 
 JSONObject = dict[str, Any]
 
@@ -110,27 +109,13 @@ class Scorer:
 
     def rank(self, request: RankRequest) -> Steps[bytes]:
         """Answer /rank. The context is encoded once, apart from the fields that vary."""
-        predictor, names = self._loaded.predictor, self._loaded.schema.names
-        context, candidates = request.context, request.candidates
-        if candidates is not None:
-            self._check_row_count(len(candidates))
-            varying = {key for row in candidates if isinstance(row, dict) for key in row}
-        elif predictor.catalogue is None:
-            raise OptionError("Send `candidates`, or train with `item_field` to store a catalogue.")
-        else:
-            varying = set(predictor.catalogue.fields)
-            if clash := varying & context.keys():
-                raise OptionError(f"The catalogue gives {min(clash)!r}. Omit it from the context.")
-        if candidates == []:
-            varying = set(names) - context.keys()
-        rest = {key: cell for key, cell in context.items() if key not in varying}
-        shared = self._encode_block([rest], None, [name for name in names if name not in varying])
+        predictor, candidates, own = self._loaded.predictor, request.candidates, None
+        self._check_row_count(len(candidates or ()))
+        fields = predictor.ranker.split_fields(request.context, candidates)
+        shared = self._encode_block([fields.context], None, fields.context_fields)
         self._raise_errors(math.inf)
-        own = None
         if candidates is not None:
-            # A field that only some candidates give comes from the context for the others.
-            defaults = {name: context[name] for name in varying & context.keys()}
-            only = [name for name in names if name in varying]
+            defaults, only = fields.item_defaults, fields.item_fields
             own = yield from self._encode_candidates(candidates, defaults, only)
         top = min(request.top, self._settings.max_rows)
         yield costs.ranking_seconds(predictor, own, top)

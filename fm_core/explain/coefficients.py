@@ -9,7 +9,7 @@ from fm_core.models.parameters import Parameters
 
 
 class Coefficients:
-    """Training standardises the target and scales libsvm values. These have that undone."""
+    """Training standardises the target and scales libsvm values. These numbers have that undone."""
 
     def __init__(self, encoder: Encoder, parameters: Parameters) -> None:
         self._encoder, self._parameters, target = encoder, parameters, encoder.target
@@ -27,28 +27,29 @@ class Coefficients:
 
     def factors(self, field: str) -> dict[str, np.ndarray]:
         """The mean score of D draws of rank k is the score of one FM of rank D x k."""
-        parameters, shape = self._parameters, self._parameters.shape
-        if not shape.width:
-            raise OptionError(f"A {shape.kind} model has no factors.")
+        parameters, spec = self._parameters, self._parameters.spec
+        if not spec.width:
+            raise OptionError(f"A {spec.name} model has no factors.")
         table = parameters.factors
-        if indices := self._encoder.indices:  # an imported FM may keep them in a second copy
+        if indices := self._encoder.indices:  # An imported FM may keep them in a second copy.
             table = table[-indices.size :]
-        live = np.tile(shape.live_lanes(), parameters.draws)
-        form = (-1, shape.rank) if shape.kind == "ffm" else (-1,)
+        is_factor = np.tile(spec.factor_mask(), parameters.draws)
         # Factors enter the score in pairs, so each takes the root of the scale.
         root = (self._scale / parameters.draws) ** 0.5
         return {
-            name: (table[at, live] * (root * float(self._x_scales[at]))).reshape(form)
+            name: (table[at, is_factor] * (root * float(self._x_scales[at]))).reshape(
+                spec.factor_shape
+            )
             for name, at in self._encoder.names(field)
         }
 
     def pair_weights(self, first: str, second: str) -> dict[tuple[str, str], float]:
-        pairs = self._parameters.pairs
-        if pairs is None:
+        crosses = self._parameters.crosses
+        if crosses is None:
             raise OptionError("Only a poly2 model has a weight for each pair. Use factors.")
         firsts, seconds = self._labels(first), self._labels(second)
-        low, high = pairs.members()
-        weights = self._parameters.linear[pairs.first :].mean(axis=1, dtype=np.float64)
+        low, high = crosses.members()
+        weights = self._parameters.linear[crosses.first :].mean(axis=1, dtype=np.float64)
         weights *= self._scale * self._x_scales[low] * self._x_scales[high]
         return {
             (firsts[one], seconds[other]): weight
@@ -60,11 +61,10 @@ class Coefficients:
         }
 
     def field_weights(self) -> np.ndarray:
-        shape = self._parameters.shape
-        if shape.kind != "fwfm":
+        spec = self._parameters.spec
+        if not spec.n_field_weights:
             raise OptionError("Only an fwfm model has a weight for each pair of fields.")
-        lower = np.tril(self._parameters.couplings.reshape(shape.fields, shape.fields))
-        return 1 + lower + np.tril(lower, -1).T
+        return spec.field_weight_matrix(self._parameters.field_weights)
 
     def features(self, row: CSRBatch) -> dict[str, dict[str, float]]:
         """One encoded row's x, keyed as `weights` is."""

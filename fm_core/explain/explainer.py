@@ -6,16 +6,17 @@ that needs both f and one other field.
 """
 
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 import numpy as np
 
 from fm_core.data.csr import CSRBatch, row_of_entries, take_rows, values_of
 from fm_core.encoding.encoder import Encoder
 from fm_core.errors import OptionError
-from fm_core.explain.terms import FactorTerms, PairTerms, by_field
-from fm_core.models.parameters import FIELD_AWARE, SCORE, Parameters
+from fm_core.explain.terms import CrossTerms, FactorTerms, by_field
+from fm_core.models.parameters import SCORE, Parameters
 
-_BLOCK_CELLS = 1 << 19  # numbers in a block's largest array, which then stays in cache
+_BLOCK_CELLS = 1 << 19  # A block's largest array then stays in the cache.
 
 
 class Explainer:
@@ -30,12 +31,13 @@ class Explainer:
     ) -> None:
         self._parameters, fields = parameters, encoder.n_fields
         self._fields, self._fieldless = fields, encoder.sparse and fields == 1
+        self._scale, self._centre = encoder.target.scale, encoder.target.centre
         self.names = [field.name for field in encoder.fields]
-        self._terms: list[FactorTerms | PairTerms] = []
-        if parameters.shape.kind in ("fm", *FIELD_AWARE):
+        self._terms: list[FactorTerms | CrossTerms] = []
+        if parameters.spec.online_rank:
             self._terms.append(FactorTerms(parameters, encoder.means, fields))
-        if parameters.pairs:
-            self._terms.append(PairTerms(parameters.pairs, parameters, encoder.means, fields))
+        if parameters.crosses:
+            self._terms.append(CrossTerms(parameters.crosses, parameters, encoder.means, fields))
         weights = parameters.linear[: len(encoder.means)].mean(axis=1, dtype=np.float64)
         self._average_alone = np.bincount(parameters.field_of, weights * encoder.means, fields)
         if inner_means is not None:
@@ -60,14 +62,41 @@ class Explainer:
             contributions[block], pair_terms[block] = own, joint
         return self._baseline, contributions, pair_terms
 
+    def explain(self, rows: CSRBatch, predictions: np.ndarray, pairs: int) -> list[dict[str, Any]]:
+        """Each row's explanation in the target's units, with its `pairs` strongest pair terms."""
+        baseline, contributions, pair_terms = self.shapley(rows)
+        baseline, names = float(baseline * self._scale + self._centre), self.names
+        firsts, seconds = np.triu_indices(len(names), 1)
+        by_row = contributions * self._scale, pair_terms[:, firsts, seconds] * self._scale
+        return [
+            {
+                "prediction": prediction,
+                "score": baseline + float(shares.sum()),
+                "baseline": baseline,
+                "contributions": dict(zip(names, shares.tolist(), strict=True)),
+                "pairs": [
+                    {
+                        "fields": [names[firsts[at]], names[seconds[at]]],
+                        "contribution": terms.item(at),
+                    }
+                    for at in np.argsort(-np.abs(terms), kind="stable")[:pairs]
+                    if terms[at]
+                ],
+            }
+            for prediction, shares, terms in zip(predictions.tolist(), *by_row, strict=True)
+        ]
+
     def summary(self, rows: CSRBatch, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The weighted mean size of each field's contribution, and of each pair's term."""
+        """The weighted mean size of each field's contribution, and of each pair's term.
+
+        Both are in the target's units.
+        """
         fields, shares = self._fields, weights / weights.sum(dtype=np.float64)
         importance, interactions = np.zeros(fields), np.zeros((fields, fields))
         for block, own, joint in self._blocks(rows):
             importance += shares[block] @ np.abs(own)
             interactions += np.tensordot(shares[block], np.abs(joint), 1)
-        return importance, interactions
+        return importance * self._scale, interactions * self._scale
 
     def measure_inner_means(self, rows: CSRBatch, weights: np.ndarray) -> list[float]:
         """The mean over training rows of the pairs inside each field.
@@ -99,7 +128,7 @@ class Explainer:
 
     def _parts(self, rows: CSRBatch) -> CSRBatch:
         # Only field-aware models heed the field that a libffm row writes beside a feature.
-        if not len(rows.fields) or self._parameters.shape.kind not in FIELD_AWARE:
+        if not len(rows.fields) or not self._parameters.spec.is_field_aware:
             rows = rows._replace(fields=self._parameters.field_of[rows.indices])
         return by_field(rows, self._fields)
 

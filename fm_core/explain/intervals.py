@@ -9,6 +9,7 @@ from statistics import NormalDist
 
 import numpy as np
 
+from fm_core import defaults
 from fm_core.data.csr import (
     CSRBatch,
     entries,
@@ -23,12 +24,11 @@ from fm_core.encoding.encoder import Encoder
 from fm_core.encoding.fields import Field
 from fm_core.errors import OptionError
 from fm_core.jit.compiler import kernel
-from fm_core.link import NOISE, in_target_units
-from fm_core.losses import sigmoid
-from fm_core.models.parameters import SCORE, VARIANCE, Parameters
+from fm_core.losses import Loss
+from fm_core.models.parameters import NOISE, SCORE, VARIANCE, Parameters
 
-_SAMPLES = 256
-_BLOCK_ENTRIES = 1 << 18  # of the samples that are held at once
+_SAMPLES = defaults.INTERVAL_SAMPLES
+_BLOCK_ENTRIES = 1 << 18  # The samples that are held at once have this many entries.
 _QUANTILES = (np.arange(_SAMPLES) + 0.5) / _SAMPLES
 
 
@@ -60,7 +60,7 @@ def _typical_numbers(encoder: Encoder, field: Field) -> list[float]:
         centre, scale, *_ = curve.trend or (0, 1)
         return list(map(NormalDist(centre, scale).inv_cdf, _QUANTILES.tolist()))
     knots, shares = curve.knots.copy(), encoder.means[curve.knot_features].cumsum()
-    if len(knots) == MOST_KNOTS:  # the end knots are the extremes, far from most rows near them
+    if len(knots) == MOST_KNOTS:  # The end knots are extremes, far from most rows near them.
         knots[0] = max(knots[0], 3 * knots[1] - 2 * knots[2])
         knots[-1] = min(knots[-1], 3 * knots[-2] - 2 * knots[-3])
     return knots[np.searchsorted(shares, _QUANTILES * shares[-1])].tolist()
@@ -79,10 +79,12 @@ def _typical_cells(encoder: Encoder, parameters: Parameters, field: Field) -> CS
 
 
 class Intervals:
-    def __init__(self, encoder: Encoder, parameters: Parameters) -> None:
+    """Prediction intervals for a regression, and credible intervals for a probability."""
+
+    def __init__(self, encoder: Encoder, parameters: Parameters, loss: Loss) -> None:
         if NOISE not in parameters.state:
             raise OptionError("Only a Gibbs model gives intervals. Train with solver gibbs.")
-        self._target, self._parameters = encoder.target, parameters
+        self._target, self._parameters, self._loss = encoder.target, parameters, loss
         self._first_substitute = np.full(encoder.features, -1, np.int32)
         parts = [CSRBatch(np.zeros(1, np.int64), np.empty(0, np.uint32))]
         rng, untrained = np.random.default_rng(0), set(encoder.untrained_fallbacks.tolist())
@@ -101,7 +103,7 @@ class Intervals:
         """Low and high ends, taking the posterior of each row's score as normal."""
         if not 0 < level < 1:
             raise OptionError("interval must lie between 0 and 1, such as 0.9.")
-        scored = self._parameters.score(rows)
+        scored = self._parameters.score(rows, self._loss)
         affected = np.unique(row_of_entries(rows)[self._first_substitute[rows.indices] >= 0])
         sample_entries = np.diff(rows.indptr)[affected].cumsum() * _SAMPLES
         cuts = np.flatnonzero(np.diff(sample_entries // _BLOCK_ENTRIES)) + 1
@@ -110,7 +112,7 @@ class Intervals:
         reach = NormalDist().inv_cdf((1 + level) / 2)
         spread = reach * np.sqrt(scored[VARIANCE] + self._parameters.state[NOISE][0])
         ends = scored[SCORE][:, None] + spread[:, None] * [-1, 1]
-        return sigmoid(ends) if self._target.binary else in_target_units(self._target, ends)
+        return self._target.decode(self._loss.predictions(ends))
 
     def _sampled_variance(self, rows: CSRBatch) -> np.ndarray:
         room = len(rows.indices) * _SAMPLES * self._longest

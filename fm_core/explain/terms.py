@@ -9,12 +9,13 @@ summed over g (rows, fields), and the third (rows, fields, fields). Diagonals ar
 pairs inside a field belong to that field alone. All are means over the posterior draws.
 """
 
+from typing import Any
+
 import numpy as np
 
 from fm_core.data.csr import CSRBatch, entries, indptr_of, row_of_entries, value_at, values_of
 from fm_core.jit.compiler import kernel
-from fm_core.jit.simd import LINE, load, padded, store, zeros
-from fm_core.models.ffm import QUAD
+from fm_core.jit.simd import LINE, load, store, zeros
 from fm_core.models.parameters import Parameters, with_fields
 from fm_core.models.poly2 import FeatureCrosses
 
@@ -44,12 +45,10 @@ class FactorTerms:
     """Terms that are products of two fields' factor sums."""
 
     def __init__(self, parameters: Parameters, means: np.ndarray, fields: int) -> None:
-        self._shape, self._fields = parameters.shape, fields
+        self._spec, self._fields = parameters.spec, fields
         self._factors = parameters.tables[0]
-        self._strengths = (1 - np.eye(fields)) / parameters.draws
-        if self._shape.kind == "fwfm":
-            lower = np.tril(parameters.couplings.reshape(fields, fields))
-            self._strengths *= 1 + lower + lower.T
+        self._scales = (1 - np.eye(fields)) / parameters.draws
+        self._scales *= self._spec.field_weight_matrix(parameters.field_weights)
         features = np.arange(len(means), dtype=np.uint32)
         average_row = CSRBatch(np.array([0, len(means)]), features, means, parameters.field_of)
         self._centre = self._sums(by_field(average_row, fields))
@@ -67,24 +66,18 @@ class FactorTerms:
 
     def _products(self, left: np.ndarray, right: np.ndarray) -> np.ndarray:
         """B(left[f], right[g]) for each row."""
-        if self._shape.kind != "ffm":
-            return left @ right.swapaxes(1, 2) * self._strengths
-        fields, block = self._fields, padded(self._shape.rank, QUAD)
-        left, right = (
-            sums[..., : fields * block].reshape(-1, fields, fields, block) for sums in (left, right)
-        )
-        return np.einsum("...fgk,...gfk->...fg", left, right) * self._strengths
+        return self._spec.field_products(left, right) * self._scales
 
 
-class PairTerms:
+class CrossTerms:
     """Terms that have one weight for each pair of features."""
 
     def __init__(
-        self, pairs: FeatureCrosses, parameters: Parameters, means: np.ndarray, fields: int
+        self, crosses: FeatureCrosses, parameters: Parameters, means: np.ndarray, fields: int
     ) -> None:
-        self._pairs, self._field_of, self._fields = pairs, parameters.field_of, fields
-        low, high = pairs.members()
-        self._weights = parameters.linear[pairs.first :].mean(axis=1)
+        self._crosses, self._field_of, self._fields = crosses, parameters.field_of, fields
+        low, high = crosses.members()
+        self._weights = parameters.linear[crosses.first :].mean(axis=1)
         self._weights[self._field_of[low] == self._field_of[high]] = 0
 
         # What feature i gains from the average of field g, under the sorted key i x fields + g.
@@ -111,17 +104,16 @@ class PairTerms:
 
     def _between_fields(self, rows: CSRBatch) -> np.ndarray:
         """B(x_f, x_g) for each row."""
-        found = self._pairs.of(with_fields(rows, self._field_of))
-        pair = found.indices - self._pairs.first
-        low, high = np.divmod(self._pairs.codes[pair], 1 << 32)
+        found = self._crosses.of(with_fields(rows, self._field_of))
+        pair = found.indices - self._crosses.first
+        low, high = np.divmod(self._crosses.codes[pair], 1 << 32)
         amounts = self._weights[pair] * values_of(found)
         half = self._tables(rows.n_rows, row_of_entries(found), low, self._field_of[high], amounts)
         return half + half.swapaxes(1, 2)
 
     def _tables(
-        self, n_rows: int, row: np.ndarray | int, features: np.ndarray, facing: np.ndarray,
-        amounts: np.ndarray,
-    ) -> np.ndarray:  # fmt: skip
+        self, n_rows: int, row: Any, features: Any, facing: Any, amounts: Any
+    ) -> np.ndarray:
         """The amounts summed by row, by their feature's field and by the field that it faces."""
         tables = np.zeros((n_rows, self._fields, self._fields))
         cells = np.ravel_multi_index((row, self._field_of[features], facing), tables.shape)

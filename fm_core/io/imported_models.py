@@ -9,11 +9,13 @@ from fm_core.encoding.builder import sparse_encoder
 from fm_core.errors import OptionError
 from fm_core.io.text_models import TextModel, read_text_model, tool_of
 from fm_core.jit.simd import aligned_zeros
-from fm_core.models.parameters import IDENTITY, LOGISTIC, PROBIT, ModelSpec, Parameters
+from fm_core.losses import Loss
+from fm_core.models import ModelSpec
+from fm_core.models.parameters import Parameters
 from fm_core.options import Task
 from fm_core.predictor import Predictor
 
-_LINKS = {"logistic": LOGISTIC, "probit": PROBIT}
+_LINKS = ("logistic", "probit")
 # With r = 1 / sum(x^2), xLearn scales the linear term by sqrt(r), FFM pairs by r and FM pairs by
 # r^2; its linear model ignores r. So x becomes x r^power, and an FM needs each feature twice:
 # once for its weight, once for its factors.
@@ -38,22 +40,21 @@ def import_text_model(
     powers = _POWERS[found.kind] if normalised else (0.0,)
     size, fields, rank = found.factors.shape
     encoder = sparse_encoder(size, task, fields if found.kind == "ffm" else 0, powers)
-    shape = ModelSpec(found.kind, rank, encoder.n_fields)
+    spec = ModelSpec.by_name[found.kind](rank, encoder.n_fields)
     linear = np.zeros((encoder.features, 1), np.float32)
-    factors = aligned_zeros(encoder.features, shape.width)
+    factors = aligned_zeros(encoder.features, spec.width)
     linear[:size, 0] = found.linear
     last_copy = slice(size * (len(powers) - 1), size * len(powers))
-    factors[last_copy, shape.live_lanes()] = found.factors.reshape(size, fields * rank)
-    parameters = Parameters(shape, encoder.field_of, np.array([found.bias]), linear, factors)
+    factors[last_copy, spec.factor_mask()] = found.factors.reshape(size, fields * rank)
+    parameters = Parameters(spec, encoder.field_of, np.array([found.bias]), linear, factors)
     report = {
         "task": task,
         "chosen": {"model": found.kind, "rank": rank},
         "imported": {"tool": found.tool, "normalised": bool(normalised), "link": link},
         "fields": [field.describe() for field in encoder.fields],
     }
-    return Predictor(
-        encoder, parameters, _LINKS[link or "logistic"] if task == "binary" else IDENTITY, report
-    )
+    loss = Loss.named((link or "logistic") if task == "binary" else "squared")
+    return Predictor(encoder, parameters, loss, report)
 
 
 def _check_options(

@@ -1,8 +1,10 @@
-"""One file a model. Every score is a bias, a linear term and the model's interactions.
+"""The forms of the score, one file a model. `base.ModelSpec` is their interface."""
 
-A model is a NamedTuple over its factor table and scratch space, with two compiled methods:
+from fm_core.models.base import ModelSpec
+from fm_core.models.ffm import FFM
+from fm_core.models.fm import FM
+from fm_core.models.fwfm import FwFM
+from fm_core.models.linear import Linear
+from fm_core.models.poly2 import Poly2
 
-- `score(weights, columns, rows, row, draw)` scores one row under one posterior draw, but for the
-  bias. The linear weights are column `draw` of a table with that many `columns`;
-- `learn(rows, row, slope, rule, cells)` moves the weights and factors of the row just scored.
-"""
+__all__ = ["FFM", "FM", "FwFM", "Linear", "ModelSpec", "Poly2"]

@@ -10,25 +10,34 @@ import numpy as np
 
 from fm_core.data.csr import CSRBatch, entries, feature_ahead, value_at
 from fm_core.jit.compiler import compiled_methods, f32, given_or
-from fm_core.jit.simd import LINE, item, load, prefetch, store, total, zeros
+from fm_core.jit.simd import LINE, aligned_zeros, item, load, prefetch, store, total, zeros
+from fm_core.models.base import ModelSpec
 from fm_core.models.linear import linear_term
+from fm_core.solver_names import ONLINE_SOLVERS, SWEEP_SOLVERS
 
 
 @compiled_methods
-class FM(NamedTuple):
-    factors: np.ndarray  # (features, draws x width)
-    wide: int | None  # the rank padded to whole cache lines; None for one line, to unroll loops
-    context: np.ndarray  # (draws x width): s of entries that every row shares, or zeros
-    sums: np.ndarray  # scratch: s of the last row, then its mean square
+class FMKernel(NamedTuple):
+    """The tables of an FM.
 
-    def score(
-        self, weights: np.ndarray, columns: int, rows: CSRBatch, row: int, draw: int
-    ) -> float:
-        """With the pairs between the row and the context. The linear term shares the loop."""
+    Attributes:
+        factors: (features, draws x width).
+        wide: The width, or None if it is one cache line. None lets the compiler unroll the loops.
+        context: (draws x width). The s of entries that every row shares, or zeros.
+        sums: Scratch space for the s of the last row, followed by its mean square.
+    """
+
+    factors: np.ndarray
+    wide: int | None
+    context: np.ndarray
+    sums: np.ndarray
+
+    def score(self, weights: np.ndarray, stride: int, rows: CSRBatch, row: int, draw: int) -> float:
+        """Include the pairs between the row and the context, and fill `sums`."""
         width, linear = given_or(self.wide, LINE), f32(0)
         if not width:
-            return linear_term(weights, columns, draw, rows, row)
-        stride, pairs, energy = self.factors.shape[1], zeros(LINE), zeros(LINE)
+            return linear_term(weights, stride, draw, rows, row)
+        floats, pairs, sum_squares = self.factors.shape[1], zeros(LINE), zeros(LINE)
         for lane in range(0, width, LINE):
             column = draw * width + lane
             summed = load(self.context, column, LINE)
@@ -36,28 +45,46 @@ class FM(NamedTuple):
             for entry in entries(rows, row):
                 feature, x = rows.indices[entry], value_at(rows.values, entry)
                 ahead = feature_ahead(rows, row, entry)
-                prefetch(self.factors, ahead * stride + column)
+                prefetch(self.factors, ahead * floats + column)
                 if not lane:
-                    prefetch(weights, ahead * columns + draw)
-                    linear += item(weights, feature * columns + draw) * x
-                term = load(self.factors, feature * stride + column, LINE) * x
+                    prefetch(weights, ahead * stride + draw)
+                    linear += item(weights, feature * stride + draw) * x
+                term = load(self.factors, feature * floats + column, LINE) * x
                 summed += term
                 squares += term * term
             store(self.sums, lane, summed)
-            energy += summed * summed
+            sum_squares += summed * summed
             pairs += summed * summed - squares
-        store(self.sums, width, total(energy) / f32(width))
+        store(self.sums, width, total(sum_squares) / f32(width))
         return linear + f32(0.5) * total(pairs)
 
-    def learn(self, rows: CSRBatch, row: int, slope: float, rule: Any, cells: np.ndarray) -> None:
-        # s stands in for s - v x in the step size, which saves a sum across lanes for each entry.
+    def learn(
+        self, rows: CSRBatch, row: int, gradient: float, optimizer: Any, state: np.ndarray
+    ) -> None:
+        """The step size uses s in place of s - v x, which saves a sum for each entry."""
         width = given_or(self.wide, LINE)
-        energy, first = item(self.sums, width), load(self.sums, 0, LINE) * slope
+        mean_square, first = item(self.sums, width), load(self.sums, 0, LINE) * gradient
         for entry in entries(rows, row):
             feature, x = rows.indices[entry], value_at(rows.values, entry)
-            step = rule.step(cells, feature, slope * x, (slope * x) ** 2 * energy)
+            step = optimizer.step(state, feature, gradient * x, (gradient * x) ** 2 * mean_square)
             for lane in range(0, width, LINE):
                 at = feature * width + lane
-                pull = load(self.sums, lane, LINE) * slope if lane else first  # kept in registers
-                moved = rule.moved(load(self.factors, at, LINE), pull * x, slope * x * x, step)
+                pull = load(self.sums, lane, LINE) * gradient if lane else first
+                moved = optimizer.moved(
+                    load(self.factors, at, LINE), pull * x, gradient * x * x, step
+                )
                 store(self.factors, at, moved)
+
+
+class FM(ModelSpec):
+    name = "fm"
+    solvers = (*SWEEP_SOLVERS, *ONLINE_SOLVERS, "gd")
+    online_rank = 16
+
+    def bind(self, factors: np.ndarray, field_weights: np.ndarray, longest_row: int = 0) -> Any:
+        context, sums = aligned_zeros(factors.shape[1]), aligned_zeros(self.width + 1)
+        return FMKernel(factors, None if self.width == LINE else self.width, context, sums)
+
+    def set_context(self, kernel: FMKernel, terms: np.ndarray) -> np.ndarray:
+        kernel.context[:] = terms.sum(axis=0)
+        return (kernel.context.astype(np.float64) ** 2 - (terms.astype(np.float64) ** 2).sum(0)) / 2

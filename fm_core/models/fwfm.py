@@ -10,26 +10,36 @@ import numpy as np
 
 from fm_core.data.csr import CSRBatch, entries, feature_ahead, value_at
 from fm_core.jit.compiler import compiled_methods, f32
-from fm_core.jit.simd import LINE, item, load, prefetch, store, total, zeros
+from fm_core.jit.simd import LINE, aligned_zeros, item, load, prefetch, store, total, zeros
+from fm_core.models.base import ModelSpec
 from fm_core.models.linear import linear_term
 
 
 @compiled_methods
-class FwFM(NamedTuple):
-    factors: np.ndarray  # (features, width)
+class FwFMKernel(NamedTuple):
+    """The tables of an FwFM.
+
+    Attributes:
+        factors: (features, width).
+        width: The rank, padded to whole cache lines.
+        field_weights: For f >= g, r[f, g] - 1 is in column 0 of row f x fields + g.
+        sums: Scratch space (fields, width) for s.
+        mixed: Scratch space (fields, width) for t.
+        squares: Scratch space (fields) for the sum of |v x|^2 over each field.
+    """
+
+    factors: np.ndarray
     width: int
-    couplings: np.ndarray  # (fields x fields, cell): column 0 of row f x fields + g, for f >= g
-    sums: np.ndarray  # scratch (fields, width): s
-    mixed: np.ndarray  # scratch (fields, width): t
-    squares: np.ndarray  # scratch (fields): the sum of |v x|^2 over each field
+    field_weights: np.ndarray
+    sums: np.ndarray
+    mixed: np.ndarray
+    squares: np.ndarray
 
-    def coupling(self, first: int, second: int) -> float:
+    def field_weight(self, first: int, second: int) -> float:
         cell = max(first, second) * len(self.squares) + min(first, second)
-        return f32(1) + item(self.couplings, cell * self.couplings.shape[1])
+        return f32(1) + item(self.field_weights, cell * self.field_weights.shape[1])
 
-    def score(
-        self, weights: np.ndarray, columns: int, rows: CSRBatch, row: int, draw: int
-    ) -> float:
+    def score(self, weights: np.ndarray, stride: int, rows: CSRBatch, row: int, draw: int) -> float:
         fields, width = len(self.squares), self.width
         for at in range(0, fields * width, LINE):
             store(self.sums, at, zeros(LINE))
@@ -50,14 +60,18 @@ class FwFM(NamedTuple):
             for lane in range(0, width, LINE):
                 mixed = zeros(LINE)
                 for other in range(fields):
-                    mixed += load(self.sums, other * width + lane, LINE) * self.coupling(own, other)
+                    mixed += load(self.sums, other * width + lane, LINE) * self.field_weight(
+                        own, other
+                    )
                 store(self.mixed, own * width + lane, mixed)
                 pairs += mixed * load(self.sums, own * width + lane, LINE)
-            with_itself += self.coupling(own, own) * self.squares[own]
-        linear = linear_term(weights, columns, draw, rows, row)
+            with_itself += self.field_weight(own, own) * self.squares[own]
+        linear = linear_term(weights, stride, draw, rows, row)
         return linear + f32(0.5) * (total(pairs) - with_itself)
 
-    def learn(self, rows: CSRBatch, row: int, slope: float, rule: Any, cells: np.ndarray) -> None:
+    def learn(
+        self, rows: CSRBatch, row: int, gradient: float, optimizer: Any, state: np.ndarray
+    ) -> None:
         fields, width = len(self.squares), self.width
         for entry in entries(rows, row):
             feature, field, x = (
@@ -65,17 +79,19 @@ class FwFM(NamedTuple):
                 rows.fields[entry],
                 value_at(rows.values, entry),
             )
-            energy = zeros(LINE)
+            squares = zeros(LINE)
             for lane in range(0, width, LINE):
                 mixed = load(self.mixed, field * width + lane, LINE)
-                energy += mixed * mixed
-            mean_square = (slope * x) ** 2 * total(energy) / f32(width)
-            step = rule.step(cells, feature, slope * x, mean_square)
-            own = self.coupling(field, field) * slope * x * x
+                squares += mixed * mixed
+            mean_square = (gradient * x) ** 2 * total(squares) / f32(width)
+            step = optimizer.step(state, feature, gradient * x, mean_square)
+            own = self.field_weight(field, field) * gradient * x * x
             for lane in range(0, width, LINE):
                 factors = load(self.factors, feature * width + lane, LINE)
-                pull = load(self.mixed, field * width + lane, LINE) * (slope * x)
-                store(self.factors, feature * width + lane, rule.moved(factors, pull, own, step))
+                pull = load(self.mixed, field * width + lane, LINE) * (gradient * x)
+                store(
+                    self.factors, feature * width + lane, optimizer.moved(factors, pull, own, step)
+                )
         for first in range(fields):
             for second in range(first + 1):
                 products = zeros(LINE)
@@ -85,4 +101,27 @@ class FwFM(NamedTuple):
                 term = total(products)
                 if first == second:
                     term = f32(0.5) * (term - self.squares[first])
-                rule.step(self.couplings, first * fields + second, slope * term, f32(0))
+                optimizer.step(self.field_weights, first * fields + second, gradient * term, f32(0))
+
+
+class FwFM(ModelSpec):
+    name = "fwfm"
+    online_rank = 16
+    is_field_aware = True
+    is_thread_safe = False
+
+    def bind(self, factors: np.ndarray, field_weights: np.ndarray, longest_row: int = 0) -> Any:
+        sums, mixed = aligned_zeros(2, self.n_fields, self.width)
+        squares = aligned_zeros(self.n_fields)
+        return FwFMKernel(factors, self.width, field_weights, sums, mixed, squares)
+
+    @property
+    def n_field_weights(self) -> int:
+        return self.n_fields**2
+
+    def field_weight_matrix(self, field_weights: np.ndarray) -> np.ndarray:
+        lower = np.tril(field_weights.reshape(self.n_fields, self.n_fields))
+        return 1 + lower + np.tril(lower, -1).T
+
+    def learning_cost(self, row_length: float) -> float:
+        return self.cache_lines(row_length) * max(1, row_length / 2)

@@ -1,88 +1,48 @@
-"""A trained model's numbers, and the one kernel that scores rows with them."""
+"""A trained model's numbers, and the kernels that score rows with them."""
 
-import math
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from fm_core.data.csr import CSRBatch, join_rows, take_rows, values_of
 from fm_core.jit.compiler import inline, kernel
-from fm_core.jit.simd import LINE, aligned_zeros, padded
-from fm_core.models.ffm import FFM, QUAD
-from fm_core.models.fm import FM
-from fm_core.models.fwfm import FwFM
-from fm_core.models.linear import Linear, linear_term
+from fm_core.losses import Loss, Squared
+from fm_core.models.base import ModelSpec
+from fm_core.models.linear import linear_term
 from fm_core.models.poly2 import FeatureCrosses
-from fm_core.options import ModelKind
 
-IDENTITY, LOGISTIC, PROBIT = range(3)
-PREDICTION, SCORE, VARIANCE = range(3)  # the rows of what `Parameters.score` returns
-FIELD_AWARE = ("ffm", "fwfm")
+PREDICTION, SCORE, VARIANCE = range(3)
+"""The rows of what `Parameters.score` returns."""
+NOISE = "noise"
+"""In a Gibbs model's solver state, the variance of the outcomes round the score."""
 
-
-class ModelSpec(NamedTuple):
-    """What decides the layout of a model's factors."""
-
-    kind: ModelKind
-    rank: int
-    fields: int
-
-    @property
-    def width(self) -> int:
-        """Floats in a feature's row, for one draw."""
-        if self.kind == "ffm":
-            return padded(self.fields * padded(self.rank, QUAD))
-        return padded(self.rank)
-
-    def live_lanes(self) -> np.ndarray:
-        """Which floats of a row are factors. The others are padding and stay zero."""
-        lanes = np.arange(self.width)
-        if self.kind != "ffm":
-            return lanes < self.rank
-        block = padded(self.rank, QUAD)
-        return (lanes % block < self.rank) & (lanes < self.fields * block)
-
-    def bind(
-        self, factors: np.ndarray, couplings: np.ndarray, learning: CSRBatch | None = None
-    ) -> Any:
-        """The model over these tables, with scratch space for one thread that learns those rows."""
-        width, fields = self.width, self.fields
-        if self.kind == "fm":
-            context, sums = aligned_zeros(factors.shape[1]), aligned_zeros(width + 1)
-            return FM(factors, None if width == LINE else width, context, sums)
-        if self.kind == "ffm":
-            longest = 0 if learning is None else np.diff(learning.indptr).max(initial=0)
-            block = padded(self.rank, QUAD)
-            return FFM(factors, None if block == QUAD else block, aligned_zeros(2 * longest + 2))
-        if self.kind == "fwfm":
-            sums, mixed = aligned_zeros(2, fields, width)
-            return FwFM(factors, width, couplings, sums, mixed, aligned_zeros(fields))
-        return Linear()
+_IDENTITY = Squared()
+_Batch = tuple[CSRBatch, CSRBatch | None]
+"""Rows, and their feature crosses if the model has any."""
 
 
 @inline
-def linked(link: int, score: float) -> float:
-    if link == LOGISTIC:
-        return 1 / (1 + math.exp(-score))
-    return 0.5 * math.erfc(-score / math.sqrt(2)) if link == PROBIT else score
+def _crosses_term(linear: np.ndarray, crosses: CSRBatch | None, row: int, draw: int) -> float:
+    if crosses is None:
+        return 0.0
+    return linear_term(linear, linear.shape[1], draw, crosses, row)
 
 
 @kernel
 def _score(
-    model: Any, linear: np.ndarray, bias: np.ndarray, rows: CSRBatch, pairs: CSRBatch | None,
-    link: int, out: np.ndarray,
-) -> None:  # fmt: skip
-    """Fill out (3, rows): over the draws, the mean of link(score), the mean score, its variance."""
+    model: Any, loss: Loss, linear: np.ndarray, bias: np.ndarray, batch: _Batch, out: np.ndarray
+) -> None:
+    """Fill `out` (3, rows) with the draws' mean prediction, and their scores' mean and variance."""
+    rows, crosses = batch
     draws = len(bias)
     for row in range(out.shape[1]):
         predictions = scores = squares = 0.0
         for draw in range(draws):
             score = bias[draw] + model.score(linear, draws, rows, row, draw)
-            if pairs is not None:
-                score += linear_term(linear, draws, draw, pairs, row)
-            predictions += linked(link, score)
+            score += _crosses_term(linear, crosses, row, draw)
+            predictions += loss.inverse_link(score)
             scores += score
             squares += score * score
         out[PREDICTION, row], out[SCORE, row] = predictions / draws, scores / draws
@@ -91,43 +51,50 @@ def _score(
 
 @kernel
 def _score_draws(
-    model: Any,
-    linear: np.ndarray,
-    rows: CSRBatch,
-    pairs: CSRBatch | None,
-    draws: np.ndarray,
-    scores: np.ndarray,
+    model: Any, linear: np.ndarray, batch: _Batch, draws: np.ndarray, scores: np.ndarray
 ) -> None:
-    """Add each row's score under its own draw, but for the bias, to `scores`."""
+    """Add to `scores` each row's score under its own draw, without the bias."""
+    rows, crosses = batch
     for row in range(len(scores)):
         scores[row] += model.score(linear, linear.shape[1], rows, row, draws[row])
-        if pairs is not None:
-            scores[row] += linear_term(linear, linear.shape[1], draws[row], pairs, row)
+        scores[row] += _crosses_term(linear, crosses, row, draws[row])
 
 
 def _read_only(array: np.ndarray) -> np.ndarray:
-    # Mapped arrays are read-only, and Numba would compile a second kernel for writable ones.
+    """Loaded arrays are read-only, and Numba would compile a second kernel for writable ones."""
     view = array.view()
     view.flags.writeable = False
     return view
 
 
 def with_fields(rows: CSRBatch, field_of: np.ndarray) -> CSRBatch:
+    """The rows with a field for each entry. A libffm row keeps those that it was written with."""
     return rows if len(rows.fields) else rows._replace(fields=field_of[rows.indices])
 
 
 @dataclass(frozen=True)
 class Parameters:
-    """One set of weights for each posterior draw. Every solver but Gibbs leaves one draw."""
+    """One set of weights for each posterior draw. Every solver but Gibbs leaves one draw.
 
-    shape: ModelSpec
-    field_of: np.ndarray  # uint16 (features)
-    bias: np.ndarray  # float64 (draws)
-    linear: np.ndarray  # (features + pairs, draws)
-    factors: np.ndarray  # (features, draws x width)
-    couplings: np.ndarray = field(default_factory=lambda: np.empty((0, 1), np.float32))
-    pairs: FeatureCrosses | None = None
-    state: dict[str, np.ndarray] = field(default_factory=dict)  # what a solver needs to go on
+    Attributes:
+        spec: The model's form and size.
+        field_of: uint16 (features). Each feature's field.
+        bias: float64 (draws).
+        linear: float32 (features + crosses, draws).
+        factors: float32 (features, draws x width).
+        field_weights: float32 (`spec.n_field_weights`, 1).
+        crosses: The pairs of features that have a linear weight.
+        state: What the solver needs to continue from here, by name.
+    """
+
+    spec: ModelSpec
+    field_of: np.ndarray
+    bias: np.ndarray
+    linear: np.ndarray
+    factors: np.ndarray
+    field_weights: np.ndarray = field(default_factory=lambda: np.empty((0, 1), np.float32))
+    crosses: FeatureCrosses | None = None
+    state: dict[str, np.ndarray] = field(default_factory=dict)
 
     @property
     def draws(self) -> int:
@@ -135,61 +102,59 @@ class Parameters:
 
     @cached_property
     def tables(self) -> tuple[np.ndarray, ...]:
-        return tuple(map(_read_only, (self.factors, self.couplings, self.linear)))
+        """The factors, field weights and linear weights, as kernels take them."""
+        return tuple(map(_read_only, (self.factors, self.field_weights, self.linear)))
 
     def shifted(self, amount: float) -> "Parameters":
         """The same tables, with `amount` added to every score."""
         return replace(self, bias=self.bias + amount)
 
     def score(
-        self, rows: CSRBatch, link: int = IDENTITY, context: CSRBatch | None = None
+        self, rows: CSRBatch, loss: Loss = _IDENTITY, context: CSRBatch | None = None
     ) -> np.ndarray:
-        """Rows PREDICTION, SCORE and VARIANCE, of each row joined to the one row `context`."""
-        if context is not None and self.shape.kind in FIELD_AWARE:
+        """An array (3, rows) of each row's PREDICTION, SCORE and VARIANCE.
+
+        The loss gives the link. With a `context` of one row, every row is scored as if it also
+        held those entries.
+        """
+        if context is not None and self.spec.is_field_aware:
             rows = join_rows(take_rows(context, np.zeros(rows.n_rows, np.intp)), rows)
             context = None
-        if self.pairs or self.shape.kind in FIELD_AWARE:
-            rows = with_fields(rows, self.field_of)
-        model, bias = self._for_any_thread
-        if context is not None or self.shape.kind == "fwfm":
-            model, bias = self._bind()
-        if context is None:
-            pairs = self.pairs.of(rows) if self.pairs else None
-        else:
+        model, bias = self._shared_kernel, self.bias
+        if context is not None or not self.spec.is_thread_safe:
+            model = self._new_kernel()
+        if context is not None:
             context = with_fields(context, self.field_of)
-            pairs = self.pairs.of(rows, context) if self.pairs else None
-            self._absorb(context, model, bias)
+            bias = self._absorb(context, model)
         out = np.empty((3, len(rows.indptr) - 1))
-        _score(model, self.tables[2], bias, rows, pairs, link, out)
+        _score(model, loss, self.tables[2], bias, self._batch(rows, context), out)
         return out
 
     def score_draws(self, rows: CSRBatch, draws: np.ndarray) -> np.ndarray:
-        """The score of row r under the one draw `draws[r]`."""
-        if self.pairs or self.shape.kind in FIELD_AWARE:
-            rows = with_fields(rows, self.field_of)
-        pairs, (model, bias) = self.pairs.of(rows) if self.pairs else None, self._bind()
-        scores = bias[draws]
-        _score_draws(model, self.tables[2], rows, pairs, draws, scores)
+        """The score of each row r under the one draw `draws[r]`."""
+        scores = self.bias[draws]
+        _score_draws(self._new_kernel(), self.tables[2], self._batch(rows, None), draws, scores)
         return scores
 
-    def _bind(self) -> tuple[Any, np.ndarray]:
-        factors, couplings, _ = self.tables
-        return self.shape.bind(factors, couplings), self.bias.copy()
+    def _batch(self, rows: CSRBatch, context: CSRBatch | None) -> _Batch:
+        if self.crosses or self.spec.is_field_aware:
+            rows = with_fields(rows, self.field_of)
+        if not self.crosses:
+            return rows, None
+        return rows, self.crosses.of(rows) if context is None else self.crosses.of(rows, context)
 
-    @cached_property
-    def _for_any_thread(self) -> tuple[Any, np.ndarray]:
-        """Only an FwFM reads its scratch space while it scores, so threads can share the others."""
-        return self._bind()
+    def _new_kernel(self) -> Any:
+        return self.spec.bind(self.tables[0], self.tables[1])
+
+    _shared_kernel = cached_property(_new_kernel)
+
+    def _absorb(self, context: CSRBatch, model: Any) -> np.ndarray:
+        """Give the kernel the context, and return the bias plus the context's own score."""
+        own = self.crosses.expand(context) if self.crosses else context
+        bias = self.bias + values_of(own).astype(np.float64) @ self.linear[own.indices]
+        terms = self.factors[context.indices] * values_of(context)[:, None]
+        return bias + self.spec.set_context(model, terms).reshape(self.draws, -1).sum(axis=1)
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: vars(self)[name] for name in self.__dataclass_fields__}  # not the caches
-
-    def _absorb(self, context: CSRBatch, model: Any, bias: np.ndarray) -> None:
-        """Add the context's own score to `bias`, and give the model its factor sums."""
-        own = self.pairs.expand(context) if self.pairs else context
-        bias += values_of(own).astype(np.float64) @ self.linear[own.indices]
-        if self.shape.kind == "fm":
-            terms = self.factors[context.indices] * values_of(context)[:, None]
-            model.context[:] = terms.sum(axis=0)
-            pairs = model.context.astype(np.float64) ** 2 - (terms.astype(np.float64) ** 2).sum(0)
-            bias += pairs.reshape(self.draws, -1).sum(axis=1) / 2
+        """Leave the cached kernel behind when the parameters are sent to a Dask worker."""
+        return {name: vars(self)[name] for name in self.__dataclass_fields__}

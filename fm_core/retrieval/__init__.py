@@ -1,1 +1,1 @@
-"""Ranking items for a context, and training on logs that hold only positive rows."""
+"""Find the best items for one context: the catalogue, its quantised index, and top-k search."""

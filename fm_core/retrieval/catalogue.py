@@ -4,7 +4,6 @@ import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
@@ -19,20 +18,31 @@ from fm_core.errors import DataError, OptionError, quoted
 from fm_core.options import Options
 
 _NO_ROWS = CSRBatch(np.zeros(1, np.int64), np.empty(0, np.uint32))
-_INTEGER = re.compile(r"0|-?[1-9][0-9]{0,14}")  # JavaScript reads longer integers wrongly
+_INTEGER = re.compile(r"0|-?[1-9][0-9]{0,14}")  # JavaScript reads longer integers wrongly.
 
 
 @dataclass(frozen=True, eq=False)
 class Catalogue:
-    fields: list[str]  # the item field, then the fields that describe an item
-    ids: list[str] | list[int]  # numbers if every id is a plain integer
-    rows: CSRBatch  # each item's entries in those fields
+    """The items of a model.
+
+    Attributes:
+        fields: The item field, and then the fields that describe an item.
+        ids: Each item's id. They are numbers if every id is a plain integer.
+        rows: Each item's entries in those fields.
+    """
+
+    fields: list[str]
+    ids: list[str] | list[int]
+    rows: CSRBatch
 
     @classmethod
     def collect(
-        cls, encoder: Encoder, options: Options, chunks: Iterable[Chunk],
+        cls,
+        encoder: Encoder,
+        options: Options,
+        chunks: Iterable[Chunk],
         base: "Catalogue | None" = None,
-    ) -> "Catalogue":  # fmt: skip
+    ) -> "Catalogue":
         """Items in order of appearance, after the base's. An item's last row describes it."""
         named = [options.item_field or "", *options.item_features]
         fields = columns_named("item", named, [field.name for field in encoder.fields])
@@ -61,29 +71,6 @@ class Catalogue:
     @cached_property
     def _places(self) -> dict[str, int]:
         return {str(id_): place for place, id_ in enumerate(self.ids)}
-
-    def to_stored(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
-        arrays = {"starts": self.rows.indptr, "features": self.rows.indices}
-        if self.rows.values is not None:
-            arrays["values"] = self.rows.values
-        return {"fields": self.fields, "ids": self.ids}, arrays
-
-    @classmethod
-    def from_stored(cls, manifest: dict[str, Any], arrays: dict[str, np.ndarray]) -> "Catalogue":
-        """Raises ValueError where the arrays do not fit each other, since kernels check nothing."""
-        # Copies are writable like a request's rows, so the same compiled kernels serve both.
-        indptr, features = arrays["starts"].astype(np.int64), arrays["features"].astype(np.uint32)
-        values = arrays["values"].astype(np.float32) if "values" in arrays else None
-        if (
-            indptr.shape != (len(manifest["ids"]) + 1,)
-            or (np.diff(indptr, prepend=0) < 0).any()
-            or features.shape != (indptr[-1],)
-            or (values is not None and values.shape != features.shape)
-        ):
-            raise ValueError("its catalogue's rows do not fit its items")
-        return cls(
-            list(manifest["fields"]), list(manifest["ids"]), CSRBatch(indptr, features, values)
-        )
 
 
 def _last_rows(chunk: Chunk, field: Field) -> dict[str, int]:

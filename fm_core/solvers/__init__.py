@@ -1,1 +1,1 @@
-"""Solvers: each finds the Parameters of a model from encoded rows."""
+"""The methods that find a model's weights, given encoded rows and every hyperparameter."""

@@ -1,4 +1,4 @@
-"""Which pairs of features get a weight of their own."""
+"""Find the pairs of features that get a weight of their own."""
 
 import numpy as np
 
@@ -6,28 +6,28 @@ from fm_core.data.csr import distinct
 from fm_core.data.dataset import Dataset
 from fm_core.models.parameters import with_fields
 from fm_core.models.poly2 import FeatureCrosses, count_pairs, list_pairs
-from fm_core.solvers.feature_space import FeatureSpace
-from fm_core.training.trainers.base import Job
-
-_PAIR_BYTES = 48  # for each time that a row holds a pair, while pairs are listed and learned
-
-
-def _count(data: Dataset, problem: FeatureSpace, crossed: np.ndarray) -> int:
-    return int(count_pairs(with_fields(data.rows, problem.field_of), crossed)[-1])
+from fm_core.training.context import TrainingContext
+from fm_core.training.memory import PAIR_BYTES
+from fm_core.training.split import TrainingData
 
 
-def _pairs_in(data: Dataset, problem: FeatureSpace, crossed: np.ndarray) -> np.ndarray:
-    return distinct(list_pairs(with_fields(data.rows, problem.field_of), crossed)[1])
+def _count(data: Dataset, field_of: np.ndarray, crossed: np.ndarray) -> int:
+    return count_pairs(with_fields(data.rows, field_of), crossed)
 
 
-def observed_pairs(job: Job, crossed: np.ndarray) -> FeatureCrosses:
-    """Every pair of the crossed fields that some row holds. A base's pairs keep their places."""
-    data, problem = job.data, job.data.problem
-    calls = [(shard, problem, crossed) for shard in [*data.shards, *filter(None, [data.held])]]
-    count = sum(job.workers.fetch(_count, calls))
-    job.budget.require(count * _PAIR_BYTES, f"A weight for each of {count:,} pairs", "Use model fm")
-    codes = distinct(np.concatenate(list(job.workers.fetch(_pairs_in, calls))))
-    if job.base and job.base.pairs:
-        old = job.base.pairs.codes
-        codes = np.concatenate([old, np.setdiff1d(codes, old, assume_unique=True)])
-    return FeatureCrosses(problem.features, crossed, codes)
+def _codes_in(data: Dataset, field_of: np.ndarray, crossed: np.ndarray) -> np.ndarray:
+    return distinct(list_pairs(with_fields(data.rows, field_of), crossed).indices)
+
+
+def observed_crosses(context: TrainingContext, data: TrainingData) -> FeatureCrosses:
+    """Every pair of features that some row holds. A base model's crosses keep their places."""
+    crossed = np.ones((data.encoder.n_fields, data.encoder.n_fields), bool)
+    parts = [*data.shards, *([data.validation.data] if data.validation else [])]
+    calls = [(part, data.space.field_of, crossed) for part in parts]
+    count = sum(context.workers.fetch(_count, calls))
+    what = f"A weight for each of {count:,} pairs"
+    context.budget.require(count * PAIR_BYTES, what, "Use model fm")
+    codes = distinct(np.concatenate(list(context.workers.fetch(_codes_in, calls))))
+    if context.base and (old := context.base.parameters.crosses):
+        codes = np.concatenate([old.codes, np.setdiff1d(codes, old.codes, assume_unique=True)])
+    return FeatureCrosses(data.space.n_features, crossed, codes)

@@ -1,4 +1,4 @@
-"""Survey, encode, choose, fit and report."""
+"""The stages of training, in order: scan, encode and split, fit, postprocess and report."""
 
 import time
 from contextlib import ExitStack
@@ -9,56 +9,56 @@ from typing import Any
 
 from threadpoolctl import threadpool_limits
 
+from fm_core import defaults
 from fm_core.baselines import baseline_warning
 from fm_core.data.dataset import stack
-from fm_core.encoding.encoder import Encoder
 from fm_core.errors import OptionError
-from fm_core.jit.simd import padded
-from fm_core.models.parameters import Parameters
 from fm_core.options import Options
 from fm_core.parallel.budget import Budget
 from fm_core.parallel.workers import Threads, Workers
 from fm_core.predictor import Predictor
 from fm_core.progress import Listener, Progress, ignore
-from fm_core.retrieval.catalogue import Catalogue
-from fm_core.solvers.online.optimizers import STATE_WIDTH
-from fm_core.training import report as reporting
-from fm_core.training import row_keys
-from fm_core.training.postprocess import (
-    calibrate_untrained_fallbacks,
-    fallback_calibration_rows,
-    fill_untrained_fallbacks,
-    with_odds_scaled,
-)
-from fm_core.training.scan import survey_rows, unpacked
-from fm_core.training.split import deal
-from fm_core.training.trainers import auto, ranking
-from fm_core.training.trainers.base import Job
-from fm_core.training.warm_start import continued_options, is_comparable
-
-_ROWS_PER_LANE = 100_000  # with fewer, merging costs more than another thread saves
-_EXPLAINED_ROWS = 400
+from fm_core.solvers.validation import traffic_weights
+from fm_core.training import compare, postprocess, row_keys
+from fm_core.training.context import TrainingContext
+from fm_core.training.report import importance_report
+from fm_core.training.scan import scan
+from fm_core.training.split import split
+from fm_core.training.trainers.auto import choose_trainer
+from fm_core.training.warm_start import update_options
 
 
 def run(
-    source: Any, options: Options, *, progress: Listener | None = None,
-    base: Predictor | None = None, rival: Predictor | None = None, scratch: Path | None = None,
-) -> Predictor:  # fmt: skip
-    """Train a model, or continue `base`. With a `rival`, the report says which is better.
+    source: Any,
+    options: Options,
+    *,
+    progress: Listener = ignore,
+    base: Predictor | None = None,
+    champion: Predictor | None = None,
+    scratch: Path | None = None,
+) -> Predictor:
+    """Train a model.
 
-    Rows that do not fit in memory wait in a folder under `scratch`, which is removed at the end.
+    Args:
+        source: The rows, in any form that `fm_core.train` takes.
+        options: How to train.
+        progress: It is called at each step, and may raise an exception to stop the run.
+        base: A model to continue on these rows.
+        champion: A model to compare with. The report's `challenge` says which is better.
+        scratch: Rows that do not fit in memory wait in a temporary folder under this one.
     """
-    options = continued_options(base, options) if base else options
+    options = update_options(base, options) if base else options
     budget = Budget.of(options)
     with ExitStack() as resources:
         # BLAS threads would spin against ours, and their sums depend on how many there are.
         resources.enter_context(threadpool_limits(1, "blas"))
         folder = resources.enter_context(TemporaryDirectory(prefix="fm-shards-", dir=scratch))
-        here = Threads(budget.threads, budget.row_room, Path(folder))
-        workers: Workers = here
+        local = Threads(budget.threads, budget.row_room, Path(folder))
+        workers: Workers = local
         if options.cluster:
             workers = resources.enter_context(_connect(options.cluster))
-        return _train(source, options, base, rival, budget, workers, here, progress or ignore)
+        context = TrainingContext(options, budget, workers, local, progress, base)
+        return _train(source, context, champion)
 
 
 def _connect(address: str) -> Any:
@@ -69,83 +69,44 @@ def _connect(address: str) -> Any:
     return connect(address)
 
 
-def _train(
-    source: Any, options: Options, base: Predictor | None, rival: Predictor | None,
-    budget: Budget, workers: Workers, here: Threads, progress: Listener,
-) -> Predictor:  # fmt: skip
-    started = time.perf_counter()
-    surveyed = survey_rows(
-        source, options, base.encoder if base else None, workers, budget, progress
-    )
-    encoder, target, catalogue = surveyed.encoder, surveyed.encoder.target, None
-    if options.negative_rate != 1 and not target.binary:
-        raise OptionError(f"negative_rate needs a binary target, and the task is {target.task}.")
-    if options.item_field:
-        chunks = workers.fetch(unpacked, [(chunk,) for chunk in surveyed.chunks])
-        catalogue = Catalogue.collect(encoder, options, chunks, base.catalogue if base else None)
-
-    lanes = workers.count
-    if workers is here:
-        lanes = max(1, min(lanes, surveyed.rows // _ROWS_PER_LANE))
-    comparable = rival if rival and is_comparable(rival, encoder) else None
-    data = deal(surveyed, options, comparable, workers, lanes, progress)
-    sample = stack(*data.sample(workers, max(_EXPLAINED_ROWS, fallback_calibration_rows(encoder))))
+def _train(source: Any, context: TrainingContext, champion: Predictor | None) -> Predictor:
+    started, options = time.perf_counter(), context.options
+    scanned = scan(source, context)
+    encoder, loss, target = scanned.encoder, scanned.loss, scanned.encoder.target
+    is_comparable = champion is not None and compare.is_comparable(champion, encoder)
+    data = split(scanned, context, champion if is_comparable else None)
+    wanted = max(defaults.IMPORTANCE_ROWS, postprocess.calibration_rows(encoder, loss))
+    sample = stack(*data.sample(context.workers, wanted))
 
     def in_user_units(step: Progress) -> None:
-        progress(step._replace(loss=step.loss and step.loss * target.scale))
+        context.progress(step._replace(loss=step.loss and step.loss * target.scale))
 
-    earlier = with_odds_scaled(base.parameters, 1 / options.negative_rate) if base else None
-    items = catalogue.rows.n_rows if catalogue else 0
-    job = Job(data, options, budget, workers, here, lanes, items, in_user_units, earlier)
-    if catalogue and target.task == "ranking":
-        parameters, findings = _fit_ranking(job, encoder, catalogue)
-    else:
-        parameters, findings = _fit(job, encoder, challenged=comparable is not None)
-    if rival and not comparable:
-        reason = "The serving version predicts something else, so the two cannot be compared."
-        findings["challenge"] = reporting.verdict(False, reason)
+    result = choose_trainer(replace(context, progress=in_user_units), data).train()
+    findings = {"chosen": result.chosen, **result.findings}
+    if champion:
+        findings["challenge"] = compare.verdict(result.predictions, data, is_comparable)
 
-    progress(Progress("finishing"))
-    fill_untrained_fallbacks(parameters, encoder)
-    calibrate_untrained_fallbacks(
-        parameters, encoder, replace(sample, weights=data.problem.traffic_weights(sample))
-    )
-    seen = row_keys.remember(earlier.state[row_keys.SEEN], data.seen) if earlier else data.seen
+    context.progress(Progress("finishing"))
+    parameters = postprocess.with_odds_scaled(result.parameters, options.negative_rate)
+    traffic = replace(sample, weights=traffic_weights(sample, options.negative_rate))
+    postprocess.set_untrained_fallbacks(parameters, encoder, loss, traffic)
+    seen = data.seen
+    if context.base:
+        seen = row_keys.remember(context.base.parameters.state[row_keys.SEEN], seen)
     parameters = replace(parameters, state=parameters.state | {row_keys.SEEN: seen})
-    notes = list(encoder.notes)
-    if warning := baseline_warning(findings):
-        notes.insert(0, warning)
-    if here.spilled:
+    notes = [*filter(None, [baseline_warning(findings)]), *encoder.notes]
+    if context.local.spilled:
         notes.append("The rows did not fit the memory budget, so they were streamed from disk.")
     report = {
         "options": options.model_dump(mode="json", exclude={"cluster"}),
         "task": target.task,
         "positive": target.positive,
-        "rows": surveyed.rows,
+        "rows": scanned.n_rows,
         "fingerprint": data.fingerprint,
         "fields": [field.describe() for field in encoder.fields],
         **findings,
-        **reporting.field_findings(encoder, parameters, sample.head(_EXPLAINED_ROWS)),
+        **importance_report(encoder, parameters, sample.head(defaults.IMPORTANCE_ROWS)),
         "notes": notes,
         "seconds": round(time.perf_counter() - started, 3),
     }
-    return Predictor(encoder, parameters, data.problem.link, report, catalogue)
-
-
-def _fit(job: Job, encoder: Encoder, challenged: bool) -> tuple[Parameters, dict[str, Any]]:
-    fitted, rate = auto.fit(job), job.options.negative_rate
-    findings = reporting.held_out_findings(fitted, job.data, encoder.target)
-    if challenged:
-        findings["challenge"] = reporting.challenge(fitted, job.data, encoder.target)
-    return with_odds_scaled(fitted.parameters, rate), {"chosen": fitted.chosen, **findings}
-
-
-def _fit_ranking(
-    job: Job, encoder: Encoder, catalogue: Catalogue
-) -> tuple[Parameters, dict[str, Any]]:
-    tables = 16 * (padded(job.options.rank or ranking.RANK) + STATE_WIDTH) * encoder.features
-    what = f"Ranking {job.data.rows:,} rows with {encoder.features:,} features"
-    job.budget.require(64 * job.data.entries + tables, what, "Use fewer rows, lower rank")
-    rows = job.data.gather(job.workers)
-    outcome = ranking.fit(rows, encoder, catalogue, job.options, job.progress, job.base)
-    return outcome.parameters, {k: v for k, v in vars(outcome).items() if k != "parameters"}
+    return Predictor(encoder, parameters, loss, report, data.catalogue)

@@ -1,21 +1,23 @@
-"""Keys of encoded rows: they fingerprint the data, and tell which rows a model has seen."""
+"""Hashes of encoded rows. They fingerprint the data, and tell which rows a model has seen."""
 
 import hashlib
 
 import numpy as np
 
+from fm_core import defaults
 from fm_core.data.csr import CSRBatch, distinct, entries, value_at
 from fm_core.data.dataset import Dataset
 from fm_core.encoding.encoder import Encoder
 from fm_core.jit.compiler import kernel, u64
 from fm_core.jit.hashing import scramble
 
-SEEN = "seen"  # in a model's state: the smallest keys of its training rows, sorted
-_REMEMBERED = 1 << 17
+SEEN = "seen"
+"""The name under which a model keeps the smallest hashes of its training rows, sorted."""
 
 
 @kernel
 def _fill_keys(rows: CSRBatch, labels: np.ndarray, keys: np.ndarray) -> None:
+    """Fill `keys` with a hash of each row and its label, whatever the order of its entries."""
     for row in range(len(keys)):
         key = u64(labels[row])
         for entry in entries(rows, row):
@@ -31,23 +33,25 @@ def keys_of(data: Dataset) -> np.ndarray:
 
 
 def remember(seen: np.ndarray, keys: np.ndarray) -> np.ndarray:
-    """The smallest of both: all the keys of small data, and an even sample of large data's."""
-    return distinct(np.concatenate([seen, keys[keys <= coverage(seen) * 2**64]]))[:_REMEMBERED]
+    """A bottom-k sketch of both. It has every key of small data, and a sample of large data's."""
+    small = keys[keys <= coverage(seen) * 2**64]
+    return distinct(np.concatenate([seen, small]))[: defaults.REMEMBERED_ROWS]
 
 
 def coverage(seen: np.ndarray) -> float:
     """The share of all rows that `seen` can speak for."""
-    return 1.0 if len(seen) < _REMEMBERED else float(seen[-1]) / 2**64
+    return 1.0 if len(seen) < defaults.REMEMBERED_ROWS else float(seen[-1]) / 2**64
 
 
 def surely_unseen(seen: np.ndarray, keys: np.ndarray) -> np.ndarray:
+    """Which keys would be in the sketch if their rows had been seen, but are not."""
     return (keys <= coverage(seen) * 2**64) & (
         np.searchsorted(seen, keys) == np.searchsorted(seen, keys, "right")
     )
 
 
 def fingerprint(encoder: Encoder, key_sum: int) -> str:
-    """The same for the same rows under the same field options."""
+    """A short hash that is the same for the same rows under the same field options."""
     digest = hashlib.sha256(f"{key_sum % 2**64} {encoder.target} {encoder.weight:.9g}".encode())
     digest.update(encoder.slots[:, 0].sum().tobytes())
     digest.update(repr([(field.name, field.span) for field in encoder.fields]).encode())

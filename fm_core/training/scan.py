@@ -1,4 +1,4 @@
-"""Read the source once, and build the encoder from what it holds."""
+"""Read the source once, and build the encoder from its column statistics."""
 
 from dataclasses import dataclass, replace
 from typing import Any
@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from fm_core.data.table import Chunk, Part
-from fm_core.encoding import stats as surveys
+from fm_core.encoding import stats
 from fm_core.encoding.builder import build_encoder, grow_encoder
 from fm_core.encoding.encoder import Encoder
 from fm_core.encoding.stats import ColumnStats
@@ -14,29 +14,46 @@ from fm_core.errors import OptionError
 from fm_core.io import parts, read_with, size_of
 from fm_core.io.notes import counted, summary, with_notes
 from fm_core.io.selecting import filled_rows, take
+from fm_core.losses import Logistic, Loss, Squared
 from fm_core.options import Options
-from fm_core.parallel.budget import Budget
-from fm_core.parallel.workers import Handle, Workers
-from fm_core.progress import Listener, Progress
+from fm_core.parallel.workers import Handle
+from fm_core.progress import Progress
+from fm_core.retrieval.catalogue import Catalogue
+from fm_core.training.context import TrainingContext
 
 
 @dataclass(frozen=True)
-class Surveyed:
+class Scan:
+    """The source after one pass.
+
+    Attributes:
+        encoder: It has a feature for each value that deserves one.
+        loss: The one that the options name, or else the usual one for the target.
+        catalogue: The items, if the options name an item field.
+        chunks: The raw rows, where the workers hold them. Each must be `unpacked` to be read.
+        nbytes: The size of those chunks.
+        n_rows: The rows that have a target and a weight.
+        mean_weight: The mean weight of those rows.
+    """
+
     encoder: Encoder
-    chunks: list[Handle]  # each must be `unpacked` before it is read
-    rows: int  # that have a target and a weight
+    loss: Loss
+    catalogue: Catalogue | None
+    chunks: list[Handle]
+    nbytes: int
+    n_rows: int
     mean_weight: float
-    nbytes: int  # of the chunks
 
 
 def unpacked(chunk: Chunk) -> Chunk:
     return chunk.with_codes_as(np.uint32)
 
 
-def survey_of(chunk: Chunk, options: Options) -> ColumnStats:
+def stats_of(chunk: Chunk, options: Options) -> ColumnStats:
+    """A missing column's error also gives the reader's notes, since the file may lack a header."""
     try:
         return ColumnStats.of(chunk, options)
-    except OptionError as error:  # a column may be missing because the file has no header
+    except OptionError as error:
         raise OptionError(" ".join([str(error), *chunk.notes])) from None
 
 
@@ -52,35 +69,48 @@ def _without_empty_rows(chunk: Chunk) -> Chunk:
 
 def _read(part: Part, options: Options) -> tuple[tuple[ColumnStats, int, tuple[str, ...]], Chunk]:
     chunk = _without_empty_rows(part()) if options.task == "ranking" else part()
-    return (survey_of(chunk, options), chunk.nbytes, chunk.notes), chunk.with_codes_as(None)
+    return (stats_of(chunk, options), chunk.nbytes, chunk.notes), chunk.with_codes_as(None)
 
 
-def survey_rows(
-    source: Any, options: Options, base: Encoder | None,
-    workers: Workers, budget: Budget, progress: Listener,
-) -> Surveyed:  # fmt: skip
-    # A new model would gain a field with one value, which every request would then have to send.
+def scan(source: Any, context: TrainingContext) -> Scan:
+    """Read the source. An update's encoder is the base's, with features for new values appended."""
+    options, budget, base = context.options, context.budget, context.base
+    # A partition that all the files share would give a new model a field with one value.
     source = read_with(source, options.encoding, shared_partitions=base is not None)
     expected = size_of(source) // budget.block_bytes + 1
-    progress(Progress("reading", 0, expected))
+    context.progress(Progress("reading", 0, expected))
     calls = ((part, options) for part in parts(source, budget.block_bytes))
-    waiting: list[ColumnStats] = []
-    chunks, nbytes, unmerged = [], 0, 0
-    notes: list[str] = []
-    for (survey, size, skipped), handles in workers.keep(_read, calls, 1):
+    waiting, notes, chunks, nbytes, unmerged = list[ColumnStats](), list[str](), [], 0, 0
+    for (found, size, skipped), handles in context.workers.keep(_read, calls, 1):
         chunks += handles
         notes += skipped
-        waiting.append(survey)
-        nbytes, unmerged = nbytes + size, unmerged + survey.nbytes
-        # Merging only once the new tallies outweigh the merged ones keeps the work linear.
+        waiting.append(found)
+        nbytes, unmerged = nbytes + size, unmerged + found.nbytes
+        # Merging only once the new counts outweigh the merged ones keeps the work linear.
         if unmerged > budget.block_bytes and unmerged > waiting[0].nbytes:
-            waiting, unmerged = [surveys.merge(waiting, budget.max_values)], 0
-        progress(Progress("reading", len(chunks), max(expected, len(chunks))))
-    survey = surveys.merge(waiting, budget.max_values)
+            waiting, unmerged = [stats.merge(waiting, budget.max_values)], 0
+        context.progress(Progress("reading", len(chunks), max(expected, len(chunks))))
+    whole = stats.merge(waiting, budget.max_values)
     waiting.clear()
     if base:
-        encoder = grow_encoder(base, survey, options, budget.max_features)
+        encoder = grow_encoder(base.encoder, whole, options, budget.max_features)
     else:
-        encoder = build_encoder(survey, options, budget.max_features)
-    encoder = replace(encoder, notes=[*summary(notes), *encoder.notes])
-    return Surveyed(encoder, chunks, survey.rows, survey.weight / survey.rows, nbytes)
+        encoder = build_encoder(whole, options, budget.max_features)
+    loss, target = _choose_loss(options, encoder.target.task), encoder.target
+    if not loss.standardizes_target:
+        target = replace(target, centre=0.0, scale=1.0)
+    encoder = replace(encoder, target=target, notes=[*summary(notes), *encoder.notes])
+    catalogue = None
+    if options.item_field:
+        read = context.workers.fetch(unpacked, [(chunk,) for chunk in chunks])
+        catalogue = Catalogue.collect(encoder, options, read, base.catalogue if base else None)
+    return Scan(encoder, loss, catalogue, chunks, nbytes, whole.rows, whole.weight / whole.rows)
+
+
+def _choose_loss(options: Options, task: str) -> Loss:
+    """A ranking model gets the squared loss for its identity link. BPR has its own objective."""
+    if options.negative_rate != 1 and task != "binary":
+        raise OptionError(f"negative_rate needs a binary target, and the task is {task}.")
+    if options.loss != "auto":
+        return Loss.named(options.loss)
+    return Logistic() if task == "binary" else Squared()

@@ -1,4 +1,4 @@
-"""The options of a job that continues a model, or challenges one."""
+"""The options of an update, which continues a base model on new rows."""
 
 from typing import Any
 
@@ -8,10 +8,11 @@ from fm_core.encoding.parsing.cells import text_of
 from fm_core.encoding.parsing.column_names import pair_up
 from fm_core.encoding.target import Target
 from fm_core.errors import DataError, OptionError, quoted
-from fm_core.options import ONLINE_SOLVERS, Options, parse_options
+from fm_core.options import Options, parse_options
 from fm_core.predictor import Predictor
+from fm_core.solver_names import ONLINE_SOLVERS, SWEEP_SOLVERS
 
-_OF_ONE_RUN = {
+_NOT_INHERITED = {
     "name",
     "promote",
     "threads",
@@ -21,7 +22,17 @@ _OF_ONE_RUN = {
     "epochs",
     "encoding",
 }
-_FIXED = ("model", "solver", "rank", "task", "target", "item_field", "numeric_encoding", "clip")
+_FIXED = (
+    "model",
+    "solver",
+    "rank",
+    "task",
+    "target",
+    "item_field",
+    "numeric_encoding",
+    "clip",
+    "loss",
+)
 # The kinds of field that each option may name. A column of dates may be listed in `numeric`.
 _KINDS = {
     "categorical": ("categorical",),
@@ -32,13 +43,13 @@ _KINDS = {
 _RETRAIN = "To change it, train on all the rows."
 
 
-def continued_options(base: Predictor, options: Options) -> Options:
+def update_options(base: Predictor, options: Options) -> Options:
     """Whatever `options` leaves out is as the base had it. What cannot change is refused."""
     before = _options_of(base)
     given = {
         name: value
         for name, value in options.model_dump(exclude_unset=True).items()
-        if value not in (None, []) and not (name in ("model", "solver") and value == "auto")
+        if value not in (None, []) and not (name in ("model", "solver", "loss") and value == "auto")
     }
     # ALS stores its penalty inside each weight's precision, where a new one would not reach.
     fixed = (*_FIXED, "l2") if before["solver"] == "als" else _FIXED
@@ -50,7 +61,7 @@ def continued_options(base: Predictor, options: Options) -> Options:
     if "positive" in given:
         _check_positive(base.encoder.target, given.pop("positive"))
     _check_columns(base.encoder, options)
-    for name in {"multi", "open"} & given.keys():  # these add to the base's
+    for name in {"multi", "open"} & given.keys():  # These add to the base's.
         given[name] = list(dict.fromkeys([*before[name], *given[name]]))
     # Only the update's own options count as set, so that a solver can tell them from the base's.
     return Options.model_construct(set(given), **dict(parse_options(before | given)))
@@ -59,15 +70,15 @@ def continued_options(base: Predictor, options: Options) -> Options:
 def _options_of(base: Predictor) -> dict[str, Any]:
     """The options that describe the base as it is, with what training inferred or chose."""
     chosen, target = base.report.get("chosen", {}), base.encoder.target
-    if chosen.get("solver") not in (*ONLINE_SOLVERS, "gibbs", "als"):
+    if chosen.get("solver") not in (*ONLINE_SOLVERS, *SWEEP_SOLVERS):
         origin = f"Solver {chosen['solver']}" if "solver" in chosen else "An imported model"
         raise OptionError(f"{origin} keeps no state to continue from. Train on all the rows.")
-    before = {k: v for k, v in base.report["options"].items() if k not in _OF_ONE_RUN}
+    before = {k: v for k, v in base.report["options"].items() if k not in _NOT_INHERITED}
     before |= {name: chosen.get(name) for name in ("model", "solver", "learning_rate")}
     before |= {"rank": chosen["rank"] or None, "task": target.task, "target": target.column}
-    before |= {"positive": target.positive, "clip": target.bounds is not None}
-    if target.task != "ranking":  # its chosen l2 is only where a schedule ended
-        before["l2"] = chosen.get("l2")
+    before |= {"loss": "auto", "positive": target.positive, "clip": target.bounds is not None}
+    if target.task != "ranking":  # A ranking model's l2 is only where its schedule ended.
+        before |= {"l2": chosen.get("l2"), "loss": base.loss.name}
     # The encoder remembers the kinds of its fields, and the new rows may lack dropped columns.
     return before | {"drop": [], "categorical": [], "numeric": []}
 
@@ -79,7 +90,7 @@ def _is_same(given: Any, before: Any) -> bool:
 
 
 def _check_positive(target: Target, label: Any) -> None:
-    if not target.binary:
+    if target.task != "binary":
         raise OptionError(f"Task {target.task} has no positive label. Omit positive.")
     try:
         is_same = target.is_positive(text_of(label))
@@ -117,13 +128,3 @@ def _check_columns(encoder: Encoder, options: Options) -> None:
                     f"{option} names {quoted(name)}, which an update keeps as a "
                     f"{fields[name].kind} field. {_RETRAIN}"
                 )
-
-
-def is_comparable(rival: Predictor, encoder: Encoder) -> bool:
-    """Whether both predict the same thing."""
-
-    def subject(of: Encoder) -> str:
-        target = of.target
-        return f"{target.column} {target.task} {target.positive} {of.sparse}".casefold()
-
-    return subject(rival.encoder) == subject(encoder)

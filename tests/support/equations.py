@@ -8,7 +8,7 @@ from fm_core.jit.simd import padded
 from fm_core.models.ffm import QUAD
 
 
-def pair_weight(shape, factors, couplings, i, j, field_i, field_j):
+def pair_weight(shape, factors, field_weights, i, j, field_i, field_j):
     if shape.kind == "ffm":
         block = padded(shape.rank, QUAD)
         return (
@@ -18,16 +18,16 @@ def pair_weight(shape, factors, couplings, i, j, field_i, field_j):
     product = factors[i, : shape.rank] @ factors[j, : shape.rank]
     if shape.kind == "fwfm":
         return product * (
-            1 + couplings[max(field_i, field_j) * shape.fields + min(field_i, field_j)]
+            1 + field_weights[max(field_i, field_j) * shape.fields + min(field_i, field_j)]
         )
     return product
 
 
-def score(shape, bias, weights, factors, couplings, entries):
+def score(shape, bias, weights, factors, field_weights, entries):
     """`entries` are one row's (feature, field, x)."""
     total = bias + sum(weights[i] * x for i, _, x in entries)
     for (i, field_i, x_i), (j, field_j, x_j) in combinations(entries, 2):
-        total += pair_weight(shape, factors, couplings, i, j, field_i, field_j) * x_i * x_j
+        total += pair_weight(shape, factors, field_weights, i, j, field_i, field_j) * x_i * x_j
     return total
 
 

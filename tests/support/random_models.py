@@ -41,8 +41,8 @@ def random_model(source, kind, rank, draws=1, paired=False, link=IDENTITY, **opt
         encoder.field_of,
         bias=random.normal(size=draws),
         linear=normal(encoder.features + (len(pairs.codes) if pairs else 0), draws),
-        factors=normal(encoder.features, draws * shape.width) * np.tile(shape.live_lanes(), draws),
-        couplings=normal(shape.fields**2 if kind == "fwfm" else 0, 1),
+        factors=normal(encoder.features, draws * shape.width) * np.tile(shape.factor_mask(), draws),
+        field_weights=normal(shape.fields**2 if kind == "fwfm" else 0, 1),
         pairs=pairs,
     )
     catalogue = Catalogue.collect(encoder, options, [chunk]) if options.item_field else None

@@ -10,17 +10,18 @@ from scipy.sparse.linalg import LinearOperator, lsmr
 from fm_core.data.dataset import Dataset
 from fm_core.models.parameters import Parameters
 from fm_core.progress import Listener, Progress
-from fm_core.solvers.batch.gradient_descent import design
+from fm_core.solvers.batch.gradient_descent import design_matrix
 from fm_core.solvers.feature_space import FeatureSpace, Hyperparameters
 
 _TOLERANCE = 1e-8
 
 
 def solve(
-    problem: FeatureSpace, recipe: Hyperparameters, data: Dataset, seed: int, progress: Listener
+    space: FeatureSpace, hyper: Hyperparameters, data: Dataset, seed: int, progress: Listener
 ) -> Parameters:
+    """Run LSMR for at most `hyper.epochs` iterations."""
     progress(Progress("fitting"))
-    x, weights, l2 = design(problem, data), data.weights.astype(np.float64), recipe.l2 or 0.0
+    x, weights, l2 = design_matrix(space, data), data.weights.astype(np.float64), hyper.l2 or 0.0
     # Centring takes the bias out of the problem, and so out of the penalty.
     means, centre = x.T @ weights / weights.sum(), np.average(data.targets, weights=weights)
     roots, rows = np.sqrt(weights), len(data)
@@ -37,6 +38,6 @@ def solve(
 
     system = LinearOperator((rows + x.shape[1], x.shape[1]), forward, backward, dtype=np.float64)
     wanted = np.concatenate([roots * (data.targets - centre), np.zeros(x.shape[1])])
-    found = lsmr(system, wanted, atol=_TOLERANCE, btol=_TOLERANCE, conlim=0, maxiter=recipe.epochs)
+    found = lsmr(system, wanted, atol=_TOLERANCE, btol=_TOLERANCE, conlim=0, maxiter=hyper.epochs)
     w = found[0] * scales
-    return problem.single_draw(recipe, centre - means @ w, w, np.empty((problem.features, 0)))
+    return space.point_estimate(hyper.spec, centre - means @ w, w, np.empty((len(w), 0)))

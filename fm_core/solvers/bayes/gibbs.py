@@ -2,106 +2,100 @@
 
 import numpy as np
 
+from fm_core import defaults
 from fm_core.jit.compiler import f32
-from fm_core.solvers.bayes.normals import normals_like
+from fm_core.jit.random import normals_like
 from fm_core.solvers.bayes.priors import Prior
-from fm_core.solvers.bayes.state import Design, SweepState, first_factors
-from fm_core.solvers.bayes.sweep import PRECISION, RESIDUAL, sweep_steadiness
+from fm_core.solvers.bayes.state import DesignMatrix, SweepState, initial_factors
+from fm_core.solvers.bayes.sweep import PRECISION, RESIDUAL, sweep_noise_scales
 from fm_core.solvers.feature_space import FeatureSpace
 
-_OVERSHOOT = 0.9
-_CALM_SWEEPS = 3  # far from the posterior, overshooting only delays the approach
-_HELD_SWEEPS = 5  # factors need these to find the signal, or their precisions would crush them
-_REFRESH_EVERY = 50
-_NOISE_RATE = 0.1  # of the Gamma(1, rate) prior on the precision of a standardised target
-_STEADINESS_EVERY, _BELIEF = 5, f32(20)
-# Where the target is skewed, steady rows are the low ones, and favouring them would bias the mean.
-_MOST_SKEW = 1.0
-_FEWEST_NOISE_ROWS = 100
-_LINEAR_VARIANCE = 2.0  # of a row's linear term, at the start
+_REFRESH_SWEEPS = 50  # The residuals are recomputed this often, before rounding errors build up.
 
 
 class Chain:
+    """A chain whose first factors are `init_scale` times the usual size."""
+
     def __init__(
-        self, problem: FeatureSpace, rank: int, boldness: float, design: Design, seed: list[int]
+        self,
+        space: FeatureSpace,
+        rank: int,
+        init_scale: float,
+        design: DesignMatrix,
+        seed: list[int],
     ) -> None:
-        """`boldness` scales the first factors."""
-        self._problem, self._rng = problem, np.random.default_rng(seed)
-        spread = boldness * problem.first_spread
-        weights = np.zeros((1, problem.weight_count, 1), np.float32)
-        factors = first_factors(problem.features, rank, spread, self._rng)
-        # A pair that no row holds has weight zero, so that must be the mean of those that rows do.
-        roles, groups = problem.role_of, len(problem.role_of)
-        of_pairs = np.full(problem.weight_groups.max() + 1 - groups, roles.max() + 1)
-        self._weights = Prior(
-            problem.weight_groups,
-            np.r_[roles, of_pairs],
-            weights,
-            _LINEAR_VARIANCE / problem.row_length,
-            groups,
-        )
-        self._factors = Prior(problem.group_of, roles, factors, spread**2, groups)
-        layers = self._weights.layers[0], self._factors.layers
-        self.fit = SweepState(design, problem.binary, problem.constant_score, *layers, rank)
-        self.sweeps = 0
-        self._precision, self._steadiness = 1.0, np.ones(problem.features, np.float32)
+        self._space, self._rng = space, np.random.default_rng(seed)
+        roles, n_groups, scale = space.role_of, len(space.role_of), init_scale * space.init_scale
+        weights = np.zeros((1, space.n_weights, 1), np.float32)
+        factors = initial_factors(space.n_features, rank, scale, self._rng)
+        # A cross that no row holds has weight zero, so the others' prior mean must be zero too.
+        cross_roles = np.full(space.weight_groups.max() + 1 - n_groups, roles.max() + 1)
+        variance = defaults.LINEAR_PRIOR_VARIANCE / space.row_length
+        all_roles = np.r_[roles, cross_roles]
+        self._weights = Prior(space.weight_groups, all_roles, weights, variance, n_groups)
+        self._factors = Prior(space.group_of, roles, factors, scale**2, n_groups)
+        blocks = self._weights.blocks[0], self._factors.blocks
+        self.state, self.sweeps = SweepState(design, space.initial_score, *blocks, rank), 0
+        self._has_noise, self._noise_precision = False, 1.0
+        self._noise_scales = np.ones(space.n_features, np.float32)
         targets = design.data.targets - design.data.targets.mean()
-        self._is_symmetric = abs(np.mean(targets**3)) < _MOST_SKEW * np.mean(targets**2) ** 1.5
+        most_skew = defaults.NOISE_SCALE_MAX_SKEW * np.mean(targets**2) ** 1.5
+        self._is_symmetric = abs(np.mean(targets**3)) < most_skew
 
-    def move_to(self, design: Design) -> None:
-        """Go on with other rows. Their precisions start afresh."""
-        self.fit = self.fit.on(design)
-        self._precision = self._steadiness[:] = 1.0
-
-    def noise_variance(self) -> float:
-        """Of the outcomes round their scores, as intervals need it.
-
-        The residuals of rows that use a fallback also hold their field's variance. An interval
-        adds that itself, so they are left out where enough rows remain.
-        """
-        if self._problem.binary:
-            return 0.0
-        columns, weights = self.fit.design.columns, self.fit.design.data.weights
-        counted = weights.copy()
-        for feature in self._problem.fallbacks:
-            counted[columns.indices[columns.indptr[feature] : columns.indptr[feature + 1]]] = 0
-        if np.count_nonzero(counted) < _FEWEST_NOISE_ROWS:
-            counted = weights
-        squares = self.fit.errors[:, RESIDUAL] ** 2
-        return float(2 * _NOISE_RATE / len(weights) + np.average(squares, weights=counted))
+    def move_to(self, design: DesignMatrix) -> None:
+        """Continue on other rows. Their noise precisions start afresh."""
+        self.state = self.state.on(design)
+        self._noise_precision = self._noise_scales[:] = 1.0
 
     def sweep(self) -> None:
-        overshoot = _OVERSHOOT if self.sweeps >= _CALM_SWEEPS else 0
-        self.draw_noise()
-        self.draw_weights(overshoot)
-        self.draw_factors(overshoot)
+        """Draw the noise or the latent variables, the bias, the weights and then the factors."""
+        state, rng, loss = self.state, self._rng, self._space.loss
+        relaxation = defaults.OVER_RELAXATION if self.sweeps >= defaults.UNRELAXED_SWEEPS else 0
+        fixed_priors = self.sweeps < defaults.FIXED_PRIOR_SWEEPS
+        if not state.use(loss.augmented_rows(state.design.data, state.scores(), rng)):
+            self._draw_noise()
+        state.move_bias(rng.normal())
+        state.move_weights(
+            self._weights.groups, normals_like(rng, state.weights.values), relaxation
+        )
+        self._weights.draw(rng, fixed_priors)
+        for index, block in enumerate(state.blocks):
+            noise = normals_like(rng, block.values)
+            state.move_factors(self._factors.groups, index, noise, relaxation)
+        if state.blocks:
+            self._factors.draw(rng, fixed_priors)
         self.sweeps += 1
-        if not self.sweeps % _REFRESH_EVERY:
-            self.fit.refresh()
+        if not self.sweeps % _REFRESH_SWEEPS:
+            state.refresh()
 
-    def draw_noise(self) -> None:
-        fit, weights = self.fit, self.fit.design.data.weights
-        if self._problem.binary:
-            fit.draw_working_rows(self._rng)
-            return
-        precisions, squares = fit.errors[:, PRECISION], fit.errors[:, RESIDUAL] ** 2
-        rate = _NOISE_RATE + float((precisions * squares).sum()) / (2 * self._precision)
-        drawn = self._rng.standard_gamma(1 + len(weights) / 2) / rate
-        precisions *= drawn / self._precision
-        self._precision = drawn
-        if self._is_symmetric and not self.sweeps % _STEADINESS_EVERY:
-            noise = normals_like(self._rng, self._steadiness)
-            sweep_steadiness(fit.design.columns, self._steadiness, fit.errors, noise, _BELIEF)
+    def noise_variance(self) -> float:
+        """The variance of the outcomes round their scores, as intervals need it.
 
-    def draw_weights(self, overshoot: float) -> None:
-        fit, prior = self.fit, self._weights
-        fit.move_bias(self._rng.normal())
-        fit.move_weights(prior.groups, normals_like(self._rng, fit.weights.values), overshoot)
-        prior.draw(self._rng, self.sweeps < _HELD_SWEEPS)
+        The residuals of rows that use a fallback also hold their field's variance. An interval
+        adds that itself, so those rows are left out if enough others remain.
+        """
+        if not self._has_noise:
+            return 0.0
+        columns, weights = self.state.design.columns, self.state.design.data.weights
+        counted = weights.copy()
+        for feature in self._space.fallbacks:
+            counted[columns.indices[columns.indptr[feature] : columns.indptr[feature + 1]]] = 0
+        if np.count_nonzero(counted) < defaults.MIN_NOISE_ROWS:
+            counted = weights
+        mean_square = np.average(self.state.errors[:, RESIDUAL] ** 2, weights=counted)
+        return float(2 * defaults.NOISE_PRIOR_RATE / len(weights) + mean_square)
 
-    def draw_factors(self, overshoot: float) -> None:
-        fit, prior = self.fit, self._factors
-        for index, block in enumerate(fit.blocks):
-            fit.move_factors(prior.groups, index, normals_like(self._rng, block.values), overshoot)
-        if fit.blocks:
-            prior.draw(self._rng, self.sweeps < _HELD_SWEEPS)
+    def _draw_noise(self) -> None:
+        """Draw the precision of Gaussian noise, and at times each category's scale of it."""
+        errors, self._has_noise = self.state.errors, True
+        precisions, squares = errors[:, PRECISION], errors[:, RESIDUAL] ** 2
+        scatter = float((precisions * squares).sum()) / (2 * self._noise_precision)
+        drawn = self._rng.standard_gamma(1 + len(errors) / 2) / (
+            defaults.NOISE_PRIOR_RATE + scatter
+        )
+        precisions *= drawn / self._noise_precision
+        self._noise_precision = drawn
+        if self._is_symmetric and not self.sweeps % defaults.NOISE_SCALE_SWEEPS:
+            noise, prior = normals_like(self._rng, self._noise_scales), defaults.NOISE_SCALE_PRIOR
+            columns = self.state.design.columns
+            sweep_noise_scales(columns, self._noise_scales, errors, noise, f32(prior))

@@ -1,129 +1,126 @@
 """Continue a Gibbs or ALS model on new rows only.
 
-The old rows are gone, but each weight's value and certainty say what they taught. Taking those
-as its prior, a few sweeps over the new rows move each draw to the new posterior. Features that the
-new rows lack do not move. A new feature starts from the spread of the others in its group.
+This uses a diagonal Gaussian approximation of the previous posterior as the prior. A few sweeps
+over the new rows then move each draw to the new posterior. Features that those rows lack do not
+move. A new feature's prior has the mean and the variance of the others in its group.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
+from fm_core import defaults
 from fm_core.data.dataset import Dataset
-from fm_core.link import NOISE
-from fm_core.models.parameters import Parameters
-from fm_core.solvers.bayes.draws import FACTOR_CERTAINTY, WEIGHT_CERTAINTY, empty_draws, factors_of
-from fm_core.solvers.bayes.normals import normals_like
-from fm_core.solvers.bayes.state import Design, SweepState, in_blocks, new_layer
-from fm_core.solvers.bayes.sweep import PRECISION, Layer
+from fm_core.jit.random import normals_like
+from fm_core.models import ModelSpec
+from fm_core.models.parameters import NOISE, Parameters
+from fm_core.solvers.bayes.draws import (
+    FACTOR_PRECISIONS,
+    WEIGHT_PRECISIONS,
+    empty_draws,
+    factors_of,
+)
+from fm_core.solvers.bayes.state import DesignMatrix, SweepState, in_blocks, new_block
+from fm_core.solvers.bayes.sweep import PRECISION, Block
 from fm_core.solvers.feature_space import FeatureSpace
 
-_UNKNOWN_VARIANCE = 0.01  # of a group that has no old features
 
-
-def _spread_new(
-    values: np.ndarray, certainty: np.ndarray, groups: np.ndarray, is_old: np.ndarray
+def _set_new_priors(
+    values: np.ndarray, precisions: np.ndarray, groups: np.ndarray, is_old: np.ndarray
 ) -> None:
     """Give new features their group's mean and precision. Tables are (features, chains, ...)."""
     for group in np.unique(groups[~is_old]):
-        new, peers = (groups == group) & ~is_old, values[(groups == group) & is_old][:2000]
+        new = (groups == group) & ~is_old
+        peers = values[(groups == group) & is_old][: defaults.NEW_FEATURE_PEERS]
         if len(peers) > 1:
             values[new], variance = peers.mean(axis=0), peers.var(axis=0).mean(axis=1)
-            certainty[new] = 1 / (variance + 1e-8)
+            precisions[new] = 1 / (variance + 1e-8)
         else:
-            certainty[new] = 1 / _UNKNOWN_VARIANCE
+            precisions[new] = 1 / defaults.NEW_GROUP_VARIANCE
 
 
-def widened(
-    base: Parameters, problem: FeatureSpace, l2: float | None
-) -> tuple[Parameters, np.ndarray]:
-    """A copy of `base` with rows for the new features and pairs, and which rows are old."""
-    chains, old, rank = len(base.state[WEIGHT_CERTAINTY]), len(base.field_of), base.shape.rank
-    grown = empty_draws(problem, base.shape._replace(fields=problem.fields), base.draws, chains)
-    places = np.r_[:old, problem.features : problem.features + len(base.linear) - old]
-    is_old = np.zeros(problem.weight_count, bool)
-    is_old[places] = True
-    grown.bias[:], grown.linear[places], grown.factors[:old] = base.bias, base.linear, base.factors
-    weights, factors = grown.state[WEIGHT_CERTAINTY], grown.state[FACTOR_CERTAINTY]
-    weights[:] = factors[:] = l2 or 0
-    weights[:, places], factors[:, :old] = (
-        base.state[WEIGHT_CERTAINTY],
-        base.state[FACTOR_CERTAINTY],
-    )
-    if NOISE in base.state:
-        grown.state[NOISE] = base.state[NOISE]
-        by_chain = grown.linear.reshape(len(is_old), chains, -1)
-        _spread_new(by_chain, weights.T, problem.weight_groups, is_old)
-        if rank:
-            draws = grown.factors.reshape(problem.features, chains, -1, base.shape.width)
-            _spread_new(
-                draws[..., :rank], factors.swapaxes(0, 1), problem.group_of,
-                is_old[: problem.features],
-            )  # fmt: skip
-    return grown, is_old
+class IncrementalUpdate:
+    """A copy of `base` with room for new features, which `move_chain` fits to the new rows.
 
+    The sweeps cover only the features that those rows hold. `l2` is the prior precision of an ALS
+    model's new features.
+    """
 
-@dataclass(frozen=True)
-class Update:
-    """The new rows, over only the features that they hold."""
-
-    binary: bool
-    design: Design
-    touched: np.ndarray  # features, then pairs
-    with_factors: np.ndarray
-    is_old: np.ndarray  # (touched, 1)
-
-    @classmethod
-    def of(cls, problem: FeatureSpace, data: Dataset, is_old: np.ndarray) -> "Update":
-        expanded = problem.with_pairs(data.rows)
-        touched = np.flatnonzero(np.bincount(expanded.indices))
-        places = np.zeros(problem.weight_count, np.uint32)
-        places[touched] = np.arange(len(touched))
-        local = replace(data, rows=data.rows._replace(indices=places[data.rows.indices]))
-        design = Design.of(local, expanded._replace(indices=places[expanded.indices]), len(touched))
-        with_factors = touched[touched < problem.features]
-        return cls(problem.binary, design, touched, with_factors, is_old[touched, None])
-
-    def move_chain(
-        self, model: Parameters, chain: int, draws: range, sweeps: int, seed: int
+    def __init__(
+        self, base: Parameters, space: FeatureSpace, spec: ModelSpec, l2: float, data: Dataset
     ) -> None:
-        """Move these draws of one chain, and add what the new rows teach to its certainty."""
-        rng = np.random.default_rng([seed, chain])
-        certainty = model.state[WEIGHT_CERTAINTY][chain], model.state[FACTOR_CERTAINTY][chain]
-        precisions = [certainty[0][self.touched, None], *in_blocks(certainty[1][self.with_factors])]
-        for draw in draws:
-            values = [
-                model.linear[self.touched, draw, None],
-                *in_blocks(factors_of(model, draw)[self.with_factors]),
-            ]
-            layers = [new_layer(v, v.copy(), p) for v, p in zip(values, precisions, strict=True)]
-            fit = SweepState(
-                self.design, self.binary, model.bias[draw], layers[0], layers[1:], model.shape.rank
-            )
-            if NOISE in model.state and not self.binary:
-                fit.errors[:, PRECISION] /= model.state[NOISE][0]
+        self._loss, self._is_sampled = space.loss, NOISE in base.state
+        old, self.chains = len(base.field_of), len(base.state[WEIGHT_PRECISIONS])
+        self.parameters = model = empty_draws(space, spec, base.draws, self.chains)
+        places = np.r_[:old, space.n_features : space.n_features + len(base.linear) - old]
+        is_old = np.zeros(space.n_weights, bool)
+        is_old[places] = True
+        model.bias[:], model.linear[places], model.factors[:old] = (
+            base.bias,
+            base.linear,
+            base.factors,
+        )
+        for name, known in ((WEIGHT_PRECISIONS, places), (FACTOR_PRECISIONS, slice(old))):
+            model.state[name][:] = l2
+            model.state[name][:, known] = base.state[name]
+        if self._is_sampled:
+            model.state[NOISE] = base.state[NOISE]
+            self._learn_new_priors(space, is_old)
+
+        expanded = space.with_crosses(data.rows)
+        self._used = np.flatnonzero(np.bincount(expanded.indices))
+        self._used_factors = self._used[self._used < space.n_features]
+        self._is_old, number_of = is_old[self._used], np.zeros(space.n_weights, np.uint32)
+        number_of[self._used] = np.arange(len(self._used))
+        rows, expanded = (r._replace(indices=number_of[r.indices]) for r in (data.rows, expanded))
+        self._design = DesignMatrix.of(replace(data, rows=rows), expanded, len(self._used))
+
+    def _learn_new_priors(self, space: FeatureSpace, is_old: np.ndarray) -> None:
+        model, size = self.parameters, space.n_features
+        linear = model.linear.reshape(len(is_old), self.chains, -1)
+        _set_new_priors(linear, model.state[WEIGHT_PRECISIONS].T, space.weight_groups, is_old)
+        if rank := model.spec.rank:
+            factors = model.factors.reshape(size, self.chains, -1, model.spec.width)[..., :rank]
+            precisions = model.state[FACTOR_PRECISIONS].swapaxes(0, 1)
+            _set_new_priors(factors, precisions, space.group_of, is_old[:size])
+
+    def move_chain(self, chain: int, sweeps: int, seed: int) -> None:
+        """Move one chain's draws, and add what the new rows teach to its posterior precisions."""
+        model, rng = self.parameters, np.random.default_rng([seed, chain])
+        used, used_factors, each = self._used, self._used_factors, model.draws // self.chains
+        of_weights, of_factors = (
+            model.state[n][chain] for n in (WEIGHT_PRECISIONS, FACTOR_PRECISIONS)
+        )
+        precisions = [of_weights[used, None], *in_blocks(of_factors[used_factors])]
+        for draw in range(chain * each, (chain + 1) * each):
+            factors = factors_of(model, draw)
+            values = [model.linear[used, draw, None], *in_blocks(factors[used_factors])]
+            weights, *blocks = map(new_block, values, map(np.copy, values), precisions)
+            state = SweepState(self._design, model.bias[draw], weights, blocks, model.spec.rank)
+            if self._is_sampled and (noise_variance := model.state[NOISE][0]):
+                state.errors[:, PRECISION] /= noise_variance
             for _ in range(sweeps):
-                self._sweep(fit, rng, sampled=NOISE in model.state)
-            model.linear[self.touched, draw] = fit.weights.values[:, 0]
-            if fit.blocks:
-                factors_of(model, draw)[self.with_factors] = fit.factors()
-        certainty[0][self.touched] = fit.weights.certainty[:, 0]
-        if fit.blocks:
-            certainty[1][self.with_factors] = fit.factors("certainty")
+                self._sweep(state, rng)
+            model.linear[used, draw] = weights.values[:, 0]
+            if blocks:
+                factors[used_factors] = state.factors()
+        of_weights[used] = weights.posterior_precisions[:, 0]
+        if blocks:
+            of_factors[used_factors] = state.factors("posterior_precisions")
 
-    def _sweep(self, fit: SweepState, rng: np.random.Generator, sampled: bool) -> None:
-        def noise_for(layer: Layer) -> np.ndarray:
-            # An old feature's anchor is a draw already, so only the new rows' share is added.
-            with np.errstate(divide="ignore", invalid="ignore"):
-                share = np.fmax(1 - layer.precisions / layer.certainty, 0)
-            share[~self.is_old[: len(share), 0]] = 1
-            return normals_like(rng, layer.values) * np.sqrt(share) * np.float32(sampled)
+    def _sweep(self, state: SweepState, rng: np.random.Generator) -> None:
+        data, own_prior = self._design.data, np.arange(len(self._used), dtype=np.int32)
+        if self._is_sampled:
+            state.use(self._loss.augmented_rows(data, state.scores(), rng))
+        else:
+            state.use(self._loss.irls_rows(data, state.scores()))
+        state.move_weights(own_prior, self._noise(state.weights, rng))
+        for index, block in enumerate(state.blocks):
+            state.move_factors(own_prior, index, self._noise(block, rng))
 
-        own_prior = np.arange(len(self.touched), dtype=np.int32)
-        if self.binary and sampled:
-            fit.draw_working_rows(rng)
-        elif self.binary:
-            fit.reweight_working_rows()
-        fit.move_weights(own_prior, noise_for(fit.weights))
-        for index, block in enumerate(fit.blocks):
-            fit.move_factors(own_prior, index, noise_for(block))
+    def _noise(self, block: Block, rng: np.random.Generator) -> np.ndarray:
+        """An old feature's prior mean is already a draw, so it gets only the new rows' share."""
+        with np.errstate(divide="ignore", invalid="ignore"):
+            share = np.fmax(1 - block.precisions / block.posterior_precisions, 0)
+        share[~self._is_old[: len(share)]] = 1
+        return normals_like(rng, block.values) * np.sqrt(share) * np.float32(self._is_sampled)

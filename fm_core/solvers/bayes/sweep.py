@@ -1,10 +1,10 @@
-"""The feature-by-feature sweep that ALS and Gibbs sampling share.
+"""The coordinate sweep that ALS and Gibbs sampling share.
 
-The score is linear in each feature's weights: with s a row's sum of v x, its derivative by v is
-h = x (s - v x). So given everything else, those weights have a Gaussian posterior. The sweep
-gathers a feature's rows into the Gram matrix sum(w h h^T), a block of factors at a time, moves
-each coordinate to its conditional mean plus noise, and patches the rows' residuals and sums.
-ALS passes zeros as the noise.
+The score is linear in each feature's weights. With s a row's sum of v x, its derivative by v is
+h = x (s - v x). So given everything else, those weights have a Gaussian posterior. For each feature
+and each block of its factors, the sweep sums its rows into the Gram matrix sum(precision h h^T). It
+then moves each coordinate to its conditional mean plus noise, and patches the rows' residuals and
+sums. ALS passes zeros as the noise.
 """
 
 import math
@@ -16,71 +16,86 @@ from fm_core.data.csr import CSRBatch, entries, value_at
 from fm_core.jit.compiler import f32, inline, kernel, u64
 from fm_core.jit.simd import item, load, prefetch, store, total, zeros
 
-BLOCK = 8  # its Gram matrix fits the vector registers
-RESIDUAL, PRECISION = range(
-    2
-)  # the columns of `errors`: working target minus score, and its precision
+BLOCK = 8
+"""The factors that are swept together. A Gram matrix of this size fits the vector registers."""
+RESIDUAL, PRECISION = range(2)
+"""The columns of `errors` (rows, 2): the working target minus the score, and its precision."""
 _LOOKAHEAD = 12
 
 
-class Layer(NamedTuple):
-    """Linear weights, or one block of factors, with their Gaussian priors."""
+class Block(NamedTuple):
+    """The linear weights, of width 1, or BLOCK of the factors, with their Gaussian priors.
 
-    values: np.ndarray  # (features, lanes); the sweep changes them
-    certainty: np.ndarray  # (features, lanes): the sweep leaves each posterior precision here
-    means: np.ndarray  # (groups, lanes)
-    precisions: np.ndarray  # (groups, lanes)
-    noise: np.ndarray  # (features, lanes): standard normal draws
+    Attributes:
+        values: (features, width). The sweep changes them.
+        posterior_precisions: (features, width). The sweep fills them.
+        means: (groups, width), of the prior.
+        precisions: (groups, width), of the prior.
+        noise: (features, width). Standard normal draws, or zeros.
+    """
+
+    values: np.ndarray
+    posterior_precisions: np.ndarray
+    means: np.ndarray
+    precisions: np.ndarray
+    noise: np.ndarray
+
+
+class RowState(NamedTuple):
+    """The transposed rows, with their `errors` and their sums (rows, BLOCK) of v x in a block."""
+
+    columns: CSRBatch
+    errors: np.ndarray
+    sums: np.ndarray
 
 
 @inline
 def _move(
-    layer: Layer, at: int, prior: int, pull: float, curvature: float, overshoot: float
+    block: Block, at: int, prior: int, pull: float, curvature: float, relaxation: float
 ) -> float:
     """Move one coordinate, and return by how much.
 
-    `pull` and `curvature` are the data's gradient and second derivative. An overshoot past the
-    mean (Adler, 1981) leaves the posterior unchanged and explores it faster.
+    `pull` and `curvature` are the log likelihood's gradient and negative second derivative.
+    Over-relaxation (Adler, 1981) goes past the conditional mean. That leaves the posterior
+    unchanged, and explores it faster.
     """
-    precision = item(layer.precisions, prior)
-    certainty = max(curvature, f32(0)) + precision
-    variance = f32(1) / certainty
-    offset = item(layer.values, at) - item(layer.means, prior)
-    noise = item(layer.noise, at) * math.sqrt((f32(1) - overshoot * overshoot) * variance)
-    change = (pull - precision * offset) * ((f32(1) + overshoot) * variance) + noise
-    store(layer.certainty, at, certainty)
-    store(layer.values, at, item(layer.values, at) + change)
+    precision = item(block.precisions, prior)
+    posterior = max(curvature, f32(0)) + precision
+    variance = f32(1) / posterior
+    offset = item(block.values, at) - item(block.means, prior)
+    noise = item(block.noise, at) * math.sqrt((f32(1) - relaxation * relaxation) * variance)
+    change = (pull - precision * offset) * ((f32(1) + relaxation) * variance) + noise
+    store(block.posterior_precisions, at, posterior)
+    store(block.values, at, item(block.values, at) + change)
     return change
 
 
 @kernel
 def sweep_weights(
-    columns: CSRBatch, groups: np.ndarray, layer: Layer, errors: np.ndarray, overshoot: float
+    columns: CSRBatch, groups: np.ndarray, block: Block, errors: np.ndarray, relaxation: float
 ) -> None:
-    """Update every linear weight. Row j of `columns` lists the rows that hold feature j."""
-    for feature in range(len(layer.values)):
+    """Move every linear weight, and patch the residuals in `errors`."""
+    for feature in range(len(block.values)):
         pull = curvature = f32(0)
         for entry in entries(columns, feature):
             row, x = columns.indices[entry], value_at(columns.values, entry)
             weighted = item(errors, 2 * row + PRECISION) * x
             pull += weighted * item(errors, 2 * row)
             curvature += weighted * x
-        change = _move(layer, feature, groups[feature], pull, curvature, overshoot)
+        change = _move(block, feature, groups[feature], pull, curvature, relaxation)
         for entry in entries(columns, feature):
             at = 2 * columns.indices[entry]
             store(errors, at, item(errors, at) - change * value_at(columns.values, entry))
 
 
 @inline
-def _gather(
-    columns: CSRBatch, feature: int, layer: Layer, errors: np.ndarray, sums: np.ndarray,
-    gram: np.ndarray,
-) -> None:  # fmt: skip
-    """Fill gram[:BLOCK] with sum(w h h^T), and gram[BLOCK] with sum(w h residual).
+def _gather(rows: RowState, feature: int, block: Block, gram: np.ndarray) -> None:
+    """Fill gram[:BLOCK] with sum(precision h h^T), and gram[BLOCK] with sum(precision h residual).
 
     The right-hand h is expanded into x s - x^2 v, so that s is broadcast straight from memory.
     """
-    own = load(layer.values, feature * BLOCK, BLOCK)
+    columns, errors, sums = rows
+    own = load(block.values, feature * BLOCK, BLOCK)
     g0 = g1 = g2 = g3 = g4 = g5 = g6 = g7 = pull = with_own = zeros(BLOCK)
     last = u64(len(columns.indices) - 1)
     for entry in entries(columns, feature):
@@ -102,26 +117,29 @@ def _gather(
         g6 += weighted * item(sums, at + 6)
         g7 += weighted * item(sums, at + 7)
     for lane, column in enumerate((g0, g1, g2, g3, g4, g5, g6, g7)):
-        store(gram, lane * BLOCK, column - with_own * item(layer.values, feature * BLOCK + lane))
+        store(gram, lane * BLOCK, column - with_own * item(block.values, feature * BLOCK + lane))
     store(gram, BLOCK * BLOCK, pull)
 
 
 @kernel
 def sweep_factors(
-    columns: CSRBatch, groups: np.ndarray, layer: Layer, lanes: int,
-    errors: np.ndarray, sums: np.ndarray, overshoot: float, gram: np.ndarray,
-) -> None:  # fmt: skip
-    """Update the first `lanes` factors of one block. `gram` is scratch of (BLOCK + 1, BLOCK)."""
-    for feature in range(len(layer.values)):
-        _gather(columns, feature, layer, errors, sums, gram)
+    rows: RowState, groups: np.ndarray, block: Block, used: int, relaxation: float, gram: np.ndarray
+) -> None:
+    """Move the first `used` factors of a block, and patch the rows' residuals and sums.
+
+    `groups` gives each feature's row in the prior. `gram` is scratch space (BLOCK + 1, BLOCK).
+    """
+    columns, errors, sums = rows
+    for feature in range(len(block.values)):
+        _gather(rows, feature, block, gram)
         at, prior = feature * BLOCK, groups[feature] * BLOCK
-        before = load(layer.values, at, BLOCK)
-        for lane in range(lanes):
+        before = load(block.values, at, BLOCK)
+        for lane in range(used):
             pull, curvature = item(gram, BLOCK * BLOCK + lane), item(gram, lane * BLOCK + lane)
-            moved = _move(layer, at + lane, prior + lane, pull, curvature, overshoot)
+            moved = _move(block, at + lane, prior + lane, pull, curvature, relaxation)
             pulls = load(gram, BLOCK * BLOCK, BLOCK) - load(gram, lane * BLOCK, BLOCK) * moved
             store(gram, BLOCK * BLOCK, pulls)
-        change = load(layer.values, at, BLOCK) - before
+        change = load(block.values, at, BLOCK) - before
         for entry in entries(columns, feature):
             row, x = columns.indices[entry], value_at(columns.values, entry)
             summed = load(sums, row * BLOCK, BLOCK)
@@ -147,6 +165,7 @@ def add_block_scores(
 
 @kernel
 def add_weight_scores(columns: CSRBatch, weights: np.ndarray, scores: np.ndarray) -> None:
+    """Add each row's linear term to `scores`."""
     for feature in range(len(weights)):
         for entry in entries(columns, feature):
             scores[columns.indices[entry]] += item(weights, feature) * value_at(
@@ -155,13 +174,13 @@ def add_weight_scores(columns: CSRBatch, weights: np.ndarray, scores: np.ndarray
 
 
 @kernel
-def transpose(rows: CSRBatch, cursors: np.ndarray, ids: np.ndarray, values: np.ndarray) -> None:
-    """Counting sort into columns. `cursors` starts as each column's first position."""
+def transpose(rows: CSRBatch, cursors: np.ndarray, indices: np.ndarray, values: np.ndarray) -> None:
+    """Fill the columns by counting sort. `cursors` starts as each column's first position."""
     for row in range(len(rows.indptr) - 1):
         for entry in entries(rows, row):
             at = cursors[rows.indices[entry]]
             cursors[rows.indices[entry]] += 1
-            ids[at], values[at] = row, value_at(rows.values, entry)
+            indices[at], values[at] = row, value_at(rows.values, entry)
 
 
 @kernel
@@ -175,24 +194,25 @@ def group_moments(values: np.ndarray, groups: np.ndarray, moments: np.ndarray) -
 
 
 @kernel
-def sweep_steadiness(
-    columns: CSRBatch, steadiness: np.ndarray, errors: np.ndarray, noise: np.ndarray, belief: float
+def sweep_noise_scales(
+    columns: CSRBatch, noise_scales: np.ndarray, errors: np.ndarray, noise: np.ndarray, prior: float
 ) -> None:
     """Draw the factor by which each category scales the precision of its rows.
 
-    Some users, or shops, are noisier than others, and their rows should count for less. A factor's
-    prior is Gamma(belief, belief). The draw is a Wilson-Hilferty variate.
+    Some users, or shops, are noisier than others, and their rows should count for less. Each scale
+    has a Gamma(prior, prior) prior, and is drawn by the Wilson-Hilferty transformation of `noise`.
+    It changes `noise_scales` and the precisions in `errors`.
     """
-    for feature in range(len(steadiness)):
-        shape, rate = belief, f32(0)
+    for feature in range(len(noise_scales)):
+        shape, rate = prior, f32(0)
         for entry in entries(columns, feature):
             if value_at(columns.values, entry) == 1:
                 at = 2 * columns.indices[entry]
                 shape += f32(0.5)
                 rate += item(errors, at + PRECISION) * item(errors, at) ** 2
         root = f32(1) - f32(1 / 9) / shape + noise[feature] / (f32(3) * math.sqrt(shape))
-        drawn = shape * root**3 / (belief + f32(0.5) * rate / steadiness[feature])
-        change, steadiness[feature] = drawn / steadiness[feature], drawn
+        drawn = shape * root**3 / (prior + f32(0.5) * rate / noise_scales[feature])
+        change, noise_scales[feature] = drawn / noise_scales[feature], drawn
         for entry in entries(columns, feature):
             if value_at(columns.values, entry) == 1:
                 at = 2 * columns.indices[entry] + PRECISION

@@ -1,9 +1,10 @@
-"""Merge what several workers learned from their own copies of the same parameters.
+"""Adaptive parameter averaging: merge what several workers learned in their own copies.
 
 A rare feature has hardly moved, so its changes add up, as they would in one long pass. A frequent
-one has reached each shard's optimum, so its changes must be averaged. In between, where shard k
-takes a weight the share s_k of the way, the sum is scaled by (1 - prod(1 - s_k)) / sum(s_k). The
-squared gradients that a cell remembers stand in for the curvature, and so give s_k.
+one has reached each shard's optimum, so its changes must be averaged. In between, if shard k takes
+a weight the share s_k of the way, the sum of the changes is scaled by
+(1 - prod(1 - s_k)) / sum(s_k). The optimizer's sums of squared gradients stand in for the
+curvature, and so give s_k.
 """
 
 import math
@@ -16,18 +17,18 @@ from fm_core.data.csr import indptr_of
 from fm_core.jit.compiler import f32, inline, kernel, u64
 from fm_core.jit.simd import LINE, item, load, prefetch, store
 from fm_core.solvers.online.optimizers import (
-    FACTOR_HISTORY,
+    FACTOR_SQUARES,
     FTRL_SUM,
     STATE_WIDTH,
     WEIGHT,
-    WEIGHT_HISTORY,
+    WEIGHT_SQUARES,
 )
 
 _LOOKAHEAD = 12
 
 
 class Copies(NamedTuple):
-    """Row features[i] of a table has its copies in the rows slots[starts[i]:starts[i + 1]]."""
+    """Row features[i] of a table has its copies in the rows slots[indptr[i]:indptr[i + 1]]."""
 
     features: np.ndarray
     indptr: np.ndarray
@@ -45,6 +46,7 @@ class Copies(NamedTuple):
         return sum(array.nbytes for array in self)
 
     def split(self, parts: int) -> list["Copies"]:
+        """Parts with distinct features, which threads can merge at once."""
         ends = np.linspace(0, len(self.features), parts + 1).astype(int)
         return [
             Copies(self.features[low:high], self.indptr[low : high + 1], self.slots)
@@ -54,7 +56,7 @@ class Copies(NamedTuple):
 
 @kernel
 def copy_rows(table: np.ndarray, features: np.ndarray, first_slot: int) -> None:
-    """table[first_slot + i] = table[features[i]], for rows of whole cells."""
+    """table[first_slot + i] = table[features[i]], for widths that are multiples of four."""
     width, last = table.shape[1], len(features) - 1
     for index in range(len(features)):
         prefetch(table, features[min(index + _LOOKAHEAD, last)] * width)
@@ -64,45 +66,50 @@ def copy_rows(table: np.ndarray, features: np.ndarray, first_slot: int) -> None:
 
 
 @inline
-def _merge_history(cells: np.ndarray, at: int, slots: np.ndarray, own: range, gain: float) -> float:
-    """Add up the copies' growth of one history, and return the scale for their changes."""
-    before = merged = item(cells, at)
+def _merge_squares(state: np.ndarray, at: int, slots: np.ndarray, own: range, gain: float) -> float:
+    """Add up the copies' growth of one sum of squares, and return the scale for their changes."""
+    before = merged = item(state, at)
     left, shares = f32(1), f32(1e-9)
     for copy in own:
-        after = item(cells, slots[copy] * STATE_WIDTH + at % STATE_WIDTH)
-        exposure = gain * (math.sqrt(after) - math.sqrt(before)) + f32(1e-4)
-        left /= f32(1) + exposure
-        shares += exposure / (f32(1) + exposure)
+        after = item(state, slots[copy] * STATE_WIDTH + at % STATE_WIDTH)
+        odds = gain * (math.sqrt(after) - math.sqrt(before)) + f32(1e-4)
+        left /= f32(1) + odds
+        shares += odds / (f32(1) + odds)
         merged += after - before
-    store(cells, at, merged)
+    store(state, at, merged)
     return (f32(1) - left) / shares
 
 
 @kernel
-def merge(cells: np.ndarray, factors: np.ndarray, copies: Copies, gain: float) -> None:
-    """Fold every copy's change into its original. `gain` turns root history into exposure."""
+def merge(state: np.ndarray, factors: np.ndarray, copies: Copies, gain: float) -> None:
+    """Fold every copy's change into its original. It changes `state` and `factors`.
+
+    `gain` times the growth of the root of the summed squares is the odds s_k / (1 - s_k).
+    """
     features, slots, width = copies.features, copies.slots, factors.shape[1]
     for index in range(len(features)):
         ahead = features[min(index + _LOOKAHEAD, len(features) - 1)]
-        prefetch(cells, ahead * STATE_WIDTH)
+        prefetch(state, ahead * STATE_WIDTH)
         prefetch(factors, ahead * width)
         own = range(u64(copies.indptr[index]), u64(copies.indptr[index + 1]))
         at = features[index] * STATE_WIDTH
-        # FTRL's sum over the root of the history is its weight before the threshold.
-        weight = item(cells, at + WEIGHT)
-        pull = item(cells, at + FTRL_SUM) / math.sqrt(item(cells, at + WEIGHT_HISTORY))
+        # FTRL's sum over the root of the squares is its weight before the threshold.
+        weight = item(state, at + WEIGHT)
+        pull = item(state, at + FTRL_SUM) / math.sqrt(item(state, at + WEIGHT_SQUARES))
         moved = pulled = f32(0)
         for copy in own:
-            cell = slots[copy] * STATE_WIDTH
-            moved += item(cells, cell + WEIGHT) - weight
-            pulled += item(cells, cell + FTRL_SUM) / math.sqrt(item(cells, cell + WEIGHT_HISTORY))
+            copy_at = slots[copy] * STATE_WIDTH
+            moved += item(state, copy_at + WEIGHT) - weight
+            pulled += item(state, copy_at + FTRL_SUM) / math.sqrt(
+                item(state, copy_at + WEIGHT_SQUARES)
+            )
             pulled -= pull
-        scale = _merge_history(cells, at + WEIGHT_HISTORY, slots, own, gain)
-        store(cells, at + WEIGHT, weight + scale * moved)
+        scale = _merge_squares(state, at + WEIGHT_SQUARES, slots, own, gain)
+        store(state, at + WEIGHT, weight + scale * moved)
         pull += scale * pulled
-        store(cells, at + FTRL_SUM, pull * math.sqrt(item(cells, at + WEIGHT_HISTORY)))
+        store(state, at + FTRL_SUM, pull * math.sqrt(item(state, at + WEIGHT_SQUARES)))
 
-        scale = _merge_history(cells, at + FACTOR_HISTORY, slots, own, gain)
+        scale = _merge_squares(state, at + FACTOR_SQUARES, slots, own, gain)
         for lane in range(0, width, LINE):
             before = after = load(factors, features[index] * width + lane, LINE)
             for copy in own:

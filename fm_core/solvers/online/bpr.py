@@ -1,31 +1,41 @@
-"""One pass of pairwise learning: each row's item is pushed above a hard negative.
+"""Bayesian personalised ranking (BPR), with dynamic negative sampling.
 
-The loss is log(1 + exp(score(negative) - score(positive))). The negative is the best-scoring of a
-few random items among those that the context chose less often than the row's own. Where no pair
-repeats, that means never. Where contexts are coarse and have met every item, it sorts by frequency.
+Each row's item is pushed above a negative one, by the loss log(1 + exp(negative - positive)) of
+their scores. The negative is the best-scoring of a few random items, among those that the context
+chose less often than the row's own. Where no pair repeats, those are the items that it never chose.
+Where contexts are coarse and have met every item, this sorts the items by their frequency.
 """
 
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 
+from fm_core import defaults
 from fm_core.data.csr import CSRBatch, entries, value_at
 from fm_core.jit.compiler import f32, given_or, inline, kernel, u64
 from fm_core.jit.hashing import ABSENT, find, number_distinct, pair_key, scramble
 from fm_core.jit.simd import LINE, item, load, store, total, zeros
-from fm_core.losses import loss_and_slope
-from fm_core.models.fm import FM
+from fm_core.losses.logistic import logistic_loss
+from fm_core.models.fm import FMKernel
 from fm_core.solvers.online.interactions import Interactions
 from fm_core.solvers.online.learner import Learner, score_row
-from fm_core.solvers.online.optimizers import STATE_WIDTH, WEIGHT
+from fm_core.solvers.online.optimizers import SGD, STATE_WIDTH, WEIGHT
 
-RUN = 16  # the log is shuffled once, so a pass shuffles only runs of rows
-_MOST_BOOST = 3  # of a quiet context's rows, so that no single step is huge
-SAMPLES = 5  # more make harder negatives, until they are mostly items that the context would like
+RUN = 16
+"""The interactions are shuffled once, so an epoch shuffles only runs of this many."""
+_SAMPLES = defaults.NEGATIVE_SAMPLES
+
+
+class _Pair(NamedTuple):
+    """Two kernels over one table of factors, which differ only in their scratch space."""
+
+    positive: FMKernel
+    negative: FMKernel
+    state: np.ndarray
 
 
 @inline
-def _set_context(model: FM, contexts: CSRBatch, row: int) -> None:
+def _set_context(model: FMKernel, contexts: CSRBatch, row: int) -> None:
     width = given_or(model.wide, LINE)
     for lane in range(0, width, LINE):
         summed = zeros(LINE)
@@ -36,29 +46,26 @@ def _set_context(model: FM, contexts: CSRBatch, row: int) -> None:
 
 
 @inline
-def _score_sample(model: FM, cells: np.ndarray, catalogue: CSRBatch, place: int) -> float:
-    """As `score_row`, with a short cut for an item that is a bare id and so has no inner pairs."""
-    if catalogue.values is not None or len(entries(catalogue, place)) != 1:
-        return score_row(model, cells, catalogue, place)
-    feature, width = (
-        catalogue.indices[u64(catalogue.indptr[u64(place)])],
-        given_or(model.wide, LINE),
-    )
+def _score_sample(model: FMKernel, state: np.ndarray, items: CSRBatch, place: int) -> float:
+    """As `score_row`, but quicker for an item that is a bare id and so has no pairs of its own."""
+    if items.values is not None or len(entries(items, place)) != 1:
+        return score_row(model, state, items, place)
+    feature, width = items.indices[u64(items.indptr[u64(place)])], given_or(model.wide, LINE)
     products = zeros(LINE)
     for lane in range(0, width, LINE):
         factors = load(model.factors, feature * width + lane, LINE)
         products += factors * load(model.context, lane, LINE)
-    return item(cells, feature * STATE_WIDTH + WEIGHT) + total(products)
+    return item(state, feature * STATE_WIDTH + WEIGHT) + total(products)
 
 
 @inline
 def _hardest(
     sampled: np.ndarray, scores: np.ndarray, slots: np.ndarray, context_key: int, own_total: int
 ) -> int:
-    """The best-scoring sample that counts as a negative, or -1."""
-    for _ in range(SAMPLES):
+    """The best-scoring sample that counts as a negative, or -1. It overwrites `scores`."""
+    for _ in range(_SAMPLES):
         best = 0
-        for turn in range(1, SAMPLES):
+        for turn in range(1, _SAMPLES):
             best = turn if scores[turn] > scores[best] else best
         seen = find(slots, pair_key(context_key, sampled[best]))
         if seen == ABSENT or seen < own_total:
@@ -69,86 +76,75 @@ def _hardest(
 
 @inline
 def _move_context(
-    positive: FM,
-    negative: FM,
-    rule: Any,
-    cells: np.ndarray,
-    contexts: CSRBatch,
-    row: int,
-    slope: float,
+    pair: _Pair, optimizer: SGD, contexts: CSRBatch, row: int, gradient: float
 ) -> None:
-    """The context's own terms cancel, so its gradient is x (s_positive - s_negative)."""
-    width, energy = given_or(positive.wide, LINE), zeros(LINE)
+    """The context's own terms cancel, so its factors' gradient is x (s_positive - s_negative)."""
+    positive, negative, state = pair
+    width, squares = given_or(positive.wide, LINE), zeros(LINE)
     for lane in range(0, width, LINE):
         gap = load(positive.sums, lane, LINE) - load(negative.sums, lane, LINE)
-        energy += gap * gap
+        squares += gap * gap
     for entry in entries(contexts, row):
-        feature, pull = contexts.indices[entry], slope * value_at(contexts.values, entry)
-        step = rule.step(cells, feature, f32(0), pull * pull * total(energy) / f32(width))
+        feature, pull = contexts.indices[entry], gradient * value_at(contexts.values, entry)
+        step = optimizer.step(state, feature, f32(0), pull * pull * total(squares) / f32(width))
         for lane in range(0, width, LINE):
+            at = feature * width + lane
             gap = load(positive.sums, lane, LINE) - load(negative.sums, lane, LINE)
-            factors = load(positive.factors, feature * width + lane, LINE)
-            store(
-                positive.factors,
-                feature * width + lane,
-                rule.moved(factors, gap * pull, f32(0), step),
-            )
+            moved = optimizer.moved(load(positive.factors, at, LINE), gap * pull, f32(0), step)
+            store(positive.factors, at, moved)
 
 
 @kernel
 def _learn_pairs(
-    positive: FM, negative: FM, rule: Any, cells: np.ndarray, catalogue: CSRBatch,
-    slots: np.ndarray,
-    contexts: CSRBatch, context_keys: np.ndarray, items: np.ndarray, totals: np.ndarray,
-    weights: np.ndarray, runs: np.ndarray, stream: int, sampled: np.ndarray, scores: np.ndarray,
-) -> float:  # fmt: skip
-    """Change the factors and cells; return the loss. The two models differ only in `sums`."""
-    summed, size = 0.0, u64(len(catalogue.indptr) - 1)
+    pair: _Pair, optimizer: SGD, data: tuple, runs: np.ndarray, seed: int, scratch: tuple
+) -> float:
+    """Take one step for each interaction, changing the factors and state. Return the loss."""
+    (positive, negative, state), (sampled, scores) = pair, scratch
+    items, slots, contexts, context_keys, chosen, totals, weights = data
+    summed, size = 0.0, u64(len(items.indptr) - 1)
     for run in runs:
-        for row in range(run * RUN, min(run * RUN + RUN, len(items))):
-            for turn in range(SAMPLES):
-                bits = scramble(stream + row * SAMPLES + turn)
+        for row in range(run * RUN, min(run * RUN + RUN, len(chosen))):
+            for turn in range(_SAMPLES):
+                bits = scramble(seed + row * _SAMPLES + turn)
                 sampled[turn] = (bits >> u64(32)) * size >> u64(32)
             _set_context(positive, contexts, row)
-            for turn in range(SAMPLES):
-                scores[turn] = _score_sample(negative, cells, catalogue, sampled[turn])
-            rival = _hardest(sampled, scores, slots, context_keys[row], totals[row])
-            if rival < 0:
+            for turn in range(_SAMPLES):
+                scores[turn] = _score_sample(negative, state, items, sampled[turn])
+            other = _hardest(sampled, scores, slots, context_keys[row], totals[row])
+            if other < 0:
                 continue
-            lead = score_row(positive, cells, catalogue, items[row])
-            lead -= score_row(negative, cells, catalogue, rival)
-            loss, slope = loss_and_slope(True, lead, f32(1))
-            summed += loss * weights[row]
-            slope, weighted = slope * weights[row], rule.weighted(weights[row])
-            _move_context(positive, negative, weighted, cells, contexts, row, slope)
-            positive.learn(catalogue, items[row], slope, weighted, cells)
-            negative.learn(catalogue, rival, -slope, weighted, cells)
+            lead = score_row(positive, state, items, chosen[row])
+            lead -= score_row(negative, state, items, other)
+            value, gradient = logistic_loss(lead, f32(1))
+            summed += value * weights[row]
+            gradient, weighted = gradient * weights[row], optimizer.weighted(weights[row])
+            _move_context(pair, weighted, contexts, row, gradient)
+            positive.learn(items, chosen[row], gradient, weighted, state)
+            negative.learn(items, other, -gradient, weighted, state)
     return summed
 
 
 def _balanced_weights(log: Interactions) -> np.ndarray:
-    """Row weights of mean 1, eased in busy contexts, since every context gets one ranking."""
+    """Row weights of mean 1. Those of busy contexts are lowered, since each gets one ranking."""
     context_of, _ = number_distinct(log.context_keys)
     traffic = np.bincount(context_of, log.weights)[context_of]
-    weights = log.weights * np.minimum(np.sqrt(np.median(traffic) / traffic), _MOST_BOOST)
+    boosts = np.minimum(np.sqrt(np.median(traffic) / traffic), defaults.MAX_CONTEXT_BOOST)
+    weights = log.weights * boosts
     return (weights / weights.mean()).astype(np.float32)
 
 
 class BPR:
-    """Passes over one shuffled log."""
+    """Epochs over shuffled interactions with the catalogue's `items`."""
 
-    def __init__(self, log: Interactions, catalogue: CSRBatch) -> None:
-        totals, weights = log.tally.at(log.pair_keys).view(np.uint32), _balanced_weights(log)
-        self._rows = len(log)
-        self._arrays = (
-            catalogue, log.tally.slots, log.contexts, log.context_keys, log.items, totals, weights
-        )  # fmt: skip
+    def __init__(self, log: Interactions, items: CSRBatch) -> None:
+        self._n_rows, slots, weights = len(log), log.pair_weights.slots, _balanced_weights(log)
+        totals = log.pair_weights.at(log.pair_keys).view(np.uint32)
+        self._data = items, slots, log.contexts, log.context_keys, log.items, totals, weights
 
-    def learn(self, learner: Learner, rule: Any, random: np.random.Generator) -> float:
-        """One pass; returns its mean loss."""
-        positive = learner.model()
-        negative = positive._replace(sums=positive.sums.copy())
-        runs, stream = random.permutation(-(-self._rows // RUN)), int(random.integers(1 << 62))
-        scratch = np.empty(SAMPLES, np.int64), np.empty(SAMPLES, np.float32)
-        arguments = positive, negative, rule, learner.cells, *self._arrays, runs, stream, *scratch
-        return _learn_pairs(*arguments) / self._rows
+    def learn(self, learner: Learner, optimizer: SGD, rng: np.random.Generator) -> float:
+        """Run one epoch, and return its mean loss."""
+        positive = learner.spec.bind(learner.factors, learner.shared[1:])
+        pair = _Pair(positive, positive._replace(sums=positive.sums.copy()), learner.state)
+        runs, seed = rng.permutation(-(-self._n_rows // RUN)), int(rng.integers(1 << 62))
+        scratch = np.empty(_SAMPLES, np.int64), np.empty(_SAMPLES, np.float32)
+        return _learn_pairs(pair, optimizer, self._data, runs, seed, scratch) / self._n_rows

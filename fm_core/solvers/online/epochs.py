@@ -1,126 +1,129 @@
-"""SGD, AdaGrad and FTRL: epochs over shuffled shards, stopping at the best one."""
+"""Epochs of an online solver over shuffled shards, with early stopping."""
 
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 
+from fm_core import defaults
 from fm_core.data.dataset import Dataset
 from fm_core.errors import DivergenceError
-from fm_core.models.parameters import FIELD_AWARE, Parameters, with_fields
-from fm_core.progress import Listener, Progress
+from fm_core.losses import Loss
+from fm_core.models.parameters import Parameters, with_fields
+from fm_core.progress import Listener, Progress, ignore
 from fm_core.solvers.feature_space import FeatureSpace, Hyperparameters
 from fm_core.solvers.online.learner import Learner
-from fm_core.solvers.online.optimizers import FACTOR_HISTORY, WEIGHT, WEIGHT_HISTORY, make_optimizer
+from fm_core.solvers.online.optimizers import (
+    FACTOR_SQUARES,
+    SGD,
+    WEIGHT,
+    WEIGHT_SQUARES,
+    make_optimizer,
+)
+from fm_core.solvers.validation import Validation
 
-Epoch = Callable[[Learner, Any, bool, np.random.Generator], float]
-
-_HOPELESS_LOSS = 5.0  # a constant's mean loss is at most 0.7 on either task
-_PATIENT_ROWS = 500_000  # without a better epoch, stop after this many rows
-_MOST_PATIENCE = 5
-_COOLING_ROWS = 1_000_000
-_FIRST_SPREAD = 0.05
-_FIRST_FACTOR_HISTORY = 8.0  # keeps the factors of rare features from memorising their few rows
-_FIRST_COUPLING_HISTORY = 1e-5  # an FwFM's gradients by them are products of small factors
+Epoch = Callable[[Learner, SGD, Loss, np.random.Generator], float]
+"""One pass over all the training rows. It returns the weighted sum of the losses."""
 
 
-@dataclass(frozen=True)
-class Learned:
+class BestEpoch(NamedTuple):
+    """The learner after its best epoch, whose number is `hyper.epochs`.
+
+    `errors` has the validation error after each epoch that ran.
+    """
+
     learner: Learner
-    recipe: Hyperparameters  # with the epochs that did best
-    curve: list[float]  # held-out loss after each epoch that ran
-    predictions: np.ndarray | None  # of the held-out rows, at the best epoch
+    hyper: Hyperparameters
+    errors: list[float]
 
 
-def prepared(problem: FeatureSpace, recipe: Hyperparameters, data: Dataset) -> Dataset:
-    """The rows as this model's kernel reads them."""
-    rows = problem.with_pairs(data.rows)
-    if recipe.model in FIELD_AWARE:
-        rows = with_fields(rows, problem.field_of)
-    return Dataset(rows, data.targets, data.weights)
-
-
-def start(
-    problem: FeatureSpace,
-    recipe: Hyperparameters,
-    seed: int,
-    base: Parameters | None = None,
-    spare_rows: int = 0,
-) -> Learner:
-    """Fresh weights, but for those that `base` has learned."""
-    spread = _FIRST_SPREAD / math.sqrt(problem.row_length)
-    learner = Learner.fresh(recipe.shape(problem), problem.weight_count + spare_rows, spread, seed)
-    learner.cells[:, FACTOR_HISTORY] = _FIRST_FACTOR_HISTORY
-    learner.shared[0, WEIGHT] = problem.constant_score
-    learner.shared[1:, WEIGHT_HISTORY] = _FIRST_COUPLING_HISTORY
-    if base:
-        old = len(base.field_of)
-        learner.factors[:old], learner.shared[:] = base.factors, base.state["shared"]
-        learner.shared[0, WEIGHT] = base.bias[0]
-        cells = base.state["cells"]
-        learner.cells[:old] = cells[:old]
-        learner.cells[problem.features :][: len(cells) - old] = cells[old:]
-    return learner
-
-
-def _rule(recipe: Hyperparameters, epoch: float, rows: int) -> Any:
-    """On large data the rate falls as 1 / epoch, since later epochs only refine what is known."""
-    rate = (recipe.learning_rate or 0) / (1 + (epoch - 1) * min(1, rows / _COOLING_ROWS))
-    return make_optimizer(recipe.solver, rate, recipe.l2 or 0, recipe.l1 or 0)
-
-
-def over(shards: list[Dataset]) -> Epoch:
+def sequential_epoch(shards: list[Dataset]) -> Epoch:
     """An epoch on one thread, over prepared shards in memory."""
 
-    def epoch(learner: Learner, rule: Any, binary: bool, rng: np.random.Generator) -> float:
-        order = rng.permutation(len(shards))
-        return sum(
-            learner.learn(shards[at], rule, binary, int(rng.integers(2**32))) for at in order
-        )
+    def epoch(learner: Learner, optimizer: SGD, loss: Loss, rng: np.random.Generator) -> float:
+        shuffled = [shards[at] for at in rng.permutation(len(shards))]
+        return sum(learner.learn(s, optimizer, loss, int(rng.integers(2**32))) for s in shuffled)
 
     return epoch
 
 
-def learn(
-    problem: FeatureSpace, recipe: Hyperparameters, learner: Learner, epoch: Epoch, rows: int,
-    held: Dataset | None, seed: int, progress: Listener,
-) -> Learned:  # fmt: skip
-    """Run up to `recipe.epochs`; exactly that many without held-out rows."""
-    rng = np.random.default_rng(seed)
-    patience = min(_MOST_PATIENCE, -(-_PATIENT_ROWS // rows))
-    curve: list[float] = []
-    best = Learned(learner, recipe, curve, None)
-    progress(Progress("fitting", 0, recipe.epochs))
-    for done in range(1, recipe.epochs + 1):
-        loss = epoch(learner, _rule(recipe, done, rows), problem.binary, rng) / rows
-        if not loss < _HOPELESS_LOSS:
-            raise diverged(recipe, f"epoch {done}")
-        if held:
-            predictions = problem.predict(learner.parameters(problem.field_of, problem.pairs), held)
-            curve.append(loss := problem.loss(predictions, held))
-            if not math.isfinite(loss):
-                raise diverged(recipe, f"epoch {done}")
-            if loss < min(curve[:-1], default=math.inf):
-                del best  # frees the older copy first
-                kept = learner.copy(problem.weight_count) if done < recipe.epochs else learner
-                best = Learned(kept, replace(recipe, epochs=done), curve, predictions)
-        progress(Progress("fitting", done, recipe.epochs, loss if held else None))
-        if held and done - best.recipe.epochs >= patience:
-            break
-    return best
-
-
-def finish(problem: FeatureSpace, learned: Learned, held: Dataset, rows: int, seed: int) -> None:
-    """Learn from the held-out rows too, gently, so that the last steps leave little noise."""
-    recipe = learned.recipe
-    rule = _rule(recipe, 2 * recipe.epochs + 1, rows)
-    learned.learner.learn(prepared(problem, recipe, held), rule, problem.binary, seed)
-
-
-def diverged(recipe: Hyperparameters, when: str) -> DivergenceError:
+def diverged(hyper: Hyperparameters, when: str) -> DivergenceError:
     return DivergenceError(
         f"Training diverged in {when}: the loss grew without bound at learning_rate "
-        f"{recipe.learning_rate:g}. Lower it, or omit it."
+        f"{hyper.learning_rate:g}. Lower it, or omit it."
     )
+
+
+@dataclass(frozen=True)
+class OnlineFit:
+    """One fit with fixed hyperparameters to `n_rows` rows. With a `base`, it continues that."""
+
+    space: FeatureSpace
+    hyper: Hyperparameters
+    n_rows: int
+    seed: int
+    base: Parameters | None = None
+
+    def prepared(self, data: Dataset) -> Dataset:
+        """The rows as this model's kernel reads them."""
+        rows = self.space.with_crosses(data.rows)
+        if self.hyper.spec.is_field_aware:
+            rows = with_fields(rows, self.space.field_of)
+        return replace(data, rows=rows)
+
+    def run(
+        self,
+        epoch: Epoch,
+        validation: Validation | None,
+        progress: Listener = ignore,
+        spare_rows: int = 0,
+    ) -> BestEpoch:
+        """Run up to `hyper.epochs` epochs. Without validation rows, run exactly that many.
+
+        The tables get `spare_rows` more rows, in which parallel SGD keeps its copies.
+        """
+        space, hyper, learner = self.space, self.hyper, self._initial_learner(spare_rows)
+        rng, errors = np.random.default_rng(self.seed), list[float]()
+        patience = min(defaults.MAX_PATIENCE, math.ceil(defaults.PATIENCE_ROWS / self.n_rows))
+        best = BestEpoch(learner, hyper, errors)
+        progress(Progress("fitting", 0, hyper.epochs))
+        for done in range(1, hyper.epochs + 1):
+            mean_loss = epoch(learner, self._optimizer(done), space.loss, rng) / self.n_rows
+            if not mean_loss < defaults.DIVERGED_LOSS:
+                raise diverged(hyper, f"epoch {done}")
+            if validation:
+                parameters = learner.parameters(space.field_of, space.crosses)
+                errors.append(validation.error(validation.predict(parameters)))
+                if not math.isfinite(errors[-1]):
+                    raise diverged(hyper, f"epoch {done}")
+                if errors[-1] < min(errors[:-1], default=math.inf):
+                    del best  # This frees the older copy before the new one is made.
+                    kept = learner.copy(space.n_weights) if done < hyper.epochs else learner
+                    best = BestEpoch(kept, replace(hyper, epochs=done), errors)
+            progress(Progress("fitting", done, hyper.epochs, errors[-1] if errors else None))
+            if done - best.hyper.epochs >= patience:
+                break
+        return best
+
+    def finish(self, learner: Learner, data: Dataset) -> None:
+        """Learn from some last rows, at a low rate so that their steps leave little noise."""
+        optimizer = self._optimizer(2 * self.hyper.epochs + 1)
+        learner.learn(self.prepared(data), optimizer, self.space.loss, self.seed)
+
+    def _initial_learner(self, spare_rows: int) -> Learner:
+        space = self.space
+        scale = defaults.ONLINE_INIT_SCALE / math.sqrt(space.row_length)
+        learner = Learner.initial(self.hyper.spec, space.n_weights + spare_rows, scale, self.seed)
+        learner.state[:, FACTOR_SQUARES] = defaults.SUPERVISED_FACTOR_SQUARES
+        learner.shared[0, WEIGHT] = space.initial_score
+        learner.shared[1:, WEIGHT_SQUARES] = defaults.FIELD_WEIGHT_SQUARES
+        if self.base:
+            learner.continue_from(self.base, space.n_features)
+        return learner
+
+    def _optimizer(self, epoch: int) -> SGD:
+        hyper, decay = self.hyper, min(1, self.n_rows / defaults.RATE_DECAY_ROWS)
+        rate = (hyper.learning_rate or 0) / (1 + (epoch - 1) * decay)
+        return make_optimizer(hyper.solver, rate, hyper.l2 or 0, hyper.l1 or 0)

@@ -26,10 +26,10 @@ def _places_among(known: CSRBatch, rows: CSRBatch) -> np.ndarray:
 
 @dataclass(frozen=True)
 class PairWeights:
-    """How much weight each pair of a context and an item has had."""
+    """The total weight, in float32, of each pair of a context and an item, by its uint64 key."""
 
-    keys: np.ndarray  # uint64, distinct
-    totals: np.ndarray  # float32
+    keys: np.ndarray
+    totals: np.ndarray
 
     @classmethod
     def of(cls, keys: np.ndarray, weights: np.ndarray) -> "PairWeights":
@@ -38,7 +38,7 @@ class PairWeights:
 
     @cached_property
     def slots(self) -> np.ndarray:
-        """A hash table of the totals' bits, which order as the positive totals do."""
+        """A hash table of the totals' bits, which sort in the same order as positive floats."""
         return hashing.build(self.keys, self.totals.view(np.uint32))
 
     def at(self, keys: np.ndarray) -> np.ndarray:
@@ -53,20 +53,25 @@ NOTHING_SEEN = PairWeights(np.empty(0, np.uint64), np.empty(0, np.float32))
 
 @dataclass(frozen=True)
 class Interactions:
-    contexts: CSRBatch  # each row without its item
-    context_keys: np.ndarray  # uint64
-    items: np.ndarray  # uint32 places in the catalogue
-    weights: np.ndarray  # float32
-    earlier: PairWeights  # what the base model learned from
+    """Positive rows, each split into a context and an item.
+
+    Attributes:
+        contexts: Each row without its item.
+        context_keys: uint64. Equal contexts have equal keys.
+        items: uint32. Each row's place in the catalogue.
+        weights: float32.
+        earlier: What the base model of an update learned from.
+    """
+
+    contexts: CSRBatch
+    context_keys: np.ndarray
+    items: np.ndarray
+    weights: np.ndarray
+    earlier: PairWeights = NOTHING_SEEN
 
     @classmethod
     def of(
-        cls,
-        data: Dataset,
-        catalogue: CSRBatch,
-        field_of: np.ndarray,
-        item_fields: list[int],
-        earlier: PairWeights,
+        cls, data: Dataset, catalogue: CSRBatch, field_of: np.ndarray, item_fields: list[int]
     ) -> "Interactions":
         """The rows that name an item. `item_fields` starts with the field of the item's id."""
 
@@ -82,7 +87,7 @@ class Interactions:
         if not len(named):
             raise DataError("No row names an item.")
         contexts = keep_entries(data.rows, ~describes_item)
-        return cls(contexts, _row_keys(contexts), items, data.weights, earlier).take(named)
+        return cls(contexts, _row_keys(contexts), items, data.weights).take(named)
 
     def __len__(self) -> int:
         return len(self.items)
@@ -92,7 +97,8 @@ class Interactions:
         return hashing.pair_keys(self.context_keys, self.items)
 
     @cached_property
-    def tally(self) -> PairWeights:
+    def pair_weights(self) -> PairWeights:
+        """Of these rows and the earlier ones together."""
         keys = np.concatenate([self.earlier.keys, self.pair_keys])
         return PairWeights.of(keys, np.concatenate([self.earlier.totals, self.weights]))
 

@@ -1,15 +1,8 @@
-"""Update rules, written once for every model.
+"""SGD, AdaGrad and FTRL, written once for every model.
 
-A weight lives in a cell of four floats beside its solver state, so one cache line serves both.
-A feature's factors share one sum of squared gradients, which halves the memory that a step
-touches. A rule has two compiled methods:
-
-- `step(cells, index, gradient, energy)` moves one weight, and returns two lanes that say how
-  far to move that feature's factors, whose gradient has the mean square `energy`;
-- `moved(factors, pull, own, step)` returns a vector of factors after that step, for the gradient
-  pull - own x factors.
-
-`l2` is charged each time a row uses a weight, in proportion to the row's weight.
+Each linear weight lies beside its optimizer state in a row of `STATE_WIDTH` floats, so that one
+cache line serves both. All the factors of a feature share one sum of squared gradients, which
+halves the memory that a step touches. `l2` is charged each time that a row uses a weight.
 """
 
 import math
@@ -17,30 +10,26 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from fm_core import defaults
 from fm_core.jit.compiler import compiled_methods, f32, inline
 from fm_core.jit.simd import clamp, item, lane_of, load, pair, root, rough_inverse_root, store
 
 STATE_WIDTH = 4
-WEIGHT, WEIGHT_HISTORY, FACTOR_HISTORY, FTRL_SUM = range(STATE_WIDTH)
-INITIAL_STATE = (
-    0.0,
-    1.0,
-    0.1,
-    0.0,
-)  # histories start above zero, so one row cannot move a weight far
+WEIGHT, WEIGHT_SQUARES, FACTOR_SQUARES, FTRL_SUM = range(STATE_WIDTH)
+INITIAL_STATE = 0.0, defaults.INITIAL_WEIGHT_SQUARES, defaults.INITIAL_FACTOR_SQUARES, 0.0
 
 
 @inline
-def _remember(cells: np.ndarray, at: int, gradient: float, energy: float) -> Any:
-    """Add to both histories, as one vector so that they share the work of their roots."""
-    histories = load(cells, at + WEIGHT_HISTORY, 2) + pair(gradient * gradient, energy)
-    store(cells, at + WEIGHT_HISTORY, histories)
-    return histories
+def _add_squares(state: np.ndarray, at: int, gradient: float, mean_square: float) -> Any:
+    """Add to both sums of squared gradients. They return as one vector, to share their root."""
+    squares = load(state, at + WEIGHT_SQUARES, 2) + pair(gradient * gradient, mean_square)
+    store(state, at + WEIGHT_SQUARES, squares)
+    return squares
 
 
 @inline
-def _descend(cells: np.ndarray, at: int, gradient: float, l2: float, step: float) -> None:
-    store(cells, at, item(cells, at) - (gradient + item(cells, at) * l2) * step)
+def _descend(state: np.ndarray, at: int, gradient: float, l2: float, step: float) -> None:
+    store(state, at, item(state, at) - (gradient + item(state, at) * l2) * step)
 
 
 @inline
@@ -50,76 +39,69 @@ def _stepped(factors: Any, pull: Any, shrink: float, step: Any) -> Any:
 
 @compiled_methods
 class SGD(NamedTuple):
-    """A constant step."""
+    """Stochastic gradient descent with a constant step. The others override its methods."""
 
     rate: float
     l2: float
     l1: float
 
     def weighted(self, weight: float) -> "SGD":
+        """The optimizer for a row of this weight, which scales the row's share of the penalty."""
         return SGD(self.rate, self.l2 * weight, self.l1)
 
-    def step(self, cells: np.ndarray, index: int, gradient: float, energy: float) -> Any:
-        _remember(cells, index * STATE_WIDTH, gradient, energy)  # for merging
-        _descend(cells, index * STATE_WIDTH, gradient, self.l2, self.rate)
+    def step(self, state: np.ndarray, index: int, gradient: float, mean_square: float) -> Any:
+        """Update one linear weight in `state`, and return the step of that feature's factors.
+
+        `mean_square` is the mean squared gradient of those factors. SGD keeps the sums of squares
+        only because parallel SGD averages by them.
+        """
+        _add_squares(state, index * STATE_WIDTH, gradient, mean_square)
+        _descend(state, index * STATE_WIDTH, gradient, self.l2, self.rate)
         return pair(self.rate, self.rate)
 
     def moved(self, factors: Any, pull: Any, own: float, step: Any) -> Any:
+        """A vector of factors after that step. Their gradient is pull - own x factors."""
         return _stepped(factors, pull, self.l2 - own, step)
 
 
-@compiled_methods
-class AdaGrad(NamedTuple):
+class AdaGrad(SGD):
     """The step is the rate over the root of the summed squared gradients."""
-
-    rate: float
-    l2: float
-    l1: float
 
     def weighted(self, weight: float) -> "AdaGrad":
         return AdaGrad(self.rate, self.l2 * weight, self.l1)
 
-    def step(self, cells: np.ndarray, index: int, gradient: float, energy: float) -> Any:
-        steps = self.rate * rough_inverse_root(
-            _remember(cells, index * STATE_WIDTH, gradient, energy)
-        )
-        _descend(cells, index * STATE_WIDTH, gradient, self.l2, lane_of(steps, 0))
+    def step(self, state: np.ndarray, index: int, gradient: float, mean_square: float) -> Any:
+        at = index * STATE_WIDTH
+        steps = self.rate * rough_inverse_root(_add_squares(state, at, gradient, mean_square))
+        _descend(state, at, gradient, self.l2, lane_of(steps, 0))
         return steps
 
-    def moved(self, factors: Any, pull: Any, own: float, step: Any) -> Any:
-        return _stepped(factors, pull, self.l2 - own, step)
 
-
-@compiled_methods
-class FTRL(NamedTuple):
-    """FTRL-Proximal (McMahan and others, 2013) for weights; proximal AdaGrad for factors."""
-
-    rate: float
-    l2: float
-    l1: float
+class FTRL(SGD):
+    """FTRL-Proximal (McMahan and others, 2013) for weights, and proximal AdaGrad for factors."""
 
     def weighted(self, weight: float) -> "FTRL":
         return FTRL(self.rate, self.l2 * weight, self.l1)
 
-    def step(self, cells: np.ndarray, index: int, gradient: float, energy: float) -> Any:
-        """Factors get a threshold for this row's share of their history, and a step."""
+    def step(self, state: np.ndarray, index: int, gradient: float, mean_square: float) -> Any:
+        """The factors' step also holds an l1 threshold, for this row's share of their squares."""
         at = index * STATE_WIDTH
-        weight, before = item(cells, at), math.sqrt(item(cells, at + WEIGHT_HISTORY))
+        weight, before = item(state, at), math.sqrt(item(state, at + WEIGHT_SQUARES))
         gradient += self.l2 * weight
-        histories = _remember(cells, at, gradient, energy)
-        roots = root(histories)
+        squares = _add_squares(state, at, gradient, mean_square)
+        roots = root(squares)
         steps = self.rate / roots
-        pull = item(cells, at + FTRL_SUM) + gradient
+        pull = item(state, at + FTRL_SUM) + gradient
         pull -= (lane_of(roots, 0) - before) * weight / self.rate
-        store(cells, at + FTRL_SUM, pull)
-        store(cells, at, (max(-self.l1, min(self.l1, pull)) - pull) * lane_of(steps, 0))
+        store(state, at + FTRL_SUM, pull)
+        store(state, at, (max(-self.l1, min(self.l1, pull)) - pull) * lane_of(steps, 0))
         step = lane_of(steps, 1)
-        return pair(step * self.l1 * energy / lane_of(histories, 1), step)
+        return pair(step * self.l1 * mean_square / lane_of(squares, 1), step)
 
     def moved(self, factors: Any, pull: Any, own: float, step: Any) -> Any:
         factors = _stepped(factors, pull, self.l2 - own, step)
         return factors - clamp(factors, lane_of(step, 0))
 
 
-def make_optimizer(solver: str, rate: float, l2: float, l1: float = 0.0) -> Any:
+def make_optimizer(solver: str, rate: float, l2: float, l1: float = 0.0) -> SGD:
     return {"sgd": SGD, "adagrad": AdaGrad, "ftrl": FTRL}[solver](f32(rate), f32(l2), f32(l1))

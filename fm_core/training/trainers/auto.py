@@ -1,49 +1,49 @@
-"""Choose the model and the solver, and hand the job to the way of fitting that goes with them."""
-
-from dataclasses import replace
-
-import numpy as np
+"""Choose the model and the solver where the options say `auto`, and the trainer that runs them."""
 
 from fm_core.errors import OptionError
-from fm_core.options import ONLINE_SOLVERS, SOLVERS_OF, ModelKind, Solver
-from fm_core.training.crosses import observed_pairs
-from fm_core.training.new_fields import with_new_fields
-from fm_core.training.trainers import batch, gibbs, incremental, online
-from fm_core.training.trainers.base import Fitted, Job
+from fm_core.models import ModelSpec
+from fm_core.solver_names import ONLINE_SOLVERS, Solver
+from fm_core.training.context import TrainingContext
+from fm_core.training.split import TrainingData
+from fm_core.training.trainers.base import Trainer
+from fm_core.training.trainers.batch import BatchTrainer
+from fm_core.training.trainers.gibbs import GibbsTrainer
+from fm_core.training.trainers.incremental import IncrementalTrainer
+from fm_core.training.trainers.online import OnlineTrainer
+from fm_core.training.trainers.ranking import RankingTrainer
 
 
-def _solver(job: Job, model: ModelKind) -> Solver:
+def choose_trainer(context: TrainingContext, data: TrainingData) -> Trainer:
+    options, loss = context.options, data.space.loss
+    usual_model = "linear" if options.solver == "closed_form" else "fm"
+    model = ModelSpec.by_name[usual_model if options.model == "auto" else options.model]
+    solver = _choose_solver(context, data, model) if options.solver == "auto" else options.solver
+    if solver not in loss.solvers:
+        works = ", ".join(name for name in model.solvers if name in loss.solvers)
+        raise OptionError(
+            f"Solver {solver} cannot fit the {loss.name} loss of this {loss.task} target. "
+            f"Use {works}, or set another task or loss."
+        )
+    trainer: type[Trainer]
+    if options.task == "ranking":
+        trainer = RankingTrainer
+    elif solver in ONLINE_SOLVERS:
+        trainer = OnlineTrainer
+    elif context.base:
+        trainer = IncrementalTrainer
+    else:
+        trainer = GibbsTrainer if solver == "gibbs" else BatchTrainer
+    return trainer(context, data, model, solver)
+
+
+def _choose_solver(context: TrainingContext, data: TrainingData, model: type[ModelSpec]) -> Solver:
     """Gibbs sampling is the most accurate, so it is used wherever it fits and is not ruled out."""
-    options = job.options
-    if options.solver != "auto":
-        return options.solver
+    options = context.options
     if options.l1:
         return "ftrl"
-    online = options.learning_rate or options.cluster or "gibbs" not in SOLVERS_OF[model]
-    if online or not gibbs.suits(job, model):
+    needs_online = options.learning_rate or options.cluster or options.task == "ranking"
+    if needs_online or "gibbs" not in model.solvers or "gibbs" not in data.space.loss.solvers:
+        return "adagrad"
+    if not GibbsTrainer(context, data, model, "gibbs").is_affordable():
         return "adagrad"
     return "gibbs" if options.l2 is None else "als"
-
-
-def fit(job: Job) -> Fitted:
-    options, problem = job.options, job.data.problem
-    default: ModelKind = "linear" if options.solver == "closed_form" else "fm"
-    model = default if options.model == "auto" else options.model
-    solver = _solver(job, model)
-    if solver == "closed_form" and problem.binary:
-        raise OptionError(
-            "Solver closed_form needs a squared loss, and this target is binary. Use gd or als, "
-            "or set task to regression."
-        )
-    if model == "poly2":
-        every = np.ones((problem.fields, problem.fields), bool)
-        problem = replace(problem, pairs=observed_pairs(job, every))
-    if job.base:
-        job = replace(job, base=with_new_fields(job.base, problem))
-    if solver in ONLINE_SOLVERS:
-        return online.fit(job, problem, model, solver)
-    if job.base:
-        return incremental.update(job, problem, solver)
-    if solver == "gibbs":
-        return gibbs.fit(job, problem, model)
-    return batch.fit(job, problem, model, solver)

@@ -1,42 +1,86 @@
-"""What each way of fitting is given, and what it hands back."""
+"""The interface of a trainer."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
-from typing import Any
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar
 
 import numpy as np
-from joblib import Parallel, delayed
 
+from fm_core.models import ModelSpec
 from fm_core.models.parameters import Parameters
-from fm_core.options import Options
-from fm_core.parallel.budget import Budget
-from fm_core.parallel.workers import Threads, Workers
-from fm_core.progress import Listener
-from fm_core.training.split import Dealt
+from fm_core.solver_names import Solver
+from fm_core.solvers.feature_space import Hyperparameters
+from fm_core.training.context import TrainingContext
+from fm_core.training.crosses import observed_crosses
+from fm_core.training.postprocess import with_odds_scaled
+from fm_core.training.split import TrainingData
 
 
 @dataclass(frozen=True)
-class Job:
-    data: Dealt
-    options: Options
-    budget: Budget
-    workers: Workers  # these hold the shards
-    here: Threads
-    lanes: int  # shards that are learned at once
-    items: int  # in the catalogue, if there is one
-    progress: Listener
-    base: Parameters | None  # what an update continues
+class FitResult:
+    """What every trainer returns.
 
-    def side_by_side(self, work: Callable[[Any], Any], items: Sequence[Any]) -> list[Any]:
-        """`work` on each item, in this process's threads."""
-        parallel = Parallel(min(len(items), self.budget.threads), require="sharedmem")
-        return parallel(delayed(work)(item) for item in items)
+    Attributes:
+        parameters: They have learned from all the rows, the validation rows included.
+        chosen: The hyperparameters that were used.
+        findings: The report's metrics, baselines and curve.
+        predictions: Of the validation rows, from before they were learned.
+    """
 
-
-@dataclass(frozen=True)
-class Fitted:
     parameters: Parameters
     chosen: dict[str, Any]
-    predictions: np.ndarray | None = None  # of the held-out rows, before they were learned
-    linear_predictions: np.ndarray | None = None  # a linear model's, of the same rows
-    curve: list[tuple[int, float]] = field(default_factory=list)  # step and held-out loss
+    findings: dict[str, Any]
+    predictions: np.ndarray | None = None
+
+
+class Trainer(ABC):
+    """Chooses the hyperparameters that the options leave open, validates, and fits one model.
+
+    A new trainer is a subclass with the three abstract methods, and a line in `auto`.
+    """
+
+    memory_advice: ClassVar[str] = "Use solver adagrad, which streams its rows"
+    """What to suggest when the fit would not keep to the memory budget."""
+
+    def __init__(
+        self, context: TrainingContext, data: TrainingData, model: type[ModelSpec], solver: Solver
+    ) -> None:
+        self.context, self.options, self.model, self.solver = (
+            context,
+            context.options,
+            model,
+            solver,
+        )
+        self.data, self.space, self.validation = data, data.space, data.validation
+        self.base: Parameters | None = None
+        if context.base:
+            self.base = with_odds_scaled(context.base.parameters, 1 / self.options.negative_rate)
+
+    @abstractmethod
+    def default_hyperparameters(self) -> Hyperparameters:
+        """Those that the options give, with a first guess for the others."""
+
+    @abstractmethod
+    def memory_needed(self, hyper: Hyperparameters) -> float:
+        """The bytes that a fit needs, beside the shards that wait."""
+
+    @abstractmethod
+    def fit(self, hyper: Hyperparameters) -> FitResult:
+        """Fit the model, starting any search from `hyper`."""
+
+    def train(self) -> FitResult:
+        """Check that the fit keeps to the memory budget, and then run it."""
+        if self.model.crosses_features:
+            self.space = replace(self.space, crosses=observed_crosses(self.context, self.data))
+        hyper = self.default_hyperparameters()
+        what = (
+            f"Model {self.model.name} of rank {hyper.rank} with {self.space.n_features:,} features "
+            f"and {hyper.spec.n_fields} fields, by {self.solver} on {self.data.n_rows:,} rows,"
+        )
+        self.context.budget.require(self.memory_needed(hyper), what, self.memory_advice)
+        return self.fit(hyper)
+
+    def spec(self, default_rank: int) -> ModelSpec:
+        """The model at the user's rank, or else at this one. A model without factors has rank 0."""
+        rank = (self.options.rank or default_rank) if self.model.online_rank else 0
+        return self.model(rank, self.data.encoder.n_fields)

@@ -1,86 +1,32 @@
-"""Fit by Gibbs sampling, with one chain for each thread.
+"""The trainer of Gibbs sampling, with one chain for each thread.
 
-A chain is slow to change the size of its factors, so where it starts matters. Noisy data wants
-small factors, and data that interactions nearly decide wants large ones, and more of them. A short
-race on the held-out rows chooses. The chains then settle, are measured, and go on with every row.
+A chain is slow to change the size of its factors, so where it starts matters. A short trial of a
+small start and a large one chooses between them. After burn-in, the trainer computes the validation
+metrics, adds the validation rows, and keeps sampling.
 """
 
-import itertools
 from dataclasses import dataclass, replace
-from typing import NamedTuple
 
 import numpy as np
 
+from fm_core import defaults
 from fm_core.data.dataset import Dataset, stack
-from fm_core.jit.simd import LINE
-from fm_core.link import NOISE
-from fm_core.models.parameters import Parameters
-from fm_core.options import ModelKind
-from fm_core.parallel.budget import MB
+from fm_core.models import Linear
+from fm_core.models.parameters import NOISE, Parameters
 from fm_core.progress import Listener, Progress, ignore
-from fm_core.solvers.bayes.draws import empty_draws, keep_certainty, keep_draw
+from fm_core.solvers.bayes.draws import empty_draws, keep_draw, keep_precisions
 from fm_core.solvers.bayes.gibbs import Chain
-from fm_core.solvers.bayes.state import Design
-from fm_core.solvers.calibration import ScoreHistogram, bias_correction, histogram_of
+from fm_core.solvers.bayes.state import DesignMatrix
+from fm_core.solvers.calibration import ScoreHistogram, bias_correction
 from fm_core.solvers.feature_space import FeatureSpace, Hyperparameters
-from fm_core.training.trainers.base import Fitted, Job
-from fm_core.training.trainers.batch import require_room
-
-
-class _Start(NamedTuple):
-    rank: int
-    boldness: float
-
-
-_CAUTIOUS, _BOLD = _Start(16, 1.25), _Start(32, 3.5)
-_RACE_SWEEPS, _RACE_ROWS = 30, 100
-_MARGIN = 0.99  # the bold start, or a linear model, must win by enough to matter
-_FEWEST_SWEEPS, _MOST_SWEEPS = 120, 1200
-_SWEEP_SCALE = 180_000  # over the cube root of a sweep's work: larger data gets fewer sweeps
-_MOST_ENTRIES = 12e6
-_MOST_ITEMS = 20_000  # ranking a catalogue costs a pass for each draw
-_MOST_CHAINS = 4
-_FEWEST_DRAWS, _USUAL_DRAWS, _MOST_DRAWS = 16, 64, 256
-_ROW_LINES = 2500  # cache lines that scoring a row may read, where that allows more draws
-_MODEL_BYTES = 192 * MB
-_LINEAR_SWEEPS = 40
-_MEASUREMENTS = 48
-
-
-def _recipe(job: Job, model: ModelKind, start: _Start) -> Hyperparameters:
-    rank = job.options.rank or start.rank if model == "fm" else 0
-    affordable = _SWEEP_SCALE / (_entries(job, model) * (rank + 8)) ** (1 / 3)
-    sweeps = np.clip(min(affordable, 1.5 * job.data.rows), _FEWEST_SWEEPS, _MOST_SWEEPS)
-    return Hyperparameters(model, "gibbs", rank, job.options.epochs or int(sweeps))
-
-
-def _entries(job: Job, model: ModelKind) -> float:
-    return job.data.entries * ((job.data.problem.row_length + 1) / 2 if model == "poly2" else 1)
-
-
-def _draws_that_fit(job: Job, problem: FeatureSpace, recipe: Hyperparameters) -> int:
-    draw_bytes = 4 * (problem.weight_count + problem.features * recipe.shape(problem).width)
-    lines = problem.row_length * max(1, recipe.shape(problem).width / LINE)
-    wanted = int(np.clip(_ROW_LINES / lines, _USUAL_DRAWS, _MOST_DRAWS))
-    return min(wanted, _MODEL_BYTES // draw_bytes, job.budget.times(3 * draw_bytes))
-
-
-def suits(job: Job, model: ModelKind) -> bool:
-    """Whether sampling would end in good time, with enough draws to be worth it."""
-    entries, draws = (
-        _entries(job, model),
-        _draws_that_fit(job, job.data.problem, _recipe(job, model, _CAUTIOUS)),
-    )
-    small = entries <= _MOST_ENTRIES and job.items <= _MOST_ITEMS
-    return (
-        small
-        and draws >= _FEWEST_DRAWS
-        and job.budget.times(50 * entries + 600 * job.data.rows) > 0
-    )
+from fm_core.solvers.validation import Validation
+from fm_core.training import memory
+from fm_core.training.report import Curve, validation_report
+from fm_core.training.trainers.base import FitResult, Trainer
 
 
 def _evenly(count: int, first: int, last: int) -> list[int]:
-    """Up to `count` sweeps after `first`, ending at `last`."""
+    """Up to `count` evenly spaced sweeps after `first`, which end at `last`."""
     count = min(count, last - first)
     return [first + (last - first) * step // count for step in range(1, count + 1)]
 
@@ -88,140 +34,183 @@ def _evenly(count: int, first: int, last: int) -> list[int]:
 def _in_pairs(count: int, first: int, last: int) -> list[int]:
     """As `_evenly`, but two successive sweeps at a time.
 
-    Over-relaxation makes those antithetic: the noise of rare features cancels in their mean.
+    Over-relaxation makes those antithetic, so the noise of rare features cancels in their mean.
     """
     ends = _evenly(min(count, last - first) // 2, first, last)
     return [sweep for end in ends for sweep in (end - 1, end)] or [last]
 
 
 @dataclass(frozen=True)
-class _Run:
-    problem: FeatureSpace
-    recipe: Hyperparameters
+class _Sampler:
+    """A chain with what it takes to turn its state into predictions."""
+
+    space: FeatureSpace
+    hyper: Hyperparameters
     chain: Chain
     progress: Listener = ignore
 
-    def until(self, sweeps: int) -> None:
+    def run_until(self, sweeps: int) -> None:
         while self.chain.sweeps < sweeps:
             self.chain.sweep()
-            self.progress(Progress("fitting", self.chain.sweeps, self.recipe.epochs))
+            self.progress(Progress("fitting", self.chain.sweeps, self.hyper.epochs))
 
-    def watch(self, held: Dataset, stops: list[int]) -> np.ndarray:
-        """Predictions of the held-out rows after each of these sweeps, as a model makes them."""
-        predictions = np.empty((len(stops), len(held)))
+    def predictions_at(self, stops: list[int], validation: Validation) -> np.ndarray:
+        """The predictions (stops, rows) of the validation rows after each of these sweeps."""
+        predictions = np.empty((len(stops), len(validation.data)))
         for row, stop in zip(predictions, stops, strict=True):
-            self.until(stop)
-            fit = self.chain.fit
-            weights, factors = fit.weights.values[:, 0], fit.factors()[: self.problem.features]
-            draw = self.problem.single_draw(self.recipe, fit.bias, weights, factors)
-            row[:] = self.problem.predict(draw, held)
+            self.run_until(stop)
+            state = self.chain.state
+            weights = state.bias, state.weights.values[:, 0], state.factors()
+            row[:] = validation.predict(self.space.point_estimate(self.hyper.spec, *weights))
         return predictions
 
-
-def _short_run(run: _Run, held: Dataset) -> np.ndarray:
-    sweeps = run.recipe.epochs
-    return run.watch(held, _evenly(sweeps, sweeps // 3, sweeps)).mean(axis=0)
-
-
-def _wins(
-    problem: FeatureSpace, predictions: np.ndarray, others: np.ndarray, held: Dataset
-) -> bool:
-    by_margin = problem.loss(predictions, held) < _MARGIN * problem.loss(others, held)
-    return by_margin and problem.clearly_beats(predictions, others, held)
+    def posterior_mean(self, validation: Validation) -> np.ndarray:
+        """The mean predictions over all the sweeps, after a third of them as burn-in."""
+        sweeps = self.hyper.epochs
+        return self.predictions_at(_evenly(sweeps, sweeps // 3, sweeps), validation).mean(axis=0)
 
 
-def _race(job: Job, problem: FeatureSpace, design: Design, held: Dataset) -> _Start:
-    def predictions(start: _Start) -> np.ndarray:
-        recipe = replace(_recipe(job, "fm", start), epochs=_RACE_SWEEPS)
-        chain = Chain(problem, recipe.rank, start.boldness, design, [job.options.seed])
-        return _short_run(_Run(problem, recipe, chain), held)
-
-    if len(held) < _RACE_ROWS:
-        return _CAUTIOUS
-    job.progress(Progress("choosing"))
-    cautious, bold = job.side_by_side(predictions, [_CAUTIOUS, _BOLD])
-    return _BOLD if _wins(problem, bold, cautious, held) else _CAUTIOUS
+def _wins(validation: Validation, predictions: np.ndarray, others: np.ndarray) -> bool:
+    """Whether `predictions` are better by enough to matter, and by more than chance."""
+    by_margin = validation.error(predictions) < defaults.GIBBS_MARGIN * validation.error(others)
+    return by_margin and validation.clearly_beats(predictions, others)
 
 
-def _linear_predictions(
-    problem: FeatureSpace, data: Dataset, held: Dataset, seed: int
-) -> np.ndarray:
-    problem, recipe = (
-        replace(problem, pairs=None),
-        Hyperparameters("linear", "gibbs", 0, _LINEAR_SWEEPS),
-    )
-    chain = Chain(problem, 0, 1.0, Design.for_problem(problem, data), [seed])
-    return _short_run(_Run(problem, recipe, chain), held)
+class GibbsTrainer(Trainer):
+    """Keeps as many posterior draws as scoring and memory can afford."""
 
+    @property
+    def _chains(self) -> int:
+        return min(self.context.budget.threads, defaults.MAX_CHAINS)
 
-def _measure(
-    job: Job, problem: FeatureSpace, runs: list[_Run], held: Dataset, sweeps: int
-) -> tuple[np.ndarray, list[tuple[int, float]]]:
-    """Held-out predictions after `sweeps`, and the loss on the way. Each skips the first third."""
-    stops = _evenly(_MEASUREMENTS, 0, sweeps)
-    seen = sum(job.side_by_side(lambda run: run.watch(held, stops), runs)) / len(runs)
-    sums, curve = np.vstack([np.zeros(len(held)), np.cumsum(seen, axis=0)]), []
-    for count, stop in enumerate(stops, 1):
-        predictions = (sums[count] - sums[count // 3]) / (count - count // 3)
-        curve.append((stop, problem.loss(predictions, held)))
-    return predictions, curve
+    @property
+    def _n_entries(self) -> float:
+        """The entries that a sweep visits, crosses included."""
+        growth = (self.space.row_length + 1) / 2 if self.model.crosses_features else 1
+        return self.data.n_entries * growth
 
+    def default_hyperparameters(self) -> Hyperparameters:
+        """Those of the larger start, which decides the memory."""
+        return self._hyperparameters(defaults.LARGE_INIT[0])
 
-def _sample(
-    job: Job, problem: FeatureSpace, recipe: Hyperparameters, runs: list[_Run], first: int
-) -> Parameters:
-    """Keep draws evenly from the sweeps after `first`."""
-    each = max(1, _draws_that_fit(job, problem, recipe) // len(runs))
-    stops = _in_pairs(each, first, max(recipe.epochs, first + 1))
-    parameters = empty_draws(problem, recipe.shape(problem), len(stops) * len(runs), len(runs))
+    def _hyperparameters(self, rank: int) -> Hyperparameters:
+        spec = self.spec(rank)
+        affordable = defaults.GIBBS_SWEEP_SCALE / (self._n_entries * (spec.rank + 8)) ** (1 / 3)
+        useful = defaults.GIBBS_SWEEPS_PER_ROW * self.data.n_rows
+        sweeps = int(np.clip(min(affordable, useful), *defaults.GIBBS_SWEEPS))
+        return Hyperparameters(spec, "gibbs", self.options.epochs or sweeps)
 
-    def keep(index: int) -> tuple[list[float], list[ScoreHistogram]]:
-        run, variances, histograms = runs[index], [], []
-        for draw, stop in enumerate(stops, index * len(stops)):
-            run.until(stop)
-            fit = run.chain.fit
-            keep_draw(parameters, draw, fit)
-            variances.append(run.chain.noise_variance())
-            if problem.binary:
-                histograms.append(histogram_of(fit.scores(), fit.design.data))
-        keep_certainty(parameters, index, run.chain.fit)
-        return variances, histograms
+    def memory_needed(self, hyper: Hyperparameters, chains: int | None = None) -> float:
+        tables = memory.sweep_bytes(self.space, hyper.spec, self.data.n_rows)
+        return memory.ENTRY_BYTES * self._n_entries + tables * (chains or self._chains)
 
-    variances, histograms = zip(*job.side_by_side(keep, range(len(runs))), strict=True)
-    parameters.state[NOISE] = np.array([np.mean(variances)])
-    if problem.binary:
-        return parameters.shifted(bias_correction(itertools.chain.from_iterable(histograms)))
-    return parameters
+    def is_affordable(self) -> bool:
+        """Whether sampling would end in good time, with enough draws, on any number of threads."""
+        catalogue, largest = self.data.catalogue, self.default_hyperparameters()
+        return (
+            self._n_entries <= defaults.GIBBS_MAX_ENTRIES
+            and (catalogue.rows.n_rows if catalogue else 0) <= defaults.GIBBS_MAX_ITEMS
+            and self._n_draws(self._hyperparameters(defaults.SMALL_INIT[0])) >= defaults.MIN_DRAWS
+            and self.context.budget.times(self.memory_needed(largest, defaults.MAX_CHAINS)) > 0
+        )
 
+    def _n_draws(self, hyper: Hyperparameters) -> int:
+        size = memory.table_bytes(self.space, hyper.spec)
+        quick = defaults.DRAW_CACHE_LINES / hyper.spec.cache_lines(self.space.row_length)
+        wanted = np.clip(quick, defaults.USUAL_DRAWS, defaults.MAX_DRAWS)
+        return int(
+            min(wanted, defaults.GIBBS_MODEL_BYTES // size, self.context.budget.times(3 * size))
+        )
 
-def fit(job: Job, problem: FeatureSpace, model: ModelKind) -> Fitted:
-    held, seed, chains = job.data.held, job.options.seed, min(job.budget.threads, _MOST_CHAINS)
-    require_room(job, problem, _recipe(job, model, _BOLD), chains)
-    data = job.data.gather(job.workers)
-    design, start = Design.for_sweeps(problem, data), _CAUTIOUS
-    if held and model == "fm":
-        start = _race(job, problem, design, held)
-    recipe = _recipe(job, model, start)
-    runs = [
-        _Run(problem, recipe, Chain(problem, recipe.rank, start.boldness, design, [seed, index]))
-        for index in range(chains)
-    ]
-    runs[0] = replace(runs[0], progress=job.progress)
-    job.progress(Progress("fitting", 0, recipe.epochs))
-    predictions, linear, settled = None, None, recipe.epochs // 5
-    curve: list[tuple[int, float]] = []
-    if held:
-        measured = max(recipe.epochs * 3 // 10, 1)
-        predictions, curve = _measure(job, problem, runs, held, measured)
-        if model != "linear":
-            linear = _linear_predictions(problem, data, held, seed)
-            needless = _wins(problem, linear, predictions, held)
-            if needless and job.options.model == "auto" and not job.options.rank:
-                return fit(job, problem, "linear")
-        design = Design.for_sweeps(problem, stack(data, held))
-        for run in runs:
-            run.chain.move_to(design)
-        settled = measured + recipe.epochs // 40
-    parameters = _sample(job, problem, recipe, runs, settled)
-    chosen = recipe.describe() | {"chains": chains, "draws": parameters.draws}
-    return Fitted(parameters, chosen, predictions, linear, curve)
+    def fit(self, hyper: Hyperparameters) -> FitResult:
+        context, space, validation = self.context, self.space, self.validation
+        rows = self.data.gather(context.workers)
+        design = DesignMatrix.sorted(space, rows)
+        rank, scale = self._select_init(design)
+        hyper, seed = self._hyperparameters(rank), self.options.seed
+        samplers = [
+            _Sampler(space, hyper, Chain(space, hyper.rank, scale, design, [seed, index]))
+            for index in range(self._chains)
+        ]
+        samplers[0] = replace(samplers[0], progress=context.progress)
+        context.progress(Progress("fitting", 0, hyper.epochs))
+        predictions, linear, curve, burn_in = None, None, Curve(), hyper.epochs // 5
+        if validation:
+            validated = max(hyper.epochs * 3 // 10, 1)
+            predictions, curve = self._validate(samplers, validation, validated)
+            if self.model is not Linear:
+                linear = self._linear_baseline(rows, validation)
+                may_change = self.options.model == "auto" and not self.options.rank
+                if may_change and _wins(validation, linear, predictions):
+                    return GibbsTrainer(context, self.data, Linear, "gibbs").train()
+            design = DesignMatrix.sorted(space, stack(rows, validation.data))
+            for sampler in samplers:
+                sampler.chain.move_to(design)
+            burn_in = validated + hyper.epochs // 40
+        parameters = self._sample(samplers, hyper, burn_in)
+        chosen = hyper.describe() | {"chains": self._chains, "draws": parameters.draws}
+        findings = validation_report(self.data, predictions, linear, curve)
+        return FitResult(parameters, chosen, findings, predictions)
+
+    def _select_init(self, design: DesignMatrix) -> tuple[int, float]:
+        """The rank and the scale of the first factors."""
+        validation, starts = self.validation, (defaults.SMALL_INIT, defaults.LARGE_INIT)
+        has_rows = validation and len(validation.data) >= defaults.INIT_MIN_ROWS
+        if not (validation and has_rows and self.model.online_rank):
+            return defaults.SMALL_INIT
+
+        def predictions(start: tuple[int, float]) -> np.ndarray:
+            hyper = replace(self._hyperparameters(start[0]), epochs=defaults.INIT_SWEEPS)
+            chain = Chain(self.space, hyper.rank, start[1], design, [self.options.seed])
+            return _Sampler(self.space, hyper, chain).posterior_mean(validation)
+
+        self.context.progress(Progress("choosing"))
+        small, large = self.context.map_in_threads(predictions, starts)
+        return defaults.LARGE_INIT if _wins(validation, large, small) else defaults.SMALL_INIT
+
+    def _linear_baseline(self, rows: Dataset, validation: Validation) -> np.ndarray:
+        space, spec = self.data.space, Linear(0, self.data.encoder.n_fields)
+        design = DesignMatrix.of(rows, rows.rows, space.n_features)
+        hyper = Hyperparameters(spec, "gibbs", defaults.LINEAR_BASELINE_SWEEPS)
+        chain = Chain(space, 0, 1.0, design, [self.options.seed])
+        return _Sampler(space, hyper, chain).posterior_mean(validation)
+
+    def _validate(
+        self, samplers: list[_Sampler], validation: Validation, sweeps: int
+    ) -> tuple[np.ndarray, Curve]:
+        """The posterior mean after `sweeps`, and its errors on the way. A third is burn-in."""
+        stops = _evenly(defaults.VALIDATION_POINTS, 0, sweeps)
+        each = self.context.map_in_threads(lambda s: s.predictions_at(stops, validation), samplers)
+        sums = np.cumsum(
+            [np.zeros(len(validation.data)), *np.sum(each, axis=0) / len(each)], axis=0
+        )
+        curve = []
+        for count, stop in enumerate(stops, 1):
+            predictions = (sums[count] - sums[count // 3]) / (count - count // 3)
+            curve.append((stop, validation.error(predictions)))
+        return predictions, curve
+
+    def _sample(self, samplers: list[_Sampler], hyper: Hyperparameters, burn_in: int) -> Parameters:
+        """Keep draws evenly from the sweeps after the burn-in."""
+        each, loss = max(1, self._n_draws(hyper) // len(samplers)), self.space.loss
+        stops = _in_pairs(each, burn_in, max(hyper.epochs, burn_in + 1))
+        parameters = empty_draws(self.space, hyper.spec, len(stops) * len(samplers), len(samplers))
+        variances, histograms = np.empty(parameters.draws), dict[int, ScoreHistogram]()
+
+        def keep(index: int) -> None:
+            sampler, chain = samplers[index], samplers[index].chain
+            for draw, stop in enumerate(stops, index * len(stops)):
+                sampler.run_until(stop)
+                keep_draw(parameters, draw, chain.state)
+                variances[draw] = chain.noise_variance()
+                if loss.refits_bias:
+                    histograms[draw] = ScoreHistogram.of(
+                        chain.state.scores(), chain.state.design.data
+                    )
+            keep_precisions(parameters, index, chain.state)
+
+        self.context.map_in_threads(keep, range(len(samplers)))
+        parameters.state[NOISE] = variances.mean(keepdims=True)
+        return parameters.shifted(
+            bias_correction(loss, map(histograms.__getitem__, sorted(histograms)))
+        )

@@ -1,61 +1,65 @@
-"""Continue a Gibbs or ALS model on new rows."""
+"""The trainer that continues a Gibbs or ALS model on new rows."""
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
+from fm_core import defaults
 from fm_core.data.dataset import Dataset, stack
 from fm_core.models.parameters import Parameters
-from fm_core.options import Solver
 from fm_core.progress import Progress
-from fm_core.solvers.bayes import incremental
 from fm_core.solvers.bayes.als import SMALLEST_L2
-from fm_core.solvers.bayes.draws import WEIGHT_CERTAINTY
-from fm_core.solvers.feature_space import FeatureSpace, Hyperparameters
-from fm_core.training.trainers.base import Fitted, Job
-from fm_core.training.trainers.batch import require_room
+from fm_core.solvers.bayes.draws import WEIGHT_PRECISIONS
+from fm_core.solvers.bayes.incremental import IncrementalUpdate
+from fm_core.solvers.feature_space import Hyperparameters
+from fm_core.training import memory
+from fm_core.training.report import validation_report
+from fm_core.training.trainers.base import FitResult, Trainer
 
-_SWEEPS = {"gibbs": 4, "als": 16}  # for each draw
-
-
-def update(job: Job, problem: FeatureSpace, solver: Solver) -> Fitted:
-    base, held, options = job.base, job.data.held, job.options
-    assert base is not None
-    sweeps = options.epochs or _SWEEPS[solver]
-    recipe = Hyperparameters(base.shape.kind, solver, base.shape.rank, sweeps, l2=options.l2)
-    chains = len(base.state[WEIGHT_CERTAINTY])
-    require_room(job, problem, recipe, chains)
-    each, l2 = base.draws // chains, max((options.l2 or 0) / problem.mean_weight, SMALLEST_L2)
-
-    def moved(start: Parameters, data: Dataset) -> Parameters:
-        model, is_old = incremental.widened(start, problem, l2)
-        rows, per_chain = incremental.Update.of(problem, data, is_old), model.draws // chains
-
-        def move(chain: int) -> None:
-            draws = range(chain * per_chain, (chain + 1) * per_chain)
-            rows.move_chain(model, chain, draws, sweeps, options.seed)
-
-        job.side_by_side(move, range(chains))
-        return model
-
-    job.progress(Progress("fitting"))
-    data, predictions = job.data.gather(job.workers), None
-    if held:  # a few draws are enough to measure by
-        few = np.arange(base.draws).reshape(chains, each)[:, ::4].ravel()
-        predictions = problem.predict(moved(_only(base, few), data), held)
-        data = stack(data, held)
-    chosen = recipe.describe() | (
-        {"chains": chains, "draws": base.draws} if solver == "gibbs" else {}
-    )
-    return Fitted(moved(base, data), chosen, predictions)
+_THINNING = 4  # Every fourth draw is enough to validate with.
 
 
-def _only(parameters: Parameters, draws: np.ndarray) -> Parameters:
-    features, width = len(parameters.factors), parameters.shape.width
-    factors = parameters.factors.reshape(features, parameters.draws, width)[:, draws]
-    return replace(
-        parameters,
-        bias=parameters.bias[draws],
-        linear=parameters.linear[:, draws],
-        factors=factors.reshape(features, len(draws) * width),
-    )
+class IncrementalTrainer(Trainer):
+    """Validates an update of some of the draws, and then updates all of them on all the rows."""
+
+    base: Parameters
+
+    @property
+    def _chains(self) -> int:
+        return len(self.base.state[WEIGHT_PRECISIONS])
+
+    def default_hyperparameters(self) -> Hyperparameters:
+        sweeps = self.options.epochs or defaults.UPDATE_SWEEPS[self.solver]
+        return Hyperparameters(
+            self.spec(self.base.spec.rank), self.solver, sweeps, l2=self.options.l2
+        )
+
+    def memory_needed(self, hyper: Hyperparameters) -> float:
+        tables = memory.sweep_bytes(self.space, hyper.spec, self.data.n_rows)
+        return memory.ENTRY_BYTES * self.data.n_entries + tables * self._chains
+
+    def fit(self, hyper: Hyperparameters) -> FitResult:
+        self.context.progress(Progress("fitting"))
+        rows, predictions, chosen = self.data.gather(self.context.workers), None, hyper.describe()
+        if self.validation:
+            predictions = self.validation.predict(self._updated(self._thinned(), hyper, rows))
+            rows = stack(rows, self.validation.data)
+        if self.solver == "gibbs":
+            chosen |= {"chains": self._chains, "draws": self.base.draws}
+        findings = validation_report(self.data, predictions, None, [])
+        return FitResult(self._updated(self.base, hyper, rows), chosen, findings, predictions)
+
+    def _updated(self, base: Parameters, hyper: Hyperparameters, rows: Dataset) -> Parameters:
+        l2 = max((hyper.l2 or 0) / self.space.mean_weight, SMALLEST_L2)
+        update = IncrementalUpdate(base, self.space, hyper.spec, l2, rows)
+        move = partial(update.move_chain, sweeps=hyper.epochs, seed=self.options.seed)
+        self.context.map_in_threads(move, range(self._chains))
+        return update.parameters
+
+    def _thinned(self) -> Parameters:
+        base, n_features, width = self.base, len(self.base.factors), self.base.spec.width
+        draws = np.arange(base.draws).reshape(self._chains, -1)[:, ::_THINNING].ravel()
+        factors = base.factors.reshape(n_features, base.draws, width)[:, draws]
+        factors = factors.reshape(n_features, len(draws) * width)
+        return replace(base, bias=base.bias[draws], linear=base.linear[:, draws], factors=factors)

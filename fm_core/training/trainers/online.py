@@ -1,5 +1,6 @@
-"""Fit with an online solver: choose settings on a sample, then learn from every shard."""
+"""The trainer of the online solvers. It searches on a sample, and then learns from every shard."""
 
+import math
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
@@ -7,205 +8,225 @@ from typing import TypeVar
 
 import numpy as np
 
+from fm_core import defaults
 from fm_core.data.dataset import Dataset, stack
 from fm_core.errors import DivergenceError
-from fm_core.jit.simd import LINE
-from fm_core.models.parameters import FIELD_AWARE, Parameters
-from fm_core.options import ModelKind, Solver
+from fm_core.models import Linear
+from fm_core.models.parameters import Parameters
+from fm_core.parallel.workers import Handle, Workers
 from fm_core.progress import Listener, ignore
+from fm_core.solvers.calibration import bias_correction, score_histogram
 from fm_core.solvers.feature_space import FeatureSpace, Hyperparameters
-from fm_core.solvers.online import epochs
-from fm_core.solvers.online.epochs import Learned
-from fm_core.solvers.online.optimizers import STATE_WIDTH
+from fm_core.solvers.online.epochs import BestEpoch, OnlineFit, sequential_epoch
+from fm_core.solvers.online.optimizers import STATE_WIDTH, WEIGHT
 from fm_core.solvers.online.parallel_sgd import ParallelSGD
-from fm_core.training.recalibration import calibration_shards, recalibrated
-from fm_core.training.search import Trial, climb
-from fm_core.training.trainers.base import Fitted, Job
+from fm_core.solvers.validation import Validation
+from fm_core.training import memory
+from fm_core.training.report import validation_report
+from fm_core.training.search import CoordinateSearch, Trial
+from fm_core.training.trainers.base import FitResult, Trainer
 
 Result = TypeVar("Result")
 
-_RANKS = {"fm": 16, "fwfm": 16, "ffm": 4}
-_RATES = {"adagrad": 0.25, "ftrl": 0.25, "sgd": 0.03}  # over the root of the entries in a row
-_L2 = 0.005
-_STEPS = {"learning_rate": 2.0, "l2": 4.0, "rank": 2.0}
-_MOST_EPOCHS = 50
-_UNCHECKED_ROWS, _UNCHECKED_EPOCHS = 1_000_000, 10  # to learn from, when no rows are held out
-_BASELINE_ROWS = 3_000_000
-_SAMPLE_WORK = 40e6  # cache lines that a trial's epoch touches
-_FEWEST_TRIALS, _MOST_TRIALS = 6, 24
-_RETRIES = 6
+
+def _rounded(number: float) -> float:
+    """To two significant digits, so that the report is easy to read and to copy."""
+    return float(f"{number:.2g}")
 
 
-def _information(problem: FeatureSpace) -> float:
-    """How much a row tells, beside a row of balanced labels. Its penalty must be in proportion."""
-    return 4 * problem.mean_target * (1 - problem.mean_target) if problem.binary else 1
+def _learner_bytes(space: FeatureSpace, hyper: Hyperparameters) -> int:
+    """The weights that are being learned, and those of the best epoch."""
+    return 2 * memory.table_bytes(space, hyper.spec, STATE_WIDTH)
 
 
-def _first_guess(job: Job, model: ModelKind, solver: Solver) -> Hyperparameters:
-    options, data = job.options, job.data
-    unchecked = int(np.clip(_UNCHECKED_ROWS // data.rows, 1, _UNCHECKED_EPOCHS))
-    rate = _RATES[solver] / max(data.problem.row_length, 4) ** 0.5
-    return Hyperparameters(
-        model,
-        solver,
-        rank=options.rank or _RANKS[model] if model in _RANKS else 0,
-        epochs=options.epochs or (_MOST_EPOCHS if data.held else unchecked),
-        learning_rate=options.learning_rate or float(f"{rate:.2g}"),
-        l2=float(f"{_L2 * _information(data.problem):.2g}") if options.l2 is None else options.l2,
-        l1=options.l1,
-    )
+def _refit_bias(
+    space: FeatureSpace, best: BestEpoch, shards: list[Handle], workers: Workers | None = None
+) -> Parameters:
+    """Refit the learner's bias on the shards in place. Without `workers`, they are in memory."""
+    parameters, loss = best.learner.parameters(space.field_of, space.crosses), space.loss
+    if not shards:
+        return parameters
+    if workers:
+        shared = workers.share(replace(parameters, state={}))
+        histograms = workers.fetch(score_histogram, [(shared, loss, shard) for shard in shards])
+    else:
+        histograms = (score_histogram(parameters, loss, shard) for shard in shards)
+    correction = bias_correction(loss, histograms)
+    best.learner.shared[0, WEIGHT] += correction
+    return parameters.shifted(correction)
 
 
-def _table_bytes(problem: FeatureSpace, recipe: Hyperparameters) -> int:
-    """Of the weights being learned, and of the best epoch's."""
-    return 2 * 4 * problem.weight_count * (STATE_WIDTH + recipe.shape(problem).width)
+def _fit_in_memory(
+    fit: OnlineFit, shards: list[Dataset], validation: Validation | None, progress: Listener
+) -> tuple[BestEpoch, Parameters]:
+    best = fit.run(sequential_epoch(list(map(fit.prepared, shards))), validation, progress)
+    return best, _refit_bias(fit.space, best, [] if fit.base else shards)
 
 
-def _sample_rows(job: Job, problem: FeatureSpace, recipe: Hyperparameters) -> int:
-    work = problem.row_length * max(1, recipe.shape(problem).width / LINE)
-    if recipe.model in ("poly2", "fwfm"):
-        work *= max(1, problem.row_length / 2)
-    return int(min(_SAMPLE_WORK, job.budget.times(40)) / work) + 1
-
-
-def _learn_in_memory(
-    recipe: Hyperparameters, problem: FeatureSpace, shards: list[Dataset], held: Dataset | None,
-    base: Parameters | None, seed: int, progress: Listener = ignore,
-) -> Learned:  # fmt: skip
-    epoch = epochs.over([epochs.prepared(problem, recipe, shard) for shard in shards])
-    learner, rows = epochs.start(problem, recipe, seed, base), sum(map(len, shards))
-    learned = epochs.learn(problem, recipe, learner, epoch, rows, held, seed, progress)
-    return learned if base else recalibrated(problem, learned, shards, held)
-
-
-def _try(
-    recipe: Hyperparameters,
-    room: int,
-    problem: FeatureSpace,
-    held: Dataset,
-    learn: Callable[..., Learned],
+def _trial(
+    fit: OnlineFit,
+    shards: list[Dataset],
+    validation: Validation,
+    room: float,
+    hyper: Hyperparameters,
 ) -> Trial:
-    if _table_bytes(problem, recipe) > room:
-        return Trial(recipe)
-    learned = learn(recipe, problem, held=held)
-    assert learned.predictions is not None
-    loss = problem.loss(learned.predictions, held)
-    return Trial(learned.recipe, loss, learned.predictions, learned.curve)
+    if _learner_bytes(fit.space, hyper) > room:
+        return Trial(hyper)
+    best, parameters = _fit_in_memory(replace(fit, hyper=hyper), shards, validation, ignore)
+    return Trial(best.hyper, validation.predict(parameters), best.errors)
 
 
-def _search(job: Job, problem: FeatureSpace, start: Hyperparameters, sample_rows: int) -> Trial:
-    """Climb in the settings that the user left open."""
-    size, sample = _table_bytes(problem, start), job.data.sample(job.workers, sample_rows)
-    threads = max(1, min(job.workers.count, job.budget.times(2 * size)))
-    held, room = job.data.held, max(job.budget.times(2 * threads), size)
-    assert held is not None
-    learn = partial(_learn_in_memory, shards=sample, base=job.base, seed=job.options.seed)
-    run = partial(_try, room=room, problem=problem, held=held, learn=learn)
-    trials = int(np.clip(2 * sample_rows // job.data.rows, _FEWEST_TRIALS, _MOST_TRIALS))
-    beats = partial(problem.clearly_beats, data=held)
-    return climb(run, beats, start, _open_steps(job, start), trials, threads, job.progress)
+def _prepare(shard: Dataset, fit: OnlineFit) -> tuple[None, Dataset]:
+    return None, fit.prepared(shard)
 
 
-def _search_on_sample(
-    job: Job, problem: FeatureSpace, start: Hyperparameters, sample_rows: int
-) -> Hyperparameters:
-    """l2 is charged for each row, so the same prior needs more of it on fewer rows."""
-    ratio = 1 if job.options.l2 is not None else max(1, job.data.rows / sample_rows)
-    best = _search(job, problem, replace(start, l2=(start.l2 or 0) * ratio), sample_rows).recipe
-    l2 = start.l2 if job.options.l2 is not None else float(f"{(best.l2 or 0) / ratio:.2g}")
-    return replace(best, epochs=start.epochs, l2=l2)
+class OnlineTrainer(Trainer):
+    """Streams its shards, so only the weights must fit in memory."""
 
+    memory_advice = "Lower rank, use model fm, set min_count"
 
-def _open_steps(job: Job, recipe: Hyperparameters) -> dict[str, float]:
-    return {
-        name: step
-        for name, step in _STEPS.items()
-        if getattr(job.options, name) is None and getattr(recipe, name)
-    }
-
-
-def _backing_off(
-    job: Job, recipe: Hyperparameters, learn: Callable[[Hyperparameters], Result]
-) -> Result:
-    """A rate that we chose or inherited, unlike the user's, is lowered if it diverges."""
-    is_users = job.options.learning_rate and "learning_rate" in job.options.model_fields_set
-    for _ in range(0 if is_users else _RETRIES):
-        try:
-            return learn(recipe)
-        except DivergenceError:
-            recipe = replace(recipe, learning_rate=(recipe.learning_rate or 0) / 4)
-    return learn(recipe)
-
-
-def _prepare(
-    shard: Dataset, problem: FeatureSpace, recipe: Hyperparameters
-) -> tuple[None, Dataset]:
-    return None, epochs.prepared(problem, recipe, shard)
-
-
-def _stream(job: Job, problem: FeatureSpace, recipe: Hyperparameters, lanes: int) -> Learned:
-    """Learn from the shards where they are, and use them up."""
-    data, shards, seed = job.data, job.data.shards, job.options.seed
-    if problem.pairs or recipe.model in FIELD_AWARE:
-        shared = job.workers.share(problem)
-        calls = ((shards.pop(), shared, recipe) for _ in range(len(shards)))
-        shards = [handles[0] for _, handles in job.workers.keep(_prepare, calls, 1)]
-    rounds = ParallelSGD(job.workers, job.here, lanes, shards, problem.weight_count)
-
-    def learn(recipe: Hyperparameters) -> Learned:
-        learner = epochs.start(problem, recipe, seed, job.base, rounds.spare_rows)
-        return epochs.learn(
-            problem, recipe, learner, rounds.epochs(), data.rows, data.held, seed, job.progress
+    def default_hyperparameters(self) -> Hyperparameters:
+        options, space, epochs = self.options, self.space, defaults.MAX_ONLINE_EPOCHS
+        if not self.validation:
+            epochs = defaults.UNVALIDATED_ROWS // self.data.n_rows
+            epochs = min(max(epochs, 1), defaults.MAX_UNVALIDATED_EPOCHS)
+        rate = defaults.ONLINE_RATES[self.solver] / max(space.row_length, 4) ** 0.5
+        l2 = defaults.ONLINE_L2 * space.loss.information(space.mean_target)
+        return Hyperparameters(
+            self.spec(self.model.online_rank),
+            self.solver,
+            epochs=options.epochs or epochs,
+            learning_rate=options.learning_rate or _rounded(rate),
+            l2=_rounded(l2) if options.l2 is None else options.l2,
+            l1=options.l1,
         )
 
-    return _backing_off(job, recipe, learn)
+    def memory_needed(self, hyper: Hyperparameters) -> float:
+        return _learner_bytes(self.space, hyper)
 
+    def fit(self, hyper: Hyperparameters) -> FitResult:
+        validation, context, linear = self.validation, self.context, None
+        if validation and self.model is not Linear and self.options.solver == "auto":
+            linear = self._linear_baseline(hyper, validation)
+        work = min(defaults.SEARCH_WORK, context.budget.times(memory.ENTRY_BYTES))
+        sample_rows = int(work / hyper.spec.learning_cost(self.space.row_length)) + 1
+        if validation and self.data.n_rows <= sample_rows / 4 and not context.on_cluster:
+            trial, best = self._search_and_refit(hyper, validation, sample_rows)
+        else:
+            if validation and self._open_names(hyper):
+                hyper = self._search_on_sample(hyper, validation, sample_rows)
+            trial, best = self._stream_and_finish(hyper)
+        parameters = best.learner.parameters(self.space.field_of, self.space.crosses)
+        curve = list(enumerate(trial.errors, 1))
+        findings = validation_report(self.data, trial.predictions, linear, curve)
+        return FitResult(parameters, best.hyper.describe(), findings, trial.predictions)
 
-def _linear_predictions(job: Job, solver: Solver) -> np.ndarray | None:
-    """What a linear model makes of the held-out rows, after learning from all the others."""
-    recipe = _first_guess(job, "linear", solver)
-    recipe = replace(recipe, epochs=int(np.clip(_BASELINE_ROWS // job.data.rows, 1, _MOST_EPOCHS)))
-    aside = replace(job, data=replace(job.data, shards=job.data.shards[:]), progress=ignore)
-    lanes = 1 if job.workers is job.here else job.lanes
-    problem, shards = job.data.problem, calibration_shards(job)
-    learned = _stream(aside, problem, recipe, lanes)
-    return recalibrated(problem, learned, shards, job.data.held, job.workers).predictions
+    def _search_and_refit(
+        self, hyper: Hyperparameters, validation: Validation, sample_rows: int
+    ) -> tuple[Trial, BestEpoch]:
+        """With few rows, start again after the search, with the validation rows mixed in."""
+        trial = self._with_retries(partial(self._search, validation, sample_rows), hyper)
+        rows = self._shuffled(stack(self.data.gather(self.context.workers), validation.data))
 
+        def refit(hyper: Hyperparameters) -> BestEpoch:
+            fit = self._online_fit(hyper, len(rows))
+            return _fit_in_memory(fit, [rows], None, self.context.progress)[0]
 
-def _shuffled(data: Dataset, seed: int) -> Dataset:
-    return data.take(np.random.default_rng(seed).permutation(len(data)))
+        return trial, self._with_retries(refit, trial.hyper)
 
+    def _stream_and_finish(self, hyper: Hyperparameters) -> tuple[Trial, BestEpoch]:
+        """With many rows, learn the shards once, and then go on with the validation rows."""
+        shards, workers = self._calibration_shards(), self.context.workers
+        best = self._stream(hyper, self.data.shards, self.data.n_parallel, self.context.progress)
+        parameters = _refit_bias(self.space, best, shards, workers)
+        if not self.validation:
+            return Trial(best.hyper), best
+        trial = Trial(best.hyper, self.validation.predict(parameters), best.errors)
+        rows = self.validation.data
+        self._online_fit(best.hyper, self.data.n_rows).finish(best.learner, self._shuffled(rows))
+        _refit_bias(self.space, best, shards and [*shards, rows], workers)
+        return trial, best
 
-def fit(job: Job, problem: FeatureSpace, model: ModelKind, solver: Solver) -> Fitted:
-    data, held, seed = job.data, job.data.held, job.options.seed
-    recipe = _first_guess(job, model, solver)
-    what = f"Model {model} with {problem.features:,} features, {problem.fields} fields and rank"
-    advice = "Lower rank, use model fm, set min_count"
-    job.budget.require(_table_bytes(problem, recipe), f"{what} {recipe.rank}", advice)
-    compares = held and model != "linear" and job.options.solver == "auto" and not job.base
-    linear = _linear_predictions(job, solver) if compares else None
-    sample_rows = _sample_rows(job, problem, recipe)
+    def _linear_baseline(self, hyper: Hyperparameters, validation: Validation) -> np.ndarray:
+        """A linear model's predictions of the validation rows, after a short fit to the others."""
+        epochs = defaults.LINEAR_BASELINE_ROWS // self.data.n_rows
+        epochs = min(max(epochs, 1), defaults.MAX_ONLINE_EPOCHS)
+        linear = OnlineTrainer(self.context, self.data, Linear, self.solver)
+        hyper = replace(hyper, spec=linear.spec(0), epochs=epochs)
+        n_parallel = self.data.n_parallel if self.context.on_cluster else 1
+        best = linear._stream(hyper, self.data.shards[:], n_parallel, ignore)
+        shards = self._calibration_shards()
+        return validation.predict(_refit_bias(linear.space, best, shards, self.context.workers))
 
-    if held and data.rows <= sample_rows / 4 and job.workers is job.here:
-        # Few enough rows to start again at the end, with the held-out ones mixed in.
-        best = _backing_off(job, recipe, partial(_search, job, problem, sample_rows=sample_rows))
-        everything = [_shuffled(stack(data.gather(job.workers), held), seed)]
-        again = partial(
-            _learn_in_memory, problem=problem, shards=everything, held=None, base=job.base,
-            seed=seed, progress=job.progress,
-        )  # fmt: skip
-        learned = _backing_off(job, best.recipe, again)
-        predictions, curve = best.predictions, best.curve
-    else:
-        if held and _open_steps(job, recipe):
-            recipe = _search_on_sample(job, problem, recipe, sample_rows)
-        shards = calibration_shards(job)  # first, because streaming uses the job's shards up
-        learned = _stream(job, problem, recipe, job.lanes)
-        learned = recalibrated(problem, learned, shards, held, job.workers)
-        predictions, curve = learned.predictions, learned.curve
-        if held:
-            epochs.finish(problem, learned, _shuffled(held, seed), data.rows, seed)
-            learned = recalibrated(problem, learned, shards and [*shards, held], None, job.workers)
-    parameters = learned.learner.parameters(problem.field_of, problem.pairs)
-    steps = list(enumerate(curve, 1))
-    return Fitted(parameters, learned.recipe.describe(), predictions, linear, steps)
+    def _search(self, validation: Validation, sample_rows: int, start: Hyperparameters) -> Trial:
+        """Search on a sample, in the hyperparameters that the user left open."""
+        context, size = self.context, self.memory_needed(start)
+        sample = self.data.sample(context.workers, sample_rows)
+        threads = max(1, min(context.workers.count, context.budget.times(2 * size)))
+        trials = int(np.clip(2 * sample_rows // self.data.n_rows, *defaults.ONLINE_TRIALS))
+        fit = self._online_fit(start, sum(map(len, sample)))
+        run = partial(_trial, fit, sample, validation, max(context.budget.times(2 * threads), size))
+        names = self._open_names(start)
+        return CoordinateSearch(validation, names, trials, threads, context.progress).best(
+            run, start
+        )
+
+    def _search_on_sample(
+        self, start: Hyperparameters, validation: Validation, sample_rows: int
+    ) -> Hyperparameters:
+        """Since l2 is charged for each row, the same prior needs more of it on fewer rows."""
+        is_open = self.options.l2 is None
+        ratio = max(1, self.data.n_rows / sample_rows) if is_open else 1
+        best = self._search(
+            validation, sample_rows, replace(start, l2=(start.l2 or 0) * ratio)
+        ).hyper
+        l2 = _rounded((best.l2 or 0) / ratio) if is_open else start.l2
+        return replace(best, epochs=start.epochs, l2=l2)
+
+    def _open_names(self, hyper: Hyperparameters) -> list[str]:
+        names = defaults.SEARCH_STEPS
+        return [n for n in names if getattr(self.options, n) is None and getattr(hyper, n)]
+
+    def _stream(
+        self, hyper: Hyperparameters, shards: list[Handle], n_parallel: int, progress: Listener
+    ) -> BestEpoch:
+        """Learn from the shards where they are. This may empty the list `shards`."""
+        workers, fit = self.context.workers, self._online_fit(hyper, self.data.n_rows)
+        if self.space.crosses or hyper.spec.is_field_aware:
+            shared, raw = workers.share(replace(fit, base=None)), shards
+            calls = ((raw.pop(), shared) for _ in range(len(raw)))
+            shards = [handles[0] for _, handles in workers.keep(_prepare, calls, 1)]
+        sgd = ParallelSGD(workers, self.context.local, n_parallel, shards, self.space.n_weights)
+
+        def run(hyper: Hyperparameters) -> BestEpoch:
+            return replace(fit, hyper=hyper).run(
+                sgd.epochs(), self.validation, progress, sgd.spare_rows
+            )
+
+        return self._with_retries(run, hyper)
+
+    def _with_retries(
+        self, run: Callable[[Hyperparameters], Result], hyper: Hyperparameters
+    ) -> Result:
+        """A rate that we chose or inherited is lowered if it diverges. The user's own is not."""
+        is_users = self.options.learning_rate and "learning_rate" in self.options.model_fields_set
+        for _ in range(0 if is_users else defaults.DIVERGENCE_RETRIES):
+            try:
+                return run(hyper)
+            except DivergenceError:
+                hyper = replace(hyper, learning_rate=(hyper.learning_rate or 0) / 4)
+        return run(hyper)
+
+    def _calibration_shards(self) -> list[Handle]:
+        """Enough shards to refit the bias on. An update gets none, as its rows must not set it."""
+        data, rate = self.data, self.space.mean_target
+        if self.base or not self.space.loss.refits_bias:
+            return []
+        events = max(data.n_rows * min(rate, 1 - rate), 1)
+        return data.shards[: math.ceil(len(data.shards) * defaults.CALIBRATION_EVENTS / events)]
+
+    def _online_fit(self, hyper: Hyperparameters, n_rows: int) -> OnlineFit:
+        return OnlineFit(self.space, hyper, n_rows, self.options.seed, self.base)
+
+    def _shuffled(self, rows: Dataset) -> Dataset:
+        return rows.take(np.random.default_rng(self.options.seed).permutation(len(rows)))

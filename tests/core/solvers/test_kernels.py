@@ -40,15 +40,15 @@ def entries_of(rows, row):
 
 def random_learner(shape, random):
     learner = Learner.fresh(shape, FEATURES, 0.3, int(random.integers(99)))
-    for cells in (learner.cells, learner.shared):
-        cells[:, WEIGHT] = random.normal(0, 0.3, len(cells))
+    for state in (learner.state, learner.shared):
+        state[:, WEIGHT] = random.normal(0, 0.3, len(state))
     return learner
 
 
 def blocks_of(learner):
     """Bias, weights, factors and couplings, in double precision."""
     shared = learner.shared[:, WEIGHT]
-    blocks = shared[:1], learner.cells[:, WEIGHT], learner.factors, shared[1:]
+    blocks = shared[:1], learner.state[:, WEIGHT], learner.factors, shared[1:]
     return [block.astype(np.float64) for block in blocks]
 
 
@@ -119,7 +119,7 @@ def test_adagrad_and_ftrl_follow_their_published_updates():
                 weights = (
                     -np.sign(sums) * np.maximum(np.abs(sums) - l1, 0) * rate / np.sqrt(history)
                 )
-        np.testing.assert_allclose(learner.cells[:, WEIGHT], weights[:-1], atol=tolerance)
+        np.testing.assert_allclose(learner.state[:, WEIGHT], weights[:-1], atol=tolerance)
 
 
 def test_matrix_gradient_agrees_with_finite_differences():
@@ -139,9 +139,9 @@ def test_matrix_gradient_agrees_with_finite_differences():
 @pytest.mark.parametrize(("history", "expected"), [(1e-4, 0.4), (1e6, 0.2)])
 def test_merging_adds_small_changes_and_averages_saturated_ones(history, expected):
     learner = Learner.fresh(SHAPES[1], 3, 0, 0)
-    learner.cells[1:, 1:3] += history
-    learner.cells[1:, WEIGHT] = learner.factors[1:, 0] = 0.1, 0.3
-    merge(learner.cells, learner.factors, Copies.of(np.zeros(2, np.uint32), 1), np.float32(1))
-    assert learner.cells[0, WEIGHT] == pytest.approx(expected, rel=0.01)
+    learner.state[1:, 1:3] += history
+    learner.state[1:, WEIGHT] = learner.factors[1:, 0] = 0.1, 0.3
+    merge(learner.state, learner.factors, Copies.of(np.zeros(2, np.uint32), 1), np.float32(1))
+    assert learner.state[0, WEIGHT] == pytest.approx(expected, rel=0.01)
     assert learner.factors[0, 0] == pytest.approx(expected, rel=0.01)
-    assert learner.cells[0, 1] == pytest.approx(INITIAL_STATE[1] + 2 * history)
+    assert learner.state[0, 1] == pytest.approx(INITIAL_STATE[1] + 2 * history)

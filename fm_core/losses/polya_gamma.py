@@ -1,4 +1,4 @@
-"""Exact Polya-Gamma draws, which make logistic rows Gaussian (Polson, Scott and Windle, 2013).
+"""Exact Pólya-Gamma draws, which make logistic rows Gaussian (Polson, Scott and Windle, 2013).
 
 For a shape b and a tilt c, the density of PG(b, c) is an inverse Gaussian's, with mean b / 2c and
 shape b^2 / 4, times a constant and the series
@@ -16,21 +16,25 @@ from typing import NamedTuple
 import numpy as np
 
 from fm_core.jit.compiler import f32, inline, intp, kernel, u64
-from fm_core.solvers.bayes.normals import new_seed, normal_of, normal_quantiles, random_word
+from fm_core.jit.random import new_seed, normal_of, normal_quantiles, random_word
 
-_SHAPES = 1e-6, 2**24  # outside these, float32 underflows or cannot count down
+_SHAPES = 1e-6, 2**24  # Outside these, float32 underflows or cannot count down.
 _LARGEST_TILT = 1e6
-_LARGEST_DRAW, _TERMS = f32(3.5), 10  # r is 1e-6 there, and this many terms reach that accuracy
-_NEGLIGIBLE = f32(1e-15)  # smaller factors would lead to subnormal numbers, which are slow
+_LARGEST_DRAW, _TERMS = f32(3.5), 10  # r is 1e-6 there, and this many terms reach that accuracy.
+_NEGLIGIBLE = f32(1e-15)  # Smaller factors would lead to subnormal numbers, which are slow.
 
 
 class _Pending(NamedTuple):
-    """The draws that are not yet complete, packed at the start of each array."""
+    """The draws that are not yet complete, packed at the start of each array.
+
+    `shapes` holds what is left of each shape. `accepted` is scratch space: it holds a normal draw,
+    and then its proposal, or 0 if that is rejected.
+    """
 
     places: np.ndarray
-    shapes: np.ndarray  # what is left of each
+    shapes: np.ndarray
     tilts: np.ndarray
-    accepted: np.ndarray  # scratch: a normal draw, then its proposal, or 0 if that is rejected
+    accepted: np.ndarray
 
 
 @inline
@@ -77,7 +81,7 @@ def _add_draws(pending: _Pending, quantiles: np.ndarray, seed: int, out: np.ndar
     places, shapes, tilts, accepted = pending
     count, tries = len(out), 0
     while count:
-        for at in range(count):  # a look-up in the next loop would stop it from using SIMD
+        for at in range(count):  # A look-up in the next loop would stop it from using SIMD.
             accepted[at] = normal_of(quantiles, random_word(seed, tries + at))
         for at in range(count):
             shape, word = min(shapes[at], f32(1)), random_word(seed, tries + at)
@@ -98,7 +102,7 @@ def draw_polya_gamma(rng: np.random.Generator, shapes: np.ndarray, tilts: np.nda
     pending = _Pending(
         np.arange(len(shapes), dtype=np.uint32),
         shapes.clip(*_SHAPES),
-        np.fmin(np.abs(tilts), _LARGEST_TILT),  # also replaces NaN, so that the loop always ends
+        np.fmin(np.abs(tilts), _LARGEST_TILT),  # It also replaces NaN, so the loop always ends.
         np.empty_like(drawn),
     )
     _add_draws(pending, normal_quantiles(), new_seed(rng), drawn)

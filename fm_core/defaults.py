@@ -1,0 +1,156 @@
+"""Every statistical tuning constant, each with its reason.
+
+A change here changes the models that training gives. Compare such a change on validation rows of
+several data sets, and record the golden predictions again. Sizes of buffers, and constants that
+only guard against rounding, stay beside the code that uses them.
+"""
+
+# Validation
+MIN_ROWS_TO_VALIDATE = 50
+"""With fewer rows, the validation rows would be too few to tell one model from another."""
+VALIDATION_SHARE = 0.1
+"""The usual compromise between a precise metric and rows left to choose settings with."""
+SMALL_DATA_ROWS, SMALL_DATA_VALIDATION_SHARE = 5_000, 0.2
+"""A tenth of a small table would give too noisy a metric."""
+VALIDATION_ROWS, MAX_VALIDATION_ROWS = 100_000, 250_000
+"""The most by default, and for an explicit share. They stay in memory and are scored each epoch."""
+SIGNIFICANT_ERRORS = 2.0
+"""A gain counts once it exceeds this many standard errors. A smaller one is too often luck."""
+MAX_COMPARISON_SHARE = 0.5
+"""Comparing with the serving version must leave most of the rows to train on."""
+REMEMBERED_ROWS = 1 << 17
+"""Hashes of training rows that a model keeps, to be compared later on others. They take 1 MB."""
+IMPORTANCE_ROWS = 400
+"""Rows whose Shapley values give the report's importance. A mean needs no more."""
+
+# Hyperparameter search
+SEARCH_STEPS = {"learning_rate": 2.0, "l2": 4.0, "rank": 2.0}
+"""The factor of one move. The loss is flatter in l2 than in the others, so its step is longer."""
+SEARCH_RANKS = range(4, 65)
+"""A lower rank saves no time, and a higher one makes a model large and slow to serve."""
+SEARCH_GAIN = 0.9999
+"""A trial must get below this share of the best error to be worth following."""
+SEARCH_WORK = 40e6
+"""Cache lines that an online trial's epoch may touch. It sets the size of the search's sample."""
+ONLINE_TRIALS, BATCH_TRIALS = (6, 24), 7
+"""Small data affords more online trials. A batch solver searches only in l2."""
+
+# Online solvers
+ONLINE_RATES = {"adagrad": 0.25, "ftrl": 0.25, "sgd": 0.03}
+"""First guesses, divided by the root of a row's entries, since each entry moves the score."""
+ONLINE_L2 = 0.005
+"""The first guess for balanced labels. It is small because every row charges it again."""
+ONLINE_INIT_SCALE = 0.05
+"""Of the first factors, over the root of a row's entries, so that the pair terms start near 0."""
+INITIAL_WEIGHT_SQUARES, INITIAL_FACTOR_SQUARES = 1.0, 0.1
+"""AdaGrad's sums start above zero, so that one row cannot move a weight far."""
+SUPERVISED_FACTOR_SQUARES = 8.0
+"""With a target, a higher start keeps the factors of rare features from memorising their rows."""
+FIELD_WEIGHT_SQUARES = 1e-5
+"""An FwFM's field weights have tiny gradients, which are products of small factors."""
+MAX_ONLINE_EPOCHS = 50
+"""Early stopping usually ends training well before this."""
+UNVALIDATED_ROWS, MAX_UNVALIDATED_EPOCHS = 1_000_000, 10
+"""With no validation rows to stop early on, training ends after this many rows or epochs."""
+PATIENCE_ROWS, MAX_PATIENCE = 500_000, 5
+"""Early stopping waits this many rows, or at most this many epochs, for a lower error."""
+RATE_DECAY_ROWS = 1_000_000
+"""From this many rows the rate falls as 1 / epoch, since later epochs only refine the weights."""
+DIVERGED_LOSS = 5.0
+"""A constant's mean loss is at most 0.7, on a standardised target and on labels alike."""
+DIVERGENCE_RETRIES = 6
+"""How often a rate that we chose is quartered before the fit fails."""
+LINEAR_BASELINE_ROWS = 3_000_000
+"""Rows that the linear baseline learns from in all, so that it adds little to the fit's time."""
+CALIBRATION_EVENTS = 40_000
+"""Rows of the rarer class on which the bias is refitted. They fix its rate to within 0.5%."""
+ROWS_PER_THREAD = 100_000
+"""With fewer, averaging the threads' weights costs more than another thread saves."""
+ROWS_PER_JOINING_WORKER = 250_000
+"""Young factors grow in other directions on each worker, so workers join in one by one."""
+AVERAGING_GAIN = 24
+"""A row's features move together, so each nears its optimum sooner than it would alone."""
+
+# Batch solvers and ALS
+BATCH_EPOCHS = {"closed_form": 10_000, "gd": 300, "als": 30}
+"""The first two stop sooner once they converge. One ALS sweep gains much more than one step."""
+BATCH_RANK, BATCH_L2 = 8, 4.0
+"""One fixed penalty supports fewer factors than Gibbs's learned priors. The search moves l2."""
+BATCH_INIT_SCALE = 0.3
+"""Of the first factors, over the root of a row's entries: enough to leave the saddle at zero."""
+
+# Gibbs sampling
+SMALL_INIT, LARGE_INIT = (16, 1.25), (32, 3.5)
+"""Each start's rank and scale. Noisy data wants small factors, and clean interactions large."""
+INIT_SWEEPS, INIT_MIN_ROWS = 30, 100
+"""The length of the trial of each start, and the validation rows needed to compare them."""
+GIBBS_MARGIN = 0.99
+"""The large start, or a linear model, must get below this share of the default's error."""
+GIBBS_SWEEPS, GIBBS_SWEEP_SCALE = (120, 1200), 180_000
+"""Sweeps are the scale over the cube root of a sweep's work, so larger data gets fewer."""
+GIBBS_SWEEPS_PER_ROW = 1.5
+"""A tiny table's posterior is so wide that further sweeps would not change the predictions."""
+GIBBS_MAX_ENTRIES, GIBBS_MAX_ITEMS = 12e6, 20_000
+"""Past these, `auto` avoids Gibbs. It trains slowly, and ranks with one pass for each draw."""
+MAX_CHAINS = 4
+"""Every chain needs its own burn-in and working memory, so more add little."""
+MIN_DRAWS, USUAL_DRAWS, MAX_DRAWS = 16, 64, 256
+"""With fewer than the first, the mean over the draws is too noisy to beat one point estimate."""
+DRAW_CACHE_LINES, GIBBS_MODEL_BYTES = 2500, 192e6
+"""What scoring one row may read, and the size of all draws. Both bound the number of draws."""
+LINEAR_BASELINE_SWEEPS = 40
+"""A linear model has no factors to find, so its chain needs only a short burn-in."""
+VALIDATION_POINTS = 48
+"""Sweeps at which the validation rows are scored. Scoring at all would slow the fit."""
+OVER_RELAXATION, UNRELAXED_SWEEPS = 0.9, 3
+"""Over-relaxation mixes faster, but far from the posterior it only delays the approach."""
+FIXED_PRIOR_SWEEPS = 5
+"""The factors need these sweeps to find the signal, or learned priors would shrink them to 0."""
+PRIOR_SHAPE, NOISE_PRIOR_RATE = 2.0, 0.1
+"""Of weak Gamma priors, on a group's precision and on that of a standardised target's noise."""
+LINEAR_PRIOR_VARIANCE = 2.0
+"""Of a row's linear term at the start. It is a little wider than a standardised target."""
+NOISE_SCALE_SWEEPS, NOISE_SCALE_PRIOR = 5, 20
+"""Categories' noise scales change slowly, and a Gamma(20, 20) prior holds rare ones near 1."""
+NOISE_SCALE_MAX_SKEW = 1.0
+"""With a skewed target the quiet rows are the low ones, and favouring them would bias the mean."""
+MIN_NOISE_ROWS = 100
+"""The noise variance leaves out the rows of fallbacks only if this many others remain."""
+
+# Updates and unseen values
+UPDATE_SWEEPS = {"gibbs": 4, "als": 16}
+"""For each draw. A Gibbs model averages many draws, so each needs fewer sweeps."""
+NEW_GROUP_VARIANCE, NEW_FEATURE_PEERS = 0.01, 2000
+"""A new feature's prior comes from this many old ones of its group, or is narrow without any."""
+FALLBACK_ENTRIES, FALLBACK_ROWS = 4_000_000, (200, 20_000)
+"""The work to calibrate fallbacks. With too many fields to afford it, each matters little."""
+INTERVAL_SAMPLES = 256
+"""Monte Carlo samples of an unseen value. They give its deviation to within about 5%."""
+
+# Ranking
+RANKING_RANK, RANKING_INIT_SCALE = 64, 0.01
+"""Factors carry nearly all of a ranking model, so it gets more. They start almost at zero."""
+RANKING_RATES = {"adagrad": 0.15, "ftrl": 0.15, "sgd": 0.05}
+"""These are not searched, because the falling penalty already gives a series of models."""
+RANKING_L2, RANKING_L2_HALF_LIFE = 0.06, 24
+"""The penalty starts strong, and halves in this many epochs."""
+RANKING_VALIDATION_ROWS = 100, 200_000
+"""With fewer than the first, NDCG is too noisy to stop on. More than the second add only time."""
+MIN_RANKING_EPOCHS, USUAL_RANKING_EPOCHS, MAX_RANKING_EPOCHS = 2, 20, 200
+"""For a small update, for a fit without validation, and the most that validation may choose."""
+RANKING_CHECK_EPOCHS, RANKING_PATIENCE = 4, 2
+"""Epochs between validations, which scan the catalogue, and validations without a gain."""
+NDCG_TOLERANCE = 0.02
+"""NDCG is noisy and its peak is flat, so changes within this share of the best do not count."""
+RANKING_RECENCY = 3
+"""The average over epochs weighs epoch t by about t squared, so that early ones fade."""
+RANKING_DIVERGED_LOSS = 100.0
+"""A model that knows nothing has a pairwise loss of log 2."""
+NEGATIVE_SAMPLES = 5
+"""More make harder negatives, until they are mostly items that the context would like."""
+MAX_CONTEXT_BOOST = 3
+"""The most by which a quiet context's rows are weighted up, so that no single step is huge."""
+VALIDATION_CONTEXTS = 2000
+"""Each context costs a scan of the catalogue."""
+REPEAT_SHARE = 0.1
+"""If this share of validation rows repeat a training pair, seen items count as right answers."""

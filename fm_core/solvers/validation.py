@@ -1,0 +1,44 @@
+"""The rows that training does not learn from until it has measured itself on them."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from fm_core.data.dataset import Dataset
+from fm_core.losses import Loss
+from fm_core.metrics import is_significant
+from fm_core.models.parameters import PREDICTION, Parameters
+
+
+def traffic_weights(data: Dataset, negative_rate: float) -> np.ndarray:
+    """Row weights in which each negative also stands for those that downsampling left out."""
+    if negative_rate == 1:
+        return data.weights
+    return data.weights / np.where(data.targets > 0, 1, negative_rate)
+
+
+@dataclass(frozen=True)
+class Validation:
+    """Validation rows, measured as the real traffic would be, before any downsampling."""
+
+    data: Dataset
+    loss: Loss
+    negative_rate: float = 1.0
+
+    @property
+    def weights(self) -> np.ndarray:
+        return traffic_weights(self.data, self.negative_rate)
+
+    def predict(self, parameters: Parameters) -> np.ndarray:
+        """The predictions that the stored model would make, in the units of the encoded target."""
+        parameters = parameters.shifted(math.log(self.negative_rate))
+        return parameters.score(self.data.rows, self.loss)[PREDICTION]
+
+    def error(self, predictions: np.ndarray) -> float:
+        return self.loss.error(predictions, self.data.targets, self.weights)
+
+    def clearly_beats(self, predictions: np.ndarray, others: np.ndarray) -> bool:
+        """A paired test. With few rows or few positives, the lower error is often just luck."""
+        ours, theirs = (self.loss.row_errors(p, self.data.targets) for p in (predictions, others))
+        return is_significant(theirs - ours, self.weights)
