@@ -216,8 +216,7 @@ class Predictor:
         Example:
             >>> model.save("shop.fm")
         """
-        parts = self.encoder, self.parameters, self.loss, self.report, self.catalogue
-        artifact.write(_path_or_file(path), *schema.to_stored(schema.ModelParts(*parts)))
+        artifact.write(_path_or_file(path), *schema.to_stored(self))
 
     @classmethod
     def load(cls, path: ModelFile) -> "Predictor":

@@ -34,7 +34,7 @@ class Explainer:
         self._scale, self._centre = encoder.target.scale, encoder.target.centre
         self.names = [field.name for field in encoder.fields]
         self._terms: list[FactorTerms | CrossTerms] = []
-        if parameters.spec.online_rank:
+        if parameters.spec.has_factors:
             self._terms.append(FactorTerms(parameters, encoder.means, fields))
         if parameters.crosses:
             self._terms.append(CrossTerms(parameters.crosses, parameters, encoder.means, fields))

@@ -31,8 +31,9 @@ class ModelSpec(ABC):
 
     name: ClassVar[str]
     solvers: ClassVar[tuple[Solver, ...]] = ONLINE_SOLVERS
-    online_rank: ClassVar[int] = 0
-    """Where an online solver's search starts. It is 0 for a model without factors."""
+    has_factors: ClassVar[bool] = True
+    online_rank: ClassVar[int] = 16
+    """The rank at which an online solver's search starts."""
     is_field_aware: ClassVar[bool] = False
     """Whether the kernel reads each entry's field."""
     crosses_features: ClassVar[bool] = False

@@ -79,7 +79,6 @@ class FMKernel(NamedTuple):
 class FM(ModelSpec):
     name = "fm"
     solvers = (*SWEEP_SOLVERS, *ONLINE_SOLVERS, "gd")
-    online_rank = 16
 
     def bind(self, factors: np.ndarray, field_weights: np.ndarray, longest_row: int = 0) -> Any:
         context, sums = aligned_zeros(factors.shape[1]), aligned_zeros(self.width + 1)

@@ -106,7 +106,6 @@ class FwFMKernel(NamedTuple):
 
 class FwFM(ModelSpec):
     name = "fwfm"
-    online_rank = 16
     is_field_aware = True
     is_thread_safe = False
 

@@ -42,6 +42,7 @@ class LinearKernel(NamedTuple):
 class Linear(ModelSpec):
     name = "linear"
     solvers = (*SWEEP_SOLVERS, *ONLINE_SOLVERS, "gd", "closed_form")
+    has_factors = False
 
     def bind(self, factors: np.ndarray, field_weights: np.ndarray, longest_row: int = 0) -> Any:
         return LinearKernel()

@@ -14,7 +14,7 @@
 Kernels check no bounds, so loading checks every shape and index.
 """
 
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -27,6 +27,9 @@ from fm_core.models.poly2 import FeatureCrosses
 from fm_core.retrieval.catalogue import Catalogue
 from fm_core.storage.artifact import Arrays, Manifest, prefixed, section
 
+if TYPE_CHECKING:
+    from fm_core.predictor import Predictor
+
 _LINK_NUMBERS = {"squared": 0, "logistic": 1, "probit": 2}
 _TABLES = {
     "field_of": "field_of",
@@ -38,17 +41,7 @@ _TABLES = {
 """The attribute of `Parameters` that each stored array holds."""
 
 
-class ModelParts(NamedTuple):
-    """The arguments of `Predictor`."""
-
-    encoder: Encoder
-    parameters: Parameters
-    loss: Loss
-    report: dict[str, Any]
-    catalogue: Catalogue | None
-
-
-def to_stored(model: ModelParts) -> tuple[Manifest, Arrays]:
+def to_stored(model: "Predictor") -> tuple[Manifest, Arrays]:
     parts = {"encoder": model.encoder.to_stored(), "parameters": _flatten(model.parameters)}
     if catalogue := model.catalogue:
         rows = catalogue.rows
@@ -63,15 +56,14 @@ def to_stored(model: ModelParts) -> tuple[Manifest, Arrays]:
     return manifest, arrays
 
 
-def from_stored(manifest: Manifest, arrays: Arrays) -> ModelParts:
-    """Raises ValueError, TypeError or LookupError if the parts do not fit each other."""
+def from_stored(manifest: Manifest, arrays: Arrays) -> tuple[Any, ...]:
+    """The arguments of `Predictor`. Damage raises ValueError, TypeError or LookupError."""
     encoder = Encoder.from_stored(manifest["encoder"], section("encoder", arrays))
     size, catalogue = encoder.features, None
     parameters = read_parameters(manifest["parameters"], section("parameters", arrays), size)
     if "catalogue" in manifest:
         catalogue = _read_catalogue(manifest["catalogue"], section("catalogue", arrays), size)
-    loss = read_loss(manifest["link"])
-    return ModelParts(encoder, parameters, loss, dict(manifest["report"]), catalogue)
+    return encoder, parameters, read_loss(manifest["link"]), dict(manifest["report"]), catalogue
 
 
 def read_loss(link: int | str) -> Loss:

@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from sklearn import metrics as theirs
 
-from fm_core.metrics import measure
+from fm_core.losses import Logistic, Squared
 
 
 @given(st.integers(0, 999))
@@ -12,8 +12,8 @@ def test_weighted_metrics_match_scikit_learn(seed):
     random = np.random.default_rng(seed)
     predictions, weights = random.uniform(0.1, 0.9, 50).round(1), random.uniform(0.1, 5, 50)
     targets = np.arange(50) % 2
-    ours = measure(True, predictions, targets, weights) | measure(
-        False, predictions, targets, weights
+    ours = Logistic().evaluate(predictions, targets, weights) | Squared().evaluate(
+        predictions, targets, weights
     )
     for name, function in {
         "log_loss": theirs.log_loss,
@@ -26,5 +26,5 @@ def test_weighted_metrics_match_scikit_learn(seed):
 
 
 def test_measures_without_a_meaning_are_none():
-    found = measure(True, np.array([0.2, 0.4]), np.zeros(2), np.ones(2))
+    found = Logistic().evaluate(np.array([0.2, 0.4]), np.zeros(2), np.ones(2))
     assert found["auc"] is None and found["calibration"] is None

@@ -8,34 +8,26 @@ from fm_core.jit.simd import padded
 from fm_core.models.ffm import QUAD
 
 
-def pair_weight(shape, factors, field_weights, i, j, field_i, field_j):
-    if shape.kind == "ffm":
-        block = padded(shape.rank, QUAD)
+def pair_weight(spec, factors, field_weights, i, j, field_i, field_j):
+    if spec.name == "ffm":
+        block = padded(spec.rank, QUAD)
         return (
-            factors[i, field_j * block :][: shape.rank]
-            @ factors[j, field_i * block :][: shape.rank]
+            factors[i, field_j * block :][: spec.rank] @ factors[j, field_i * block :][: spec.rank]
         )
-    product = factors[i, : shape.rank] @ factors[j, : shape.rank]
-    if shape.kind == "fwfm":
+    product = factors[i, : spec.rank] @ factors[j, : spec.rank]
+    if spec.name == "fwfm":
         return product * (
-            1 + field_weights[max(field_i, field_j) * shape.fields + min(field_i, field_j)]
+            1 + field_weights[max(field_i, field_j) * spec.n_fields + min(field_i, field_j)]
         )
     return product
 
 
-def score(shape, bias, weights, factors, field_weights, entries):
+def score(spec, bias, weights, factors, field_weights, entries):
     """`entries` are one row's (feature, field, x)."""
     total = bias + sum(weights[i] * x for i, _, x in entries)
     for (i, field_i, x_i), (j, field_j, x_j) in combinations(entries, 2):
-        total += pair_weight(shape, factors, field_weights, i, j, field_i, field_j) * x_i * x_j
+        total += pair_weight(spec, factors, field_weights, i, j, field_i, field_j) * x_i * x_j
     return total
-
-
-def loss(binary, score, target):
-    if not binary:
-        return (score - target) ** 2 / 2
-    chance = 1 / (1 + np.exp(-score))
-    return -target * np.log(chance) - (1 - target) * np.log(1 - chance)
 
 
 def finite_differences(function, array, step=1e-5):

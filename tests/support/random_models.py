@@ -5,7 +5,9 @@ import numpy as np
 from fm_core.encoding.builder import build_encoder
 from fm_core.encoding.stats import ColumnStats
 from fm_core.io import chunks
-from fm_core.models.parameters import IDENTITY, ModelSpec, Parameters, with_fields
+from fm_core.losses import Loss
+from fm_core.models import ModelSpec
+from fm_core.models.parameters import Parameters, with_fields
 from fm_core.models.poly2 import FeatureCrosses, list_pairs
 from fm_core.options import Options
 from fm_core.predictor import Predictor
@@ -23,27 +25,29 @@ FORMS = {
 }
 
 
-def random_model(source, kind, rank, draws=1, paired=False, link=IDENTITY, **options):
+def random_model(source, kind, rank, draws=1, paired=False, loss="squared", **options):
     options, (chunk,) = Options(**options), chunks(source)
     encoder = build_encoder(ColumnStats.of(chunk, options), options, 1 << 20)
-    shape, random = ModelSpec(kind, rank, encoder.n_fields), np.random.default_rng(0)
+    spec, random = ModelSpec.by_name[kind](rank, encoder.n_fields), np.random.default_rng(0)
 
     def normal(*size):
         return random.normal(0, 0.3, size).astype(np.float32)
 
     pairs = None
     if paired:
-        crossed = np.ones((shape.fields, shape.fields), bool)
+        crossed = np.ones((spec.n_fields, spec.n_fields), bool)
         rows = with_fields(encoder.encode(chunk)[0], encoder.field_of)
-        pairs = FeatureCrosses(encoder.features, crossed, np.unique(list_pairs(rows, crossed)[1]))
+        pairs = FeatureCrosses(
+            encoder.features, crossed, np.unique(list_pairs(rows, crossed).indices)
+        )
     parameters = Parameters(
-        shape,
+        spec,
         encoder.field_of,
         bias=random.normal(size=draws),
         linear=normal(encoder.features + (len(pairs.codes) if pairs else 0), draws),
-        factors=normal(encoder.features, draws * shape.width) * np.tile(shape.factor_mask(), draws),
-        field_weights=normal(shape.fields**2 if kind == "fwfm" else 0, 1),
-        pairs=pairs,
+        factors=normal(encoder.features, draws * spec.width) * np.tile(spec.factor_mask(), draws),
+        field_weights=normal(spec.n_field_weights, 1),
+        crosses=pairs,
     )
     catalogue = Catalogue.collect(encoder, options, [chunk]) if options.item_field else None
-    return Predictor(encoder, parameters, link, {}, catalogue)
+    return Predictor(encoder, parameters, Loss.named(loss), {}, catalogue)

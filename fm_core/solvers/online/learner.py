@@ -41,6 +41,8 @@ def _learn_rows(
     for run in runs:
         for row in range(run * RUN, min(run * RUN + RUN, len(targets))):
             score = item(bias, WEIGHT) + score_row(model, state, rows, row)
+            if np.isnan(score):  # The fit has diverged, so the rest of the pass would be wasted.
+                return np.inf
             value, gradient = loss.value_and_gradient(score, targets[row])
             summed += value * weights[row]
             gradient = f32(gradient) * weights[row]

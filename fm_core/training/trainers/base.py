@@ -82,5 +82,5 @@ class Trainer(ABC):
 
     def spec(self, default_rank: int) -> ModelSpec:
         """The model at the user's rank, or else at this one. A model without factors has rank 0."""
-        rank = (self.options.rank or default_rank) if self.model.online_rank else 0
+        rank = (self.options.rank or default_rank) if self.model.has_factors else 0
         return self.model(rank, self.data.encoder.n_fields)

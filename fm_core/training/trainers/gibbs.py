@@ -156,7 +156,7 @@ class GibbsTrainer(Trainer):
         """The rank and the scale of the first factors."""
         validation, starts = self.validation, (defaults.SMALL_INIT, defaults.LARGE_INIT)
         has_rows = validation and len(validation.data) >= defaults.INIT_MIN_ROWS
-        if not (validation and has_rows and self.model.online_rank):
+        if not (validation and has_rows and self.model.has_factors):
             return defaults.SMALL_INIT
 
         def predictions(start: tuple[int, float]) -> np.ndarray:

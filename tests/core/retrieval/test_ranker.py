@@ -8,11 +8,11 @@ from random_models import FORMS, random_model
 
 from fm_core.errors import DataError, OptionError
 from fm_core.io import chunks
-from fm_core.models.parameters import IDENTITY, LOGISTIC, PROBIT
 from fm_core.options import Options
 from fm_core.predictor import Predictor
 from fm_core.retrieval.catalogue import Catalogue
-from fm_core.retrieval.ranker import best_first
+from fm_core.retrieval.ranker import top_k
+from fm_core.storage import schema
 
 ITEMS = [
     {"tags": ["abc"[at % 3], "defg"[at % 4]], "item": 100 + at, "price": 1 + at * 0.37}
@@ -25,17 +25,17 @@ OPTIONS = {"target": "y", "item_field": "item", "item_features": ["tags", "price
 
 @pytest.fixture(scope="module")
 def model():
-    return random_model(ROWS, "fm", 5, link=LOGISTIC, **OPTIONS)
+    return random_model(ROWS, "fm", 5, loss="logistic", **OPTIONS)
 
 
 def items_of(results):
     return [result["item"] for result in results]
 
 
-@pytest.mark.parametrize("link", [IDENTITY, PROBIT])
+@pytest.mark.parametrize("loss", ["squared", "probit"])
 @pytest.mark.parametrize("form", FORMS)
-def test_order_and_scores_equal_the_predictions_of_joined_rows(form, link):
-    model = random_model(ROWS, **FORMS[form], link=link, **OPTIONS)
+def test_order_and_scores_equal_the_predictions_of_joined_rows(form, loss):
+    model = random_model(ROWS, **FORMS[form], loss=loss, **OPTIONS)
     for context in CONTEXTS:
         predictions = model.predict([context | item for item in ITEMS])
         best = np.argsort(-predictions, kind="stable")[:30].tolist()
@@ -51,15 +51,15 @@ def test_order_and_scores_equal_the_predictions_of_joined_rows(form, link):
 def test_ties_go_to_the_earlier_place(pattern, count, repeats):
     scores = pattern * repeats
     expected = sorted(range(len(scores)), key=lambda at: -scores[at])[:count]
-    assert best_first(np.array(scores, float), count).tolist() == expected
+    assert top_k(np.array(scores, float), count).tolist() == expected
 
 
-@pytest.mark.parametrize("link", [IDENTITY, PROBIT])
+@pytest.mark.parametrize("loss", ["squared", "probit"])
 @pytest.mark.parametrize("form", ["fm", "fm draws"])
-def test_items_that_rounding_to_bytes_cannot_tell_apart_are_ranked_exactly(form, link):
+def test_items_that_rounding_to_bytes_cannot_tell_apart_are_ranked_exactly(form, loss):
     items = [{"item": at} for at in range(5000)]
     rows = [item | {"user": "u", "y": item["item"] % 2} for item in items]
-    model = random_model(rows, **FORMS[form], link=link, target="y", item_field="item")
+    model = random_model(rows, **FORMS[form], loss=loss, target="y", item_field="item")
     weights, is_item = model.parameters, model.parameters.field_of == 0
     weights.linear[:] = 0
     weights.factors[is_item] = weights.factors[0] + weights.factors[is_item] / 300
@@ -102,9 +102,9 @@ def test_a_saved_catalogue_ranks_the_same(model, tmp_path):
 
 
 def test_stored_rows_that_overrun_their_entries_are_refused(model):
-    manifest, arrays = model.catalogue.to_stored()
+    manifest, arrays = schema.to_stored(model)
     with pytest.raises(ValueError, match="catalogue"):
-        Catalogue.from_stored(manifest, arrays | {"starts": arrays["starts"] * 2})
+        schema.from_stored(manifest, arrays | {"catalogue.starts": arrays["catalogue.starts"] * 2})
 
 
 def test_ids_come_back_as_written_and_rows_without_one_are_no_item():

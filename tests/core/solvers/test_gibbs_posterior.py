@@ -13,37 +13,40 @@ from scipy.special import expit, log_expit, logit, softmax
 import fm_core
 from fm_core.data.csr import CSRBatch
 from fm_core.data.dataset import Dataset
-from fm_core.solvers.bayes.normals import normals_like
+from fm_core.jit.random import normals_like
+from fm_core.losses import Logistic, Squared
 from fm_core.solvers.bayes.priors import Prior
-from fm_core.solvers.bayes.state import Design, SweepState, in_blocks, new_layer
+from fm_core.solvers.bayes.state import DesignMatrix, SweepState, in_blocks, new_block
 
 OVER_RELAXATION = 0.9
 TEXTBOOK = {"target": "y", "model": "linear", "numeric_encoding": "linear", "validation": 0}
 
 
-def fit_of(x, targets, weights, binary, precision, factors=None):
+def state_of(x, targets, weights, precision, factors=None):
     """A sampler's state with a flat prior on the bias, and a fixed normal prior on the rest."""
     matrix = sparse.csr_array(x.astype(np.float32))
     rows = CSRBatch(matrix.indptr.astype(np.int64), matrix.indices.astype(np.uint32), matrix.data)
     data = Dataset(rows, targets.astype(np.float32), weights.astype(np.float32))
 
-    def layer(values):
+    def with_prior(values):
         means = np.zeros((1, values.shape[1]), np.float32)
-        return new_layer(values, means, means + np.float32(precision))
+        return new_block(values, means, means + np.float32(precision))
 
-    blocks = [] if factors is None else list(map(layer, in_blocks(factors)))
-    linear, rank = layer(np.zeros((x.shape[1], 1), np.float32)), len(blocks) and factors.shape[1]
-    return SweepState(Design.of(data, rows, x.shape[1]), binary, 0.0, linear, blocks, rank)
+    blocks = [] if factors is None else list(map(with_prior, in_blocks(factors)))
+    linear, rank = (
+        with_prior(np.zeros((x.shape[1], 1), np.float32)),
+        len(blocks) and factors.shape[1],
+    )
+    return SweepState(DesignMatrix.of(data, rows, x.shape[1]), 0.0, linear, blocks, rank)
 
 
-def linear_draws(fit, sweeps):
-    random, groups, draws = np.random.default_rng(1), np.zeros(len(fit.weights.values), "i4"), []
+def linear_draws(state, loss, sweeps):
+    random, groups, draws = np.random.default_rng(1), np.zeros(len(state.weights.values), "i4"), []
     for _ in range(sweeps):
-        if fit.binary:
-            fit.draw_working_rows(random)
-        fit.move_bias(random.normal())
-        fit.move_weights(groups, normals_like(random, fit.weights.values), OVER_RELAXATION)
-        draws.append([fit.bias, *fit.weights.values[:, 0]])
+        state.use(loss.augmented_rows(state.design.data, state.scores(), random))
+        state.move_bias(random.normal())
+        state.move_weights(groups, normals_like(random, state.weights.values), OVER_RELAXATION)
+        draws.append([state.bias, *state.weights.values[:, 0]])
     return np.array(draws[sweeps // 20 :])
 
 
@@ -81,7 +84,7 @@ def test_linear_model_matches_its_conjugate_posterior():
     targets, precisions = x @ random.normal(size=5) + random.normal(size=30), random.gamma(2, 1, 30)
     design = np.column_stack([np.ones(30), x])
     covariance = np.linalg.inv(design.T * precisions @ design + np.diag([0, 4, 4, 4, 4, 4]))
-    draws = linear_draws(fit_of(x, targets, precisions, False, 4), 20_000)
+    draws = linear_draws(state_of(x, targets, precisions, 4), Squared(), 20_000)
     assert_moments(draws, covariance @ (design.T * precisions) @ targets, covariance, 0.08)
 
 
@@ -95,19 +98,19 @@ def test_logistic_model_matches_numerical_integration(count, rate, weighted):
     tallies = by_level(x, weights * labels), by_level(x, weights * ~labels)
     grid, chances = logistic_posterior(np.array([-1, 0, 1]), *tallies, precision=2)
     sweeps = 8000 if rate == 0.5 else 40_000
-    draws = linear_draws(fit_of(x[:, None], labels, weights, True, 2), sweeps)
+    draws = linear_draws(state_of(x[:, None], labels, weights, 2), Logistic(), sweeps)
     assert_moments(draws, chances @ grid, np.cov(grid.T, aweights=chances, ddof=0), 0.15)
 
 
 def test_factors_of_a_pair_match_numerical_integration():
     """One pair of rank 2. Its dot product has a Laplace prior, whatever the rotation."""
     targets, random = np.array([0.9, 0.2, 1.4]), np.random.default_rng(0)
-    fit = fit_of(np.ones((3, 2)), targets, np.ones(3), False, 2, np.full((2, 2), 0.3, np.float32))
+    state = state_of(np.ones((3, 2)), targets, np.ones(3), 2, np.full((2, 2), 0.3, np.float32))
     products = []
     for _ in range(20_000):
-        noise = normals_like(random, fit.blocks[0].values)
-        fit.move_factors(np.zeros(2, np.int32), 0, noise, OVER_RELAXATION)
-        products.append(np.dot(*fit.factors()))
+        noise = normals_like(random, state.blocks[0].values)
+        state.move_factors(np.zeros(2, np.int32), 0, noise, OVER_RELAXATION)
+        products.append(np.dot(*state.factors()))
     grid = np.linspace(-4, 5, 2001)
     chances = softmax(-2 * np.abs(grid) - ((targets[:, None] - grid) ** 2).sum(axis=0) / 2)
     exact = grid[np.searchsorted(chances.cumsum(), [0.1, 0.5, 0.9])]
@@ -119,8 +122,8 @@ def test_learned_prior_finds_the_mean_and_spread_of_a_large_group():
     values = random.normal(0.7, 0.2, (1, 2000, 1)).astype(np.float32)
     prior, drawn = Prior(np.zeros(2000, np.int32), np.zeros(1, int), values, 0.1, 1), []
     for _ in range(500):
-        prior.draw(random, hold_precisions=False)
-        drawn.append([prior.layers[0].means.item(), prior.layers[0].precisions.item()])
+        prior.draw(random, fixed_precisions=False)
+        drawn.append([prior.blocks[0].means.item(), prior.blocks[0].precisions.item()])
     means, precisions = np.array(drawn[20:]).T
     assert means.mean() == pytest.approx(values.mean(), abs=0.002)
     assert means.std() == pytest.approx(values.std() / 2000**0.5, rel=0.15)

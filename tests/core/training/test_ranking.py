@@ -5,7 +5,8 @@ import fm_core
 from fm_core.data.csr import CSRBatch, join_rows
 from fm_core.errors import DataError, DivergenceError, OptionError
 from fm_core.jit.hashing import pair_keys
-from fm_core.models.parameters import SCORE, ModelSpec
+from fm_core.models import FM
+from fm_core.models.parameters import SCORE
 from fm_core.solvers.online.bpr import BPR
 from fm_core.solvers.online.interactions import NOTHING_SEEN, Interactions, PairWeights
 from fm_core.solvers.online.learner import Learner
@@ -31,11 +32,13 @@ def share_on_shelf(model, rows):
     seen = {}
     for row in rows:
         seen.setdefault(row["user"], []).append(row["item"])
-    return np.mean([
-        result["item"] // SHELF == items[0] // SHELF
-        for user, items in seen.items()
-        for result in model.rank({"user": user}, exclude=items)
-    ])  # fmt: skip
+    return np.mean(
+        [
+            result["item"] // SHELF == items[0] // SHELF
+            for user, items in seen.items()
+            for result in model.rank({"user": user}, exclude=items)
+        ]
+    )
 
 
 def log_of(contexts, items, weights):
@@ -79,7 +82,7 @@ def test_a_log_too_small_to_hold_rows_out_still_learns():
 
 
 @pytest.mark.parametrize("solver", ["sgd", "ftrl"])
-def test_the_other_update_rules_learn_too(solver):
+def test_the_other_optimizers_learn_too(solver):
     assert share_on_shelf(fm_core.train(ROWS, **RANKING, solver=solver), ROWS) > 0.9
 
 
@@ -130,7 +133,7 @@ def test_a_step_follows_the_gradient_of_the_pairwise_loss():
     context = rows([0, 2], [0, 1], [0.5, 2])
     catalogue = rows([0, 2, 4], [2, 3, 4, 5], [1, -1.5, 1, 0.7])
     joined = join_rows(rows([0, 2, 4], [0, 1, 0, 1], [0.5, 2, 0.5, 2]), catalogue)
-    before = Learner.fresh(ModelSpec("fm", 3, 1), 6, 0.5, 0)
+    before = Learner.initial(FM(3, 1), 6, 0.5, 0)
     after, rate = before.copy(), 0.01
     log = Interactions(context, np.uint64([1]), np.uint32([0]), np.float32([1]), NOTHING_SEEN)
     BPR(log, catalogue).learn(after, make_optimizer("sgd", rate, 0), np.random.default_rng(0))
@@ -142,7 +145,7 @@ def test_a_step_follows_the_gradient_of_the_pairwise_loss():
         return np.logaddexp(0, negative - positive)
 
     places = [("factors", cell) for cell in np.ndindex(6, 3)]
-    for table, cell in places + [("cells", (feature, WEIGHT)) for feature in range(6)]:
+    for table, cell in places + [("state", (feature, WEIGHT)) for feature in range(6)]:
         slope = (loss_with(table, cell, 0.01) - loss_with(table, cell, -0.01)) / 0.02
         moved = getattr(before, table)[cell] - getattr(after, table)[cell]
         assert moved / rate == pytest.approx(slope, abs=1e-3)
@@ -150,10 +153,12 @@ def test_a_step_follows_the_gradient_of_the_pairwise_loss():
 
 def test_recall_and_ndcg_match_their_definitions():
     seen = PairWeights.of(pair_keys(1, np.array([0])), np.ones(1))
-    exam = RankingEvaluator(log_of([1, 1, 1, 2], [1, 3, 19, 1], [1, 2, 1, 1]), seen, 20)
-    marks = exam.marks(lambda contexts: np.tile(-np.arange(20, dtype="f"), (contexts.n_rows, 1)))
+    evaluator = RankingEvaluator(log_of([1, 1, 1, 2], [1, 3, 19, 1], [1, 2, 1, 1]), seen, 20)
+    metrics = evaluator.metrics(
+        lambda contexts: np.tile(-np.arange(20, dtype="f"), (contexts.n_rows, 1))
+    )
 
     # Context 1 is shown items 1 to 10, since it has had item 0. Context 2 is shown 0 to 9.
     first, second = (1 + 2 / 2) / (2 + 1 / np.log2(3) + 1 / 2), 1 / np.log2(3)
     expected = {"recall_at_10": (3 / 4 + 1) / 2, "ndcg_at_10": (first + second) / 2}
-    assert marks == pytest.approx(expected)
+    assert metrics == pytest.approx(expected)

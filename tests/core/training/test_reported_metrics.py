@@ -2,14 +2,15 @@
 
 from copy import deepcopy
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import polars as pl
 import pytest
 
 import fm_core
-from fm_core.solvers.feature_space import FeatureSpace
-from fm_core.training import report
+from fm_core.solvers.validation import Validation
+from fm_core.training import pipeline
 from fm_core.training.postprocess import with_odds_scaled
 
 SOLVERS = ["gibbs", "als", "gd", "sgd", "adagrad", "ftrl"]
@@ -35,26 +36,28 @@ def measured(monkeypatch):
     The stored model cannot serve for that, because it goes on to learn from those rows.
     """
     scored, found = [], {}
-    predict, findings = FeatureSpace.predict, report.held_out_findings
+    predict, choose_trainer = Validation.predict, pipeline.choose_trainer
 
-    def recording_predict(problem, parameters, data):
-        scored.append((deepcopy(parameters), predict(problem, parameters, data)))
+    def recording_predict(validation, parameters):
+        scored.append((deepcopy(parameters), predict(validation, parameters)))
         return scored[-1][1]
 
-    def recording_findings(fitted, data, *rest):
-        draws = [parameters for parameters, own in scored if own is fitted.predictions]
-        if not draws:  # one Gibbs chain, of which the last two thirds count
-            chain = [parameters for parameters, _ in scored if parameters.shape.kind == "fm"]
-            draws = chain[-len(fitted.curve) :][len(fitted.curve) // 3 :]
+    def recording_trainer(context, data):
+        result = choose_trainer(context, data).train()
+        draws = [parameters for parameters, own in scored if own is result.predictions]
+        if not draws:  # It was one Gibbs chain, of which the last two thirds count.
+            chain = [parameters for parameters, _ in scored if parameters.spec.name == "fm"]
+            points = len(result.findings["curve"])
+            draws = chain[-points:][points // 3 :]
         tables = {
             name: np.hstack([getattr(draw, name) for draw in draws])
             for name in ("bias", "linear", "factors")
         }
-        found.update(parameters=replace(draws[0], **tables), held=data.held)
-        return findings(fitted, data, *rest)
+        found.update(parameters=replace(draws[0], **tables), held=data.validation.data)
+        return SimpleNamespace(train=lambda: result)
 
-    monkeypatch.setattr(FeatureSpace, "predict", recording_predict)
-    monkeypatch.setattr(report, "held_out_findings", recording_findings)
+    monkeypatch.setattr(Validation, "predict", recording_predict)
+    monkeypatch.setattr(pipeline, "choose_trainer", recording_trainer)
     return found
 
 

@@ -186,7 +186,7 @@ def test_an_update_of_numbered_features_refuses_column_names(option, tmp_path):
 
 def challenge(rival, rows, **options):
     options = Options(target="y", epochs=40, promote="if_better", **options)
-    return run(rows, options, rival=rival).report["challenge"]
+    return run(rows, options, champion=rival).report["challenge"]
 
 
 def test_a_challenge_is_judged_only_on_rows_new_to_both():

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from fm_core.solvers.bayes.normals import normals_like
-from fm_core.solvers.bayes.polya_gamma import draw_polya_gamma
+from fm_core.jit.random import normals_like
+from fm_core.losses.polya_gamma import draw_polya_gamma
 
 COUNT = 400_000
 
