@@ -1,6 +1,7 @@
 """Choose the model and the solver where the options say `auto`, and the trainer that runs them."""
 
 from fm_core.errors import OptionError
+from fm_core.losses import Loss
 from fm_core.models import ModelSpec
 from fm_core.solver_names import ONLINE_SOLVERS, Solver
 from fm_core.training.context import TrainingContext
@@ -19,10 +20,11 @@ def choose_trainer(context: TrainingContext, data: TrainingData) -> Trainer:
     model = ModelSpec.by_name[usual_model if options.model == "auto" else options.model]
     solver = _choose_solver(context, data, model) if options.solver == "auto" else options.solver
     if solver not in loss.solvers:
+        suited = " or ".join(n for n, other in Loss.by_name.items() if solver in other.solvers)
         works = ", ".join(name for name in model.solvers if name in loss.solvers)
         raise OptionError(
-            f"Solver {solver} cannot fit the {loss.name} loss of this {loss.task} target. "
-            f"Use {works}, or set another task or loss."
+            f"Solver {solver} needs a {suited} loss, and this {loss.task} target's is {loss.name}. "
+            f"Use {works}, or set another task."
         )
     trainer: type[Trainer]
     if options.task == "ranking":

@@ -73,11 +73,9 @@ class Trainer(ABC):
         if self.model.crosses_features:
             self.space = replace(self.space, crosses=observed_crosses(self.context, self.data))
         hyper = self.default_hyperparameters()
-        what = (
-            f"Model {self.model.name} of rank {hyper.rank} with {self.space.n_features:,} features "
-            f"and {hyper.spec.n_fields} fields, by {self.solver} on {self.data.n_rows:,} rows,"
-        )
-        self.context.budget.require(self.memory_needed(hyper), what, self.memory_advice)
+        sizes = f"{self.space.n_features:,} features, {hyper.spec.n_fields} fields"
+        what = f"{self.model.name} with {sizes}, rank {hyper.rank} and {self.data.n_rows:,} rows"
+        self.context.budget.require(self.memory_needed(hyper), f"Model {what}", self.memory_advice)
         return self.fit(hyper)
 
     def spec(self, default_rank: int) -> ModelSpec:

@@ -93,7 +93,8 @@ def test_the_summary_weighs_rows_and_is_the_same_in_blocks(monkeypatch):
     _, contributions, pair_terms = model.explainer.shapley(rows)
 
     monkeypatch.setattr(explainer, "_BLOCK_CELLS", 1000)
-    importance, interactions = Explainer(model.encoder, model.parameters).summary(rows, weights)
+    summary = Explainer(model.encoder, model.parameters).summary(rows, weights)
+    importance, interactions = (table / model.encoder.target.scale for table in summary)
 
     assert importance == pytest.approx(np.average(abs(contributions), 0, weights), abs=1e-6)
     assert interactions == pytest.approx(np.average(abs(pair_terms), 0, weights), abs=1e-6)

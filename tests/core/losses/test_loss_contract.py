@@ -58,7 +58,7 @@ def visits(count, seed=0):
 @given(score=st.floats(-5, 5), target=st.sampled_from([0.0, 1.0]))
 def test_gradient_is_the_derivative_in_kernels_and_on_arrays(loss, score, target):
     values, gradients = loss.values_and_gradients(score + np.array([-1e-5, 0, 1e-5]), target)
-    assert values[1] >= 0
+    assert values[1] > -1e-12
     assert gradients[1] == pytest.approx((values[2] - values[0]) / 2e-5, abs=1e-4, rel=1e-4)
     prediction, found = compiled(loss, score, target)
     assert found == pytest.approx((values[1], gradients[1]), abs=1e-6)

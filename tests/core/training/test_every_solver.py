@@ -7,10 +7,10 @@ from planted import loss_of, shop
 
 import fm_core
 from fm_core.errors import DivergenceError, OptionError
-from fm_core.options import SOLVERS_OF
+from fm_core.models import ModelSpec
 
 pytestmark = pytest.mark.filterwarnings("ignore::fm_core.errors.DataWarning")
-PAIRINGS = [(model, solver) for model, solvers in SOLVERS_OF.items() for solver in solvers]
+PAIRINGS = [(model, solver) for model, spec in ModelSpec.by_name.items() for solver in spec.solvers]
 
 
 @pytest.mark.parametrize(("model", "solver"), PAIRINGS)
