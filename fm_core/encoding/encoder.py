@@ -14,7 +14,7 @@ from fm_core.encoding import stored
 from fm_core.encoding.fields.base import FieldType, all_below
 from fm_core.encoding.fields.sparse_index import SparseIndex
 from fm_core.encoding.fields.vocabulary import VocabularyField
-from fm_core.encoding.parsing.cells import UnknownCell
+from fm_core.encoding.parsing.cells import UnseenCell
 from fm_core.encoding.rows.from_chunks import encode_chunk
 from fm_core.encoding.rows.from_dicts import DictRowEncoder
 from fm_core.encoding.rows.key_matcher import KeyMatcher, Row
@@ -151,7 +151,7 @@ class Encoder:
 
     def encode_rows(
         self, rows: Sequence[Row], only: Collection[str] | None = None
-    ) -> tuple[CSRBatch, list[UnknownCell]]:
+    ) -> tuple[CSRBatch, list[UnseenCell]]:
         """Encode dicts, and list the unseen values. Raises CellError for an unreadable cell."""
         if self.sparse_index is not None:
             return self.sparse_index.encode_rows(self.hash_table, rows)

@@ -1,4 +1,4 @@
-"""Building encoders from small sources, and reading their rows back by name."""
+"""Build encoders from small sources, and read their rows back by name."""
 
 from fm_core.data.csr import values_of
 from fm_core.encoding.builder import build_encoder, grow_encoder

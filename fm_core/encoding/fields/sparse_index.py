@@ -13,7 +13,7 @@ from fm_core.data.csr import NO_FIELDS, CSRBatch, join_rows, keep_entries, row_o
 from fm_core.data.table import Chunk
 from fm_core.encoding.assembler import MAX_X
 from fm_core.encoding.fields.numeric import NumericField
-from fm_core.encoding.parsing.cells import CellError, UnknownCell, UnreadableError
+from fm_core.encoding.parsing.cells import CellError, UnreadableError, UnseenCell
 from fm_core.encoding.parsing.column_names import clean_name
 from fm_core.encoding.string_array import read_only
 from fm_core.errors import DataError
@@ -171,7 +171,7 @@ class SparseIndex:
 
     def encode_rows(
         self, table: np.ndarray, rows: Sequence[Mapping[str, Any]]
-    ) -> tuple[CSRBatch, list[UnknownCell]]:
+    ) -> tuple[CSRBatch, list[UnseenCell]]:
         """Encode rows like {"3": 1, "17": 0.5}, or {"0:3": 1} where there are fields."""
         fields, indices, values, names, indptr = [], [], [], [], [0]
         for row, cells in enumerate(rows):
@@ -197,7 +197,7 @@ class SparseIndex:
         )
         encoded, unknown = self._encode(table, raw)
         places = [(bisect(indptr, at) - 1, at) for at in unknown.tolist()]
-        return encoded, [UnknownCell(row, str(names[at]), values[at]) for row, at in places]
+        return encoded, [UnseenCell(row, str(names[at]), values[at]) for row, at in places]
 
     def _parse_key(self, key: str) -> tuple[int, int]:
         """Return the field and the index in a dict's key."""

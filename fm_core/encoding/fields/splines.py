@@ -212,11 +212,15 @@ class SplineField(FieldType):
     def typical_cells(
         self, levels: np.ndarray, means: np.ndarray, weights: np.ndarray
     ) -> CSRBatch | None:
-        """Return the cells at those quantiles of the training values."""
+        """Return the cells at those quantiles of the training values.
+
+        Several components are paired at random, as in Latin hypercube sampling.
+        """
         if not self.span:
             return None
-        parts = [spline.quantiles(levels, means) for spline in self.splines[: len(self.components)]]
-        values = _as_values(np.transpose(parts))
+        first, *others = (s.quantiles(levels, means) for s in self.splines[: len(self.components)])
+        shuffled = map(np.random.default_rng(0).permutation, others)
+        values = _as_values(np.transpose([first, *shuffled]))
         return self._encode([self.read_cell(self.to_cell(value)) for value in values])
 
     def is_valid(self, n_features: int) -> bool:

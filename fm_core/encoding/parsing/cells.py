@@ -29,7 +29,7 @@ _WHOLE_NUMBER = re.compile(r"(0|-?[1-9][0-9]*)(?:\.0+|,00?)")
 _BLANK_WORDS = {"none", "missing", *(spelling.casefold() for spelling in MISSING_SPELLINGS)}
 
 
-class UnknownCell(NamedTuple):
+class UnseenCell(NamedTuple):
     """A value outside its field's vocabulary, or a required key that a row lacks."""
 
     row: int

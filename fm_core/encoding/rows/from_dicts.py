@@ -15,7 +15,7 @@ import numpy as np
 
 from fm_core.data.csr import CSRBatch
 from fm_core.encoding.assembler import NO_BAGS, NO_IDS
-from fm_core.encoding.parsing.cells import UnknownCell, UnreadableError
+from fm_core.encoding.parsing.cells import UnreadableError, UnseenCell
 from fm_core.encoding.parsing.scalars import MAX_EXACT_INTEGER
 from fm_core.encoding.rows.key_matcher import KeyMatcher, Row
 from fm_core.encoding.rows.layout import RowLayout
@@ -40,15 +40,15 @@ class DictRowEncoder:
         self.layout, self._table, self._key_matcher = layout, layout.hash_table, key_matcher
         self._assembler, self._one_hot = layout.assembler, list(layout.one_hot.values())
         self._one_hot_names = [field.name for field in self._one_hot]
-        self._spaces = np.array(list(layout.one_hot), np.uint32)
+        self._namespaces = np.array(list(layout.one_hot), np.uint32)
         self._all_cells, self._one_hot_cells = _getter(layout.names), _getter(self._one_hot_names)
         self._other_cells = _getter([f.name for f in (*layout.splines, *layout.bags.values())])
         self._splines = [(field, field.name, field.floats_pass_through) for field in layout.splines]
         self._bags = [(np.array([at], np.uint32), field) for at, field in layout.bags.items()]
 
-    def encode(self, rows: Sequence[Row]) -> tuple[CSRBatch, list[UnknownCell]]:
+    def encode(self, rows: Sequence[Row]) -> tuple[CSRBatch, list[UnseenCell]]:
         """Return the encoded rows, and their unseen values and absent required keys by row."""
-        unknown: list[UnknownCell] = []
+        unknown: list[UnseenCell] = []
         try:
             text = _join(map(_join, map(self._one_hot_cells, rows))) if self._one_hot else None
         except (LookupError, TypeError):
@@ -72,36 +72,36 @@ class DictRowEncoder:
             self._key_matcher.require_a_field(rows)
         return rows
 
-    def _find(self, text: str, count: int, spaces: np.ndarray) -> tuple[np.ndarray, int]:
+    def _find(self, text: str, count: int, namespaces: np.ndarray) -> tuple[np.ndarray, int]:
         """Look up `count` texts that are joined by NUL, and that take the namespaces in turn.
 
         Returns their features and the number of misses, which is -1 if a text held a NUL itself.
         """
         found, data = np.empty(count, np.uint32), np.frombuffer((text + ENDING).encode(), np.uint8)
-        return found, look_up(self._table, data, spaces, np.empty(count, np.uint64), found)
+        return found, look_up(self._table, data, namespaces, np.empty(count, np.uint64), found)
 
     def _retry_canonical(
-        self, found: np.ndarray, texts: list[str], fields: list[Any], spaces: np.ndarray
+        self, found: np.ndarray, texts: list[str], fields: list[Any], namespaces: np.ndarray
     ) -> list[int]:
         """Look the misses up again in canonical form, and return the places of the unseen ones."""
         missed = np.flatnonzero(found == ABSENT)
         turns = missed % len(fields)
         pairs = zip(missed.tolist(), turns.tolist(), strict=True)
         respelled = [fields[turn].canonical(texts[at]) for at, turn in pairs]
-        again, _ = self._find(_join(respelled), len(missed), spaces[turns])
+        again, _ = self._find(_join(respelled), len(missed), namespaces[turns])
         found[missed] = again
         return missed[again == ABSENT].tolist()
 
     def _encode_one_hot(
-        self, rows: Sequence[Row], text: str | None, unknown: list[UnknownCell]
+        self, rows: Sequence[Row], text: str | None, unknown: list[UnseenCell]
     ) -> np.ndarray:
         """Return the one-hot fields' features row by row.
 
         `text` is all their cells joined by NUL, or None unless every cell is a string.
         """
-        fields, count = self._one_hot, len(rows) * len(self._one_hot)
+        fields, namespaces, count = self._one_hot, self._namespaces, len(rows) * len(self._one_hot)
         try:
-            found, misses = (NO_IDS, -1) if text is None else self._find(text, count, self._spaces)
+            found, misses = (NO_IDS, -1) if text is None else self._find(text, count, namespaces)
         except UnicodeError:
             misses = -1
         if not misses:
@@ -111,14 +111,14 @@ class DictRowEncoder:
             texts = text.split("\0")
         else:
             texts, lacking = self._one_hot_texts(rows)
-            found, misses = self._find(_join(texts), count, self._spaces)
-        for at in self._retry_canonical(found, texts, fields, self._spaces) if misses else ():
+            found, misses = self._find(_join(texts), count, namespaces)
+        for at in self._retry_canonical(found, texts, fields, namespaces) if misses else ():
             row, field = at // len(fields), fields[at % len(fields)]
             found[at] = field.fallback
-            unknown.append(UnknownCell(row, field.name, rows[row][field.name]))
+            unknown.append(UnseenCell(row, field.name, rows[row][field.name]))
         for row, turn in lacking:
             found[row * len(fields) + turn] = fields[turn].when_absent
-            unknown.append(UnknownCell(row, fields[turn].name, None, absent=True))
+            unknown.append(UnseenCell(row, fields[turn].name, None, absent=True))
         return found
 
     def _one_hot_texts(self, rows: Sequence[Row]) -> tuple[list[str], list[tuple[int, int]]]:
@@ -142,7 +142,7 @@ class DictRowEncoder:
                         raise problem.at(row, self._one_hot_names[turn]) from None
         return texts, lacking
 
-    def _read_numbers(self, rows: Sequence[Row], unknown: list[UnknownCell]) -> np.ndarray:
+    def _read_numbers(self, rows: Sequence[Row], unknown: list[UnseenCell]) -> np.ndarray:
         """Return every spline's number for each row, one spline after another."""
         numbers: list[Any] = []
         for field, name, as_is in self._splines:
@@ -151,7 +151,7 @@ class DictRowEncoder:
                 if cell is None:
                     cell = math.nan
                     if field.required and name not in cells:
-                        unknown.append(UnknownCell(row, name, None, absent=True))
+                        unknown.append(UnseenCell(row, name, None, absent=True))
                 elif not as_is or type(cell) is not float or not abs(cell) < math.inf:
                     try:
                         cell = field.read_cell(cell)
@@ -162,17 +162,17 @@ class DictRowEncoder:
                 numbers[-len(rows) :] = field.expand(numbers[-len(rows) :]).ravel().tolist()
         return np.array(numbers, np.float64)
 
-    def _encode_bags(self, rows: Sequence[Row], unknown: list[UnknownCell]) -> CSRBatch:
+    def _encode_bags(self, rows: Sequence[Row], unknown: list[UnseenCell]) -> CSRBatch:
         """Return the features of each bag cell, one field after another."""
         lengths, parts = [0], []
-        for space, field in self._bags:
+        for namespace, field in self._bags:
             texts: list[str] = []
             owners: list[int] = []
             lacking = []
             for row, cells in enumerate(rows):
                 if field.required and field.name not in cells:
                     lacking.append(len(texts))
-                    unknown.append(UnknownCell(row, field.name, None, absent=True))
+                    unknown.append(UnseenCell(row, field.name, None, absent=True))
                 try:
                     entries = field.read_cell(cells.get(field.name)) or _EMPTY_BAG
                 except UnreadableError as problem:
@@ -180,10 +180,10 @@ class DictRowEncoder:
                 texts += entries
                 owners += [row] * len(entries)
                 lengths.append(len(entries))
-            found, misses = self._find(_join(texts), len(texts), space)
-            for at in self._retry_canonical(found, texts, [field], space) if misses > 0 else ():
+            found, misses = self._find(_join(texts), len(texts), namespace)
+            for at in self._retry_canonical(found, texts, [field], namespace) if misses > 0 else ():
                 found[at] = field.fallback
-                unknown.append(UnknownCell(owners[at], field.name, texts[at]))
+                unknown.append(UnseenCell(owners[at], field.name, texts[at]))
             for at in lacking:
                 found[at] = field.when_absent
             parts.append(found)

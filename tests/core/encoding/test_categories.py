@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from encoding_support import as_dicts, build, chunk_of, encoded, grow, kinds, named, table, written
 
-from fm_core.encoding.parsing.cells import CellError, UnknownCell
+from fm_core.encoding.parsing.cells import CellError, UnseenCell
 from fm_core.errors import DataError, OptionError
 
 
@@ -69,7 +69,7 @@ def test_na_is_a_value_among_country_codes_only():
 def test_unseen_values_and_absent_required_keys_are_reported():
     encoder = build(table(colour=["red", "blue"], cut=["slim", None], size=[1, 2]))
     rows, unknown = encoder.encode_rows([{"colour": "red", "size": 1}, {"colour": "pink"}])
-    assert unknown == [UnknownCell(1, "colour", "pink"), UnknownCell(1, "size", None, absent=True)]
+    assert unknown == [UnseenCell(1, "colour", "pink"), UnseenCell(1, "size", None, absent=True)]
     assert {encoder.field("colour").fallback, encoder.field("cut").missing} < set(as_dicts(rows)[1])
 
 
@@ -124,7 +124,7 @@ def test_lists_ignore_order_and_repeats():
     for cell in (["red", "blue"], ["blue", "red", "blue", None], "blue | red"):
         assert named(encoder, "tags", cell) == {"red": 0.5, "blue": 0.5}
     assert named(encoder, "tags", []) == {"(missing)": 1}
-    assert encoder.encode_rows([{"tags": ["red", "pink"]}])[1] == [UnknownCell(0, "tags", "pink")]
+    assert encoder.encode_rows([{"tags": ["red", "pink"]}])[1] == [UnseenCell(0, "tags", "pink")]
 
 
 def test_a_long_list_is_encoded_once_over():

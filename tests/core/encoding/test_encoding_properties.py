@@ -1,5 +1,7 @@
 import json
+import math
 import pickle
+import re
 
 import numpy as np
 import polars as pl
@@ -50,7 +52,8 @@ def test_any_table_is_refused_clearly_or_served_as_it_was_trained(a, b, linear):
     rows = table(a=a, b=b)
     try:
         encoder = build(rows, numeric_encoding="linear" if linear else "spline")
-    except FMError:
+    except FMError as error:
+        assert re.search(r"could be a decimal|could have the day", str(error))
         return
     json.dumps([encoder.to_stored()[0], [f.describe() for f in encoder.fields]], allow_nan=False)
     trained, counts = encoder.encode(chunk_of(rows))
@@ -67,6 +70,10 @@ def test_any_cell_is_refused_clearly_or_encoded_as_in_a_file(encoder, field, cel
         rows, unknown = encoder.encode_rows([row])
     except CellError as error:
         assert (error.row, error.field) == (0, field)
+        is_list, is_blank = isinstance(cell, list), cell is None or cell == ""
+        is_number = type(cell) is float and abs(cell) < math.inf
+        may_refuse = {"colour": is_list, "tags": False, "price": not is_number, "day": True}
+        assert may_refuse[field] and not is_blank
         return
     assert np.isfinite(rows.values).all()
     assert rows.indices.max() < encoder.n_features

@@ -15,12 +15,25 @@ from fm_core.errors import DataError
 @pytest.mark.parametrize(
     ("text", "number"),
     [
-        ("1,5", 1.5), ("1.234,5", 1234.5), ("1,234.5", 1234.5), ("1,234,567", 1234567),
-        ("1 234,567", 1234.567), ("1'234.50", 1234.5), ("0,125", 0.125), ("12,34,567", 1234567),
-        ("$1,200.00", 1200), ("-€3", -3), ("3,50 €", 3.5), ("(12.5)", -12.5), ("\u22124", -4),
-        ("12.5%", 0.125), ("1,5E3", 1500), (".5", 0.5), ("+7", 7),
+        ("1,5", 1.5),
+        ("1.234,5", 1234.5),
+        ("1,234.5", 1234.5),
+        ("1,234,567", 1234567),
+        ("1 234,567", 1234.567),
+        ("1'234.50", 1234.5),
+        ("0,125", 0.125),
+        ("12,34,567", 1234567),
+        ("$1,200.00", 1200),
+        ("-€3", -3),
+        ("3,50 €", 3.5),
+        ("(12.5)", -12.5),
+        ("\u22124", -4),
+        ("12.5%", 0.125),
+        ("1,5E3", 1500),
+        (".5", 0.5),
+        ("+7", 7),
     ],
-)  # fmt: skip
+)
 def test_numbers_are_read_as_people_write_them(text, number):
     assert parse_number(text, None) == number
 
@@ -101,9 +114,22 @@ def test_the_basis_can_draw_a_u():
     assert np.abs(design @ np.linalg.lstsq(design, curve)[0] - curve).max() < 0.1
 
 
-def test_an_undeclared_integer_id_gets_a_feature_for_each_value():
-    encoder = build(table(seller=list(range(200)) * 40))
-    assert named(encoder, "seller", 77)["exactly 77"] == 1
+@pytest.mark.parametrize("rows_each", [3, 40])
+def test_an_undeclared_integer_id_gets_a_feature_for_each_value(rows_each):
+    random = np.random.default_rng(0)
+    ids = random.choice(10**6, 200, replace=False).tolist()
+    encoder = build(table(x=ids * rows_each))
+    assert kinds(encoder) == {"x": "numeric"}, "nothing in the name or the digits marks an id"
+    assert all(named(encoder, "x", id_)[f"exactly {id_}"] == 1 for id_ in ids)
+    rows, _ = encoder.encode_rows([{"x": id_} for id_ in ids])
+    design, effects = as_matrix(rows, encoder.n_features).toarray(), random.normal(size=200)
+    assert design @ np.linalg.lstsq(design, effects)[0] == pytest.approx(effects, abs=1e-6)
+
+
+@pytest.mark.parametrize("cells", [list(range(200)), [n + 0.5 for n in range(200)] * 3])
+def test_numbers_that_never_recur_or_have_fractions_are_not_taken_for_ids(cells):
+    labels = dict(build(table(x=cells)).feature_names("x"))
+    assert {label.split()[0] for label in labels} == {"trend", "near", "(missing)"}
 
 
 def test_the_linear_encoding_is_one_standardised_term_that_extrapolates():
@@ -117,13 +143,19 @@ def test_the_linear_encoding_is_one_standardised_term_that_extrapolates():
 @pytest.mark.parametrize(
     ("text", "moment"),
     [
-        ("2024-03-05", "2024-03-05"), ("2024/3/5", "2024-03-05"), ("05.03.2024", "2024-03-05"),
-        ("25/03/24", "2024-03-25"), ("3/25/2024 2:30 PM", "2024-03-25T14:30:00"),
-        ("2024-03-05T23:30:00-02:00", "2024-03-06T01:30:00"), ("5-Mar-24", "2024-03-05"),
-        ("March 5th, 2024", "2024-03-05"), ("2024-03-05 7:05", "2024-03-05T07:05:00"),
-        ("Tue, 05 Mar 2024 10:00:00 GMT", "2024-03-05T10:00:00"), ("9:15", "1970-01-01T09:15:00"),
+        ("2024-03-05", "2024-03-05"),
+        ("2024/3/5", "2024-03-05"),
+        ("05.03.2024", "2024-03-05"),
+        ("25/03/24", "2024-03-25"),
+        ("3/25/2024 2:30 PM", "2024-03-25T14:30:00"),
+        ("2024-03-05T23:30:00-02:00", "2024-03-06T01:30:00"),
+        ("5-Mar-24", "2024-03-05"),
+        ("March 5th, 2024", "2024-03-05"),
+        ("2024-03-05 7:05", "2024-03-05T07:05:00"),
+        ("Tue, 05 Mar 2024 10:00:00 GMT", "2024-03-05T10:00:00"),
+        ("9:15", "1970-01-01T09:15:00"),
     ],
-)  # fmt: skip
+)
 def test_dates_are_read_as_people_write_them(text, moment):
     assert date_text(parse_date(text, None)) == moment
 

@@ -72,13 +72,23 @@ def test_a_float32_category_is_its_decimal():
 @pytest.mark.parametrize(
     "cell",
     [
-        UUID(int=2**127), b"caf\xc3\xa9 \xff", ip_address("10.0.0.1"), pd.Period("2024Q1"),
-        pd.Interval(0, 10), Enum("Colour", "RED").RED, StrEnum("Colour", "RED").RED, {"k": 1},
-        np.datetime64("2024-03"), np.timedelta64(90, "m"), pd.Timedelta(days=1, seconds=1),
-        Decimal("1.50"), Decimal(2**53 + 1), np.longdouble(2.5),
+        UUID(int=2**127),
+        b"caf\xc3\xa9 \xff",
+        ip_address("10.0.0.1"),
+        pd.Period("2024Q1"),
+        pd.Interval(0, 10),
+        Enum("Colour", "RED").RED,
+        StrEnum("Colour", "RED").RED,
+        {"k": 1},
+        np.datetime64("2024-03"),
+        np.timedelta64(90, "m"),
+        pd.Timedelta(days=1, seconds=1),
+        Decimal("1.50"),
+        Decimal(2**53 + 1),
+        np.longdouble(2.5),
     ],
     ids=lambda cell: type(cell).__name__,
-)  # fmt: skip
+)
 def test_a_dict_takes_whatever_a_frame_was_trained_on(cell):
     frame = pd.DataFrame({"a": pd.Series([cell, cell, None], dtype=object), "y": [0, 0, 1]})
     for declared in ([], ["a"]):
@@ -135,9 +145,13 @@ def test_a_boolean_is_no_price_and_no_id():
 
 def test_a_date_is_one_category_however_it_is_written():
     spellings = [
-        "2024-01-31", "2024-01-31 00:00:00", date(2024, 1, 31), datetime(2024, 1, 31),
-        np.datetime64("2024-01-31T00", "ns"), pd.Timestamp("2024-01-31T09:00+09:00"),
-    ]  # fmt: skip
+        "2024-01-31",
+        "2024-01-31 00:00:00",
+        date(2024, 1, 31),
+        datetime(2024, 1, 31),
+        np.datetime64("2024-01-31T00", "ns"),
+        pd.Timestamp("2024-01-31T09:00+09:00"),
+    ]
     for trained in spellings:
         encoder = build(table(day=[trained, "2024-02-01"]), categorical=["day"])
         for sent in spellings:

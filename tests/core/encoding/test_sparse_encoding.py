@@ -2,7 +2,7 @@ import pytest
 from encoding_support import as_dicts, build, chunk_of, encoded, grow, written
 
 from fm_core.encoding.builder import sparse_encoder
-from fm_core.encoding.parsing.cells import CellError, UnknownCell
+from fm_core.encoding.parsing.cells import CellError, UnseenCell
 from fm_core.errors import DataError
 
 
@@ -16,7 +16,7 @@ def test_libsvm_rows_are_served_by_index(tmp_path):
     requests = encoded(encoder, {"0": 1, "4000000000": 0.5}, {"3": 1, "0": None})
     assert as_dicts(encoder.encode_labelled(chunk).rows) == requests
     assert encoder.n_features == 3
-    assert encoder.encode_rows([{}, {"9": 2, "3": 1}])[1] == [UnknownCell(1, "9", 2)]
+    assert encoder.encode_rows([{}, {"9": 2, "3": 1}])[1] == [UnseenCell(1, "9", 2)]
 
 
 def test_libffm_keeps_an_index_apart_in_each_field(tmp_path):
@@ -37,12 +37,21 @@ def test_large_values_are_scaled_and_repeats_are_added(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "row", [{"a": 1}, {"0:1": 1}, {"-1": 1}, {"1": "x"}, {"1": 1e300}, {"1": 1e20}]
+    ("key", "cell", "cause"),
+    [
+        ("a", 1, "keys are indices"),
+        ("0:1", 1, "keys are indices"),
+        ("-1", 1, "keys are indices"),
+        ("1", "x", "not a finite number"),
+        ("1", 1e300, "too large"),
+        ("1", 1e20, "too far"),
+    ],
 )
-def test_a_bad_entry_is_refused(tmp_path, row):
+def test_a_bad_entry_is_refused(tmp_path, key, cell, cause):
     encoder, _ = sparse(tmp_path, "1 1:1\n0 2:1\n")
-    with pytest.raises(CellError):
-        encoder.encode_rows([row])
+    with pytest.raises(CellError, match=cause) as caught:
+        encoder.encode_rows([{"2": 1}, {key: cell}])
+    assert (caught.value.row, caught.value.field) == (1, key)
 
 
 def test_growth_appends_indices(tmp_path):

@@ -12,10 +12,14 @@ def with_labels(labels, **columns):
 @pytest.mark.parametrize(
     ("labels", "positive"),
     [
-        ([0, 1, 1], "1"), (["-1", "+1", "1.0"], "1"), ([1, 2, 2], "2"), ([0.0, 1.0, 1.0], "1"),
-        (["no", "Yes", " YES"], "yes"), ([False, True, True], "true"),
+        ([0, 1, 1], "1"),
+        (["-1", "+1", "1.0"], "1"),
+        ([1, 2, 2], "2"),
+        ([0.0, 1.0, 1.0], "1"),
+        (["no", "Yes", " YES"], "yes"),
+        ([False, True, True], "true"),
     ],
-)  # fmt: skip
+)
 def test_usual_labels_are_two_classes(labels, positive):
     encoder = build(with_labels(labels))
     assert (encoder.target.task, encoder.target.positive.casefold()) == ("binary", positive)
