@@ -169,9 +169,8 @@ class Encoder:
             and self.group_of.shape == (n,)
             and all_below(len(self.groups), self.group_of)
             and all_below(self.n_fields, [field for field, _ in self.groups])
-            and (
-                not index or (index.size * len(index.powers), index.n_fields) == (n, self.n_fields)
-            )
+            and (index is None or index.size * len(index.powers) == n)
+            and (index is None or index.n_fields == self.n_fields)
             and all(field.is_valid(n) for field in self.fields)
         )
 

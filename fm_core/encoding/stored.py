@@ -26,14 +26,12 @@ if TYPE_CHECKING:
 
 _ENCODER_KEYS = "fields target notes groups weight group_of means slots indices"
 _TARGET_KEYS = "column task positive negative centre scale bounds weight notation weight_decimal"
+_SPLINE_KEYS = "knots knot_features exact exact_features trend trend_feature missing"
 _RECORDS: dict[str, tuple[type, str]] = {
     "target": (Target, _TARGET_KEYS),
     "indices": (SparseIndex, "size field_aware field_count keys scales powers"),
     "vocabulary": (Vocabulary, "text features counts"),
-    "curves": (
-        LinearSpline,
-        "knots knot_features exact exact_features trend trend_feature missing",
-    ),
+    "curves": (LinearSpline, _SPLINE_KEYS),
     "trend": (Trend, "centre scale low high"),
     "notation": (Notation, "decimal hint day_first"),
 }

@@ -103,11 +103,11 @@ def _read_number(text: np.ndarray, at: int, whole: bool) -> tuple[float, int]:
 
 @inline
 def _put_key(
-    text: np.ndarray, start: int, end: int, space: int, state: _Parser, place: int
+    text: np.ndarray, start: int, end: int, field: int, state: _Parser, place: int
 ) -> None:
-    """Hash `text[start:end]` in a namespace, and write the hash to `state.keys[place]`."""
+    """Hash `text[start:end]` in a field's namespace, and write the hash to `state.keys[place]`."""
     ending, text[end] = text[end], 0
-    fill_text_keys(text[start:], state.namespaces[space : space + 1], state.keys[place : place + 1])
+    fill_text_keys(text[start:], state.namespaces[field : field + 1], state.keys[place : place + 1])
     text[end] = ending
 
 
