@@ -5,9 +5,11 @@ FM_BENCH_PEERS ?= benchmarks/.work/peers
 export FM_BENCH_PEERS
 
 BIN := .venv/bin
+OLDEST_VENV ?= .venv-oldest
+KSERVE_VENV ?= .venv-kserve
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
 
-.PHONY: run test test-slow lint bench
+.PHONY: run test test-slow test-oldest test-kserve lint bench
 
 # Serve a demo model on port 8000, or on FM_PORT.
 run: .venv/run.stamp
@@ -19,6 +21,24 @@ test: .venv/test.stamp
 # The browser tests need Chromium on PATH, and the proxy tests nginx.
 test-slow: .venv/dev.stamp .venv/generator.stamp
 	$(BIN)/python -m pytest -n 2 -m "slow or browser"
+
+# The quick tests on the oldest versions that pyproject.toml allows. They need Python 3.11, and
+# their kernels get a cache of their own, so that they do not replace those of `make test`.
+test-oldest:
+	$(PYTHON) -m venv $(OLDEST_VENV)
+	$(OLDEST_VENV)/bin/python -m pip install --quiet --constraint constraints-oldest.txt --editable ".[test]"
+	NUMBA_CACHE_DIR=$(abspath $(OLDEST_VENV))/kernels $(OLDEST_VENV)/bin/python -m pytest -n 2 $(ARGS)
+
+# Install the wheel beside the newest kserve in a new environment, and train and serve there.
+# setuptools would put files that have since moved into the wheel, so build/ is removed.
+test-kserve:
+	$(PYTHON) -m venv --clear $(KSERVE_VENV)
+	rm -rf build
+	$(KSERVE_VENV)/bin/python -m pip wheel --quiet --no-deps --wheel-dir $(KSERVE_VENV)/wheel .
+	$(KSERVE_VENV)/bin/python -m pip install --quiet kserve
+	$(KSERVE_VENV)/bin/python -m pip install --quiet $(KSERVE_VENV)/wheel/*.whl
+	$(KSERVE_VENV)/bin/python -m pip check
+	$(KSERVE_VENV)/bin/python tests/packaging/beside_kserve.py
 
 lint: .venv/dev.stamp
 	$(BIN)/ruff format --check .
