@@ -130,7 +130,7 @@ def test_a_worker_killed_in_mid_epoch_costs_no_accuracy(cluster, sorted_files, u
         if len(learned) == 21:
             os.kill(victim, signal.SIGKILL)
 
-    watch(cluster, "learn_apart", kill_in_the_second_epoch)
+    watch(cluster, "learn_on_cluster", kill_in_the_second_epoch)
     model = fm_core.train(sorted_files, **FIT, cluster=cluster.scheduler_address)
     assert len(learned) > 21 and not psutil.pid_exists(victim)
     assert loss_of(model, unseen) < 1.005 * in_memory
