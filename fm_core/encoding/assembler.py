@@ -8,8 +8,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from fm_core import defaults
 from fm_core.data.csr import CSRBatch
-from fm_core.encoding import defaults
 from fm_core.encoding.allocator import NO_FEATURE
 from fm_core.encoding.basis import MAX_NUMBER, LinearSpline
 from fm_core.encoding.parsing.cells import CellError

@@ -10,7 +10,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from fm_core.encoding import defaults
+from fm_core import defaults
 from fm_core.encoding.allocator import NO_FEATURE, FeatureAllocator
 from fm_core.encoding.value_counts import NumberCounts, min_count_for_own_feature
 from fm_core.options import Options

@@ -7,7 +7,7 @@ from functools import cached_property
 
 import numpy as np
 
-from fm_core.encoding import defaults
+from fm_core import defaults
 from fm_core.encoding.basis import MAX_NUMBER
 from fm_core.encoding.parsing import columns
 from fm_core.encoding.parsing.cells import BOOLEANS, is_blank

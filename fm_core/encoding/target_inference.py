@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from fm_core.encoding import defaults
+from fm_core import defaults
 from fm_core.encoding.parsing.cells import to_text
 from fm_core.encoding.parsing.column_names import quoted_list
 from fm_core.encoding.parsing.columns import parse_number_column

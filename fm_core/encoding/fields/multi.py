@@ -1,6 +1,6 @@
 """The multi-valued field type."""
 
-from fm_core.encoding import defaults
+from fm_core import defaults
 from fm_core.encoding.fields.vocabulary import BagField
 from fm_core.encoding.parsing.cells import LIST_SEPARATOR, to_text_list
 from fm_core.encoding.profile import ColumnProfile

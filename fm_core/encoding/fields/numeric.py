@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from fm_core.encoding import defaults
+from fm_core import defaults
 from fm_core.encoding.allocator import FeatureAllocator
 from fm_core.encoding.basis import LinearSpline, choose_basis
 from fm_core.encoding.fields.splines import SplineField

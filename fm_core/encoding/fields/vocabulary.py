@@ -11,8 +11,9 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from fm_core import defaults
 from fm_core.data.csr import CSRBatch
-from fm_core.encoding import defaults, value_counts
+from fm_core.encoding import value_counts
 from fm_core.encoding.allocator import NO_FEATURE, FeatureAllocator
 from fm_core.encoding.fields.aliases import Aliases
 from fm_core.encoding.fields.base import EntryForm, FieldType, all_below
