@@ -10,8 +10,8 @@ from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 
 from app.logs import log_event
-from fm_core.storage.atomic import set_aside
-from fm_core.storage.locks import locked
+from fm_core.storage.atomic import quarantine
+from fm_core.storage.locks import file_lock
 from fm_core.storage.permissions import create_private, make_private_folder
 
 _creation_lock = threading.Lock()
@@ -118,9 +118,9 @@ class Database:
     def _set_aside(self, inode: int) -> None:
         """Rename the damaged file, unless another worker has already replaced it."""
         try:
-            with locked(self.path.with_name(f".{self.path.name}.lock")):
+            with file_lock(self.path.with_name(f".{self.path.name}.lock")):
                 if self.path.exists() and self.path.stat().st_ino == inode:
-                    kept = set_aside(self.path)
+                    kept = quarantine(self.path)
                     reason = f"{self.path.name} is damaged. It is kept as {kept.name}."
                     log_event("database_damaged", logging.ERROR, reason=reason)
         except OSError as error:

@@ -13,7 +13,7 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
-from fm_core.storage.atomic import replacing
+from fm_core.storage.atomic import atomic_write
 
 # Thirteen binned counters, then 26 ids from a flag to a cookie. 2M rows show 1.1M of these values.
 FIELD_SIZES = (
@@ -49,7 +49,7 @@ class ClickLog:
         if not path.exists():
             folder.mkdir(parents=True, exist_ok=True)
             cells = self._cells(layout)
-            with replacing(path) as file:
+            with atomic_write(path) as file:
                 for number, (columns, labels) in enumerate(self._blocks(part)):
                     block = {
                         name: cells.gather(ids) for name, ids in zip(FIELDS, columns, strict=True)

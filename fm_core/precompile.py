@@ -16,7 +16,7 @@ import numpy as np
 import polars as pl
 
 import fm_core
-from fm_core.encoding.from_json import JSONRowEncoder
+from fm_core.encoding.rows.from_json import JSONRowEncoder
 from fm_core.errors import BaselineWarning, DataWarning
 from fm_core.io.prediction_writer import write_predictions
 from fm_core.models import ModelSpec

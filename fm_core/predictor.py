@@ -126,7 +126,7 @@ class Predictor:
         Example:
             >>> model.rank({"user": 7}, [{"film": 42}, {"film": 63}], top=1)
         """
-        keys = self.encoder.keys
+        keys = self.encoder.key_matcher
         if candidates is not None:
             candidates = list(map(dict, keys.renamed(candidates)))
             if not self.encoder.sparse:
@@ -148,12 +148,12 @@ class Predictor:
         Example:
             >>> model.evaluate("next-month.csv")["log_loss"]
         """
-        from fm_core.io import chunks, read_with
+        from fm_core.io import chunks, with_read_options
 
         target, unknown, parts, skipped = self.encoder.target, Counter[str](), [], 0
         if target.task == "ranking":
             raise OptionError("A ranking model has no target. Its report holds recall and NDCG.")
-        for chunk in chunks(read_with(rows, encoding)):
+        for chunk in chunks(with_read_options(rows, encoding)):
             keep, targets, weights = target.encode(chunk)
             encoded, counts = self.encoder.encode(chunk)
             unknown.update(counts)
@@ -294,10 +294,10 @@ class Predictor:
             return compute(self._encoded([source]))
         if isinstance(source, list) and (not source or isinstance(source[0], dict)):
             return compute(self._encoded(source))
-        from fm_core.io import chunks, read_with
+        from fm_core.io import chunks, with_read_options
 
         unknown, results = Counter[str](), [compute(self._encoded([]))]
-        for chunk in chunks(read_with(source, encoding)):
+        for chunk in chunks(with_read_options(source, encoding)):
             rows, counts = self.encoder.encode(chunk)
             unknown.update(counts)
             results.append(compute(rows))

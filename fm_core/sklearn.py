@@ -21,14 +21,14 @@ from sklearn.utils.validation import (
 
 import fm_core
 from fm_core.data.table import SPARSE_LABEL, Chunk, Column
-from fm_core.encoding.parsing.cells import text_of
-from fm_core.encoding.parsing.column_names import clean_name, pair_up
-from fm_core.encoding.target import label_text
+from fm_core.encoding.parsing.cells import to_text
+from fm_core.encoding.parsing.column_names import clean_name, match_names
+from fm_core.encoding.target import canonical_label
 from fm_core.errors import DataError
 from fm_core.io import parts
-from fm_core.io.columns import column_of_array
+from fm_core.io.columns import column_from_array
+from fm_core.old_dumps import migrated
 from fm_core.options import DEFAULT_NAME
-from fm_core.storage.old_dumps import migrated
 from fm_core.storage.registry import Registry
 
 Columns = list[str | int] | None
@@ -134,7 +134,7 @@ class _FMEstimator(BaseEstimator):
             weights = column_or_1d(check_array(weights, ensure_2d=False, dtype=np.float64))
             check_consistent_length(weights, targets.codes)
             options["weight"] = _unused("sample_weight", columns)
-            columns[options["weight"]] = column_of_array(weights)
+            columns[options["weight"]] = column_from_array(weights)
         options = {name: value for name, value in options.items() if value is not None}
         self.model_ = fm_core.train(replace(chunk, columns=columns), target=target, **options)
         return self
@@ -158,7 +158,7 @@ class _FMEstimator(BaseEstimator):
                 self, X, reset=reset, accept_sparse="csr", dtype=None, ensure_all_finite="allow-nan"
             )
             cells = (X.toarray() if issparse(X) else X).T
-            named = zip(self._names(), map(column_of_array, cells), strict=True)
+            named = zip(self._names(), map(column_from_array, cells), strict=True)
             return Chunk(X.shape[0], dict(named))
         chunk = next(parts(X, block_bytes=sys.maxsize))()
         columns = dict(zip(self._names(), chunk.columns.values(), strict=True)) if is_frame else {}
@@ -225,9 +225,9 @@ class FMClassifier(ClassifierMixin, _FMEstimator):
         self.classes_ = np.unique(labels)
         if len(self.classes_) < 2:
             raise DataError("y holds one class, and a classifier needs two.")
-        texts = [text_of(label) for label in self.classes_]
+        texts = [to_text(label) for label in self.classes_]
         # In a file, an empty or NA label is missing and "a" is "A". Here they are classes.
-        if len({label_text(text).casefold() for text in texts} - {""}) < 2:
+        if len({canonical_label(text).casefold() for text in texts} - {""}) < 2:
             texts = ["0", "1"]
         codes = (labels == self.classes_[1]).astype(np.uint32)
         targets = Column(pl.Series(texts), codes)
@@ -280,7 +280,7 @@ class FMRegressor(RegressorMixin, _FMEstimator):
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Train on X and its numbers y, with an optional weight for each row."""
-        targets = column_of_array(_targets(y, dtype=np.float64))
+        targets = column_from_array(_targets(y, dtype=np.float64))
         return self._fit(X, y, targets, sample_weight, task="regression")
 
     def predict(self, X: Any) -> np.ndarray:
@@ -302,6 +302,6 @@ def _plain(value: Any) -> Any:
 def _unused(name: str, columns: dict[str, Column]) -> str:
     """The name, with underscores added until no column has it."""
     name = clean_name(name)
-    while any(pair_up([name], [other]) for other in columns):
+    while any(match_names([name], [other]) for other in columns):
         name += "_"
     return name

@@ -35,9 +35,9 @@ def _check_fields(model: Any, row: dict[str, Any]) -> dict[str, Any]:
 
 
 def _open_files(files: list[Path] | str, encoding: str | None) -> Any:
-    from fm_core.io import read_with
+    from fm_core.io import with_read_options
 
-    return read_with(files, encoding)
+    return with_read_options(files, encoding)
 
 
 @commands.command()

@@ -15,8 +15,8 @@ from app.cli.display import print_stderr, show_json, show_result, show_table
 from app.jobs.publishing import import_version
 from fm_core.errors import ConflictError
 from fm_core.options import DEFAULT_NAME
-from fm_core.storage.atomic import replacing
-from fm_core.storage.entries import Entry
+from fm_core.storage.atomic import atomic_write
+from fm_core.storage.entries import ModelEntry
 from fm_core.storage.registry import Registry
 
 commands = typer.Typer()
@@ -29,7 +29,7 @@ NameFlag = Annotated[str | None, typer.Option("--name", help="In place of NAME."
 NumberFlag = Annotated[int | None, typer.Option("--version", help="In place of VERSION.", min=1)]
 
 
-def _show_serving(entry: Entry) -> None:
+def _show_serving(entry: ModelEntry) -> None:
     print(f"Version {entry.serving} of {entry.name} serves{', pinned' * entry.pinned}.")
 
 
@@ -55,7 +55,7 @@ def models(
         _show_versions(entries)
 
 
-def _show_versions(entries: list[Entry]) -> None:
+def _show_versions(entries: list[ModelEntry]) -> None:
     rows = []
     for entry in entries:
         for summary in entry.versions:
@@ -130,7 +130,7 @@ def export(
         out = Path(f"{entry.name}-{version}.fm")
         if out.exists() and not filecmp.cmp(source, out, shallow=False):
             raise ConflictError(f"Another {out} exists. To replace it, name it with --out.")
-    with source.open("rb") as stored, replacing(out, private=True) as copy:
+    with source.open("rb") as stored, atomic_write(out, private=True) as copy:
         shutil.copyfileobj(stored, copy)
     print(out)
 

@@ -90,8 +90,11 @@ class WelcomeMessage:
 
 def _wait_for_url() -> str:
     """Wait until this process listens, and return its URL. Only then is a port of 0 resolved."""
+    process = psutil.Process()
+    # Before psutil 6, which kserve does not allow, this method had its older name.
+    connections = getattr(process, "net_connections", None) or process.connections
     while True:
-        for connection in psutil.Process().net_connections("tcp"):
+        for connection in connections("tcp"):
             if connection.status == psutil.CONN_LISTEN:
                 host = _LOOPBACK_FOR_WILDCARD.get(connection.laddr.ip, connection.laddr.ip)
                 return f"http://{f'[{host}]' if ':' in host else host}:{connection.laddr.port}"

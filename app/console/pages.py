@@ -77,7 +77,7 @@ def _overview(service: Service) -> Page:
 def _version(service: Service, name: str, number: int) -> Page:
     loaded = service.models.get(name, number)
     model, encoder = loaded.predictor, loaded.predictor.encoder
-    named = [field for field in encoder.fields if field.kind in ("categorical", "multi")]
+    named = [field for field in encoder.fields if field.has_vocabulary]
     return "version", {
         "entry": service.registry.entry(name),
         "version": number,
@@ -85,7 +85,7 @@ def _version(service: Service, name: str, number: int) -> Page:
         "warning": baseline_warning(model.report),
         "target": encoder.target,
         "charts": charts.report_charts(model.report, encoder.target.task),
-        "fields": [field.describe() for field in encoder.fields],
+        "fields": [field.describe() | {"json_cell": field.json_cell} for field in encoder.fields],
         "sparse": encoder.sparse,
         "example": encoder.example(),
         "values": {field.name: encoder.values(field.name, _SUGGESTED_VALUES) for field in named},

@@ -8,7 +8,7 @@ from typing import BinaryIO
 
 from app.errors import APIError
 from fm_core.errors import DataError, quoted
-from fm_core.storage.atomic import replacing
+from fm_core.storage.atomic import atomic_write
 
 
 def resolve_data_path(data_dir: Path, pattern: str) -> list[Path]:
@@ -17,7 +17,7 @@ def resolve_data_path(data_dir: Path, pattern: str) -> list[Path]:
     Links are followed, but never out of `data_dir`. The returned paths keep their links, because a
     folder's name may hold the value of a column.
     """
-    from fm_core.io.paths import data_files  # Start-up need not wait for the file readers.
+    from fm_core.io.discovery import data_files  # Start-up need not wait for the file readers.
 
     root = data_dir.resolve()
     outside = APIError(403, "path_refused", f"{quoted(pattern)} is not inside FM_DATA_DIR.")
@@ -55,7 +55,7 @@ def store_upload(folder: Path, filename: str | None, content: BinaryIO) -> Path:
     """Copy an upload into a folder. Its extension helps to tell its format, so that is kept."""
     plain = re.sub(r"[^A-Za-z0-9._-]", "_", filename or "")[-80:].lstrip("._-")
     path = folder / (plain or "upload")
-    with replacing(path) as file:
+    with atomic_write(path) as file:
         os.fchmod(file.fileno(), 0o600)
         shutil.copyfileobj(content, file, 1 << 20)
     return path

@@ -8,7 +8,7 @@ from fm_core.data.table import Chunk, Column
 from fm_core.encoding.builder import build_encoder
 from fm_core.encoding.stats import ColumnStats
 from fm_core.errors import DataError, FMError
-from fm_core.io import parts, read_with
+from fm_core.io import parts, with_read_options
 from fm_core.options import Options
 
 _SHOWN_ROWS = 5
@@ -21,7 +21,9 @@ def preview_file(path: Path, options: Options) -> dict[str, Any]:
 
     If these options would not train, perhaps because no target is chosen yet, `problem` says why.
     """
-    read_first_part = next(iter(parts(read_with(path, options.encoding), _SAMPLE_BYTES)), None)
+    read_first_part = next(
+        iter(parts(with_read_options(path, options.encoding), _SAMPLE_BYTES)), None
+    )
     if read_first_part is None:
         raise DataError("The file has no rows.")
     chunk = read_first_part()

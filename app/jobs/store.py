@@ -12,7 +12,7 @@ from app.jobs.folders import JobFolders
 from app.jobs.schemas import JobRecord, JobSpec, JobStatus
 from app.settings import Settings
 from fm_core.errors import ArtifactError, ConflictError, NotFoundError, quoted
-from fm_core.storage.permissions import restrict
+from fm_core.storage.permissions import make_private
 
 FORMAT = 1
 
@@ -79,7 +79,7 @@ class JobStore:
         )
         with suppress(sqlite3.OperationalError), self._database.transaction() as database:
             check_integrity(database)
-        restrict(self._database.path)
+        make_private(self._database.path)
         self.folders = JobFolders(settings.home)
 
     def _select(self, clause: str, *values: Any) -> list[JobRecord]:

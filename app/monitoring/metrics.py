@@ -23,7 +23,7 @@ import numpy as np
 
 from app.database import Database
 from app.logs import RequestRecord, log_event
-from fm_core.storage.permissions import restrict
+from fm_core.storage.permissions import make_private
 
 Item = TypeVar("Item")
 Totals = dict[tuple[Any, ...], float]
@@ -90,7 +90,7 @@ class Metrics:
 
     def __init__(self, home: Path) -> None:
         path = _database_path(home)
-        restrict(path)
+        make_private(path)
         self._database = Database(path, [f"CREATE TABLE {_TABLE}"], durable=False, timeout=2)
         self._saved: Totals = {}
         self._requests = deque[RequestRecord](maxlen=_MAX_QUEUED)

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from fm_core.data.csr import CSRBatch
+from fm_core.encoding.fields.base import EntryForm
 
 if TYPE_CHECKING:
     from fm_core.predictor import Predictor
@@ -51,7 +52,7 @@ def has_slow_rows(predictor: "Predictor") -> bool:
     fields = predictor.encoder.fields
     if len(fields) > _MANY_FIELDS:
         return True
-    return scores_each_pair(predictor) and any(f.kind in ("multi", "sparse") for f in fields)
+    return scores_each_pair(predictor) and any(f.form is EntryForm.BAG for f in fields)
 
 
 def ranking_seconds(predictor: "Predictor", candidates: CSRBatch | None, top: int) -> float:

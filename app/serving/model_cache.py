@@ -19,9 +19,9 @@ from app.errors import APIError
 from app.logs import describe_exception, log_event
 from app.serving.row_schema import RowSchema
 from app.settings import Settings
-from fm_core.encoding.from_json import JSONRowEncoder
+from fm_core.encoding.rows.from_json import JSONRowEncoder
 from fm_core.errors import ArtifactError, FMError
-from fm_core.storage.entries import Entry, choose
+from fm_core.storage.entries import ModelEntry, select_model
 from fm_core.storage.registry import Registry
 
 if TYPE_CHECKING:
@@ -86,7 +86,7 @@ class _RegistrySnapshot(NamedTuple):
     """The models that the registry listed when state.json had this stamp."""
 
     stamp: FileStamp
-    entries: dict[str, Entry]
+    entries: dict[str, ModelEntry]
     failure: _LoadFailure | None = None
 
 
@@ -118,7 +118,7 @@ class ModelCache:
         stamp, entries, failure = self._current_snapshot()
         if failure and not entries:
             raise APIError(503, "model_unavailable", failure.reason)
-        entry = choose(entries, name)
+        entry = select_model(entries, name)
         wanted = entry.resolve(version)
         reasons = []
         with self._locks[entry.name]:
@@ -166,7 +166,7 @@ class ModelCache:
             return bool(self.load(name, version))
         return False
 
-    def _is_up_to_date(self, loaded: LoadedModel, entry: Entry) -> bool:
+    def _is_up_to_date(self, loaded: LoadedModel, entry: ModelEntry) -> bool:
         """Whether this is the promoted version, and its file is unchanged since it was loaded."""
         if loaded.version != entry.serving or (loaded.name, loaded.version) in self._failures:
             return False

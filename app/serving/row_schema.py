@@ -20,7 +20,7 @@ _VALIDATION_BLOCK_ROWS = 1000
 
 
 def _cell_schemas(settings: Settings) -> dict[str, CoreSchema]:
-    """Return the JSON that each kind of field accepts. The encoder decides what a value means.
+    """Return the schema of each `FieldType.json_cell`. The encoder decides what a value means.
 
     Integers are tried before floats, so that long ids stay exact.
     """
@@ -44,10 +44,9 @@ def _cell_schemas(settings: Settings) -> dict[str, CoreSchema]:
     value = one_of(f"{short_text}, a finite number", text, integer, number, boolean)
     values = core.list_schema(value, max_length=settings.max_fields, fail_fast=True, strict=True)
     return {
-        "categorical": value,
-        "datetime": value,
-        "numeric": one_of("a finite number", number, text, boolean),
-        "multi": one_of(f"{short_list}, {short_text}", values, value),
+        "scalar": value,
+        "number": one_of("a finite number", number, text, boolean),
+        "list": one_of(f"{short_list}, {short_text}", values, value),
     }
 
 
@@ -85,7 +84,7 @@ def validate_training_rows(rows: list[Any], settings: Settings) -> None:
     if not rows:
         raise DataError("There are no rows to train on.")
     name = core.str_schema(max_length=settings.max_value_length)
-    row = core.dict_schema(name, _cell_schemas(settings)["multi"], fail_fast=True)
+    row = core.dict_schema(name, _cell_schemas(settings)["list"], fail_fast=True)
     validator, columns = SchemaValidator(core.list_schema(row, fail_fast=True)), set[str]()
     for first in range(0, len(rows), _VALIDATION_BLOCK_ROWS):
         try:
@@ -111,7 +110,7 @@ class RowSchema:
         self._vocabularies = {
             field.name: encoder.values(field.name)
             for field in encoder.fields
-            if field.kind in ("categorical", "multi")
+            if field.has_vocabulary
             and not field.open
             and 0 < field.size <= settings.max_listed_values
         }
@@ -119,10 +118,13 @@ class RowSchema:
         self._row: CoreSchema
         if encoder.sparse:  # A row holds libsvm entries, such as {"3": 1, "17": 0.5}.
             index, limit = core.str_schema(max_length=20), settings.max_fields
-            self._row = core.dict_schema(index, cells["numeric"], max_length=limit, fail_fast=True)
+            self._row = core.dict_schema(index, cells["number"], max_length=limit, fail_fast=True)
         else:
             self._row = core.typed_dict_schema(
-                {field.name: core.typed_dict_field(cells[field.kind]) for field in encoder.fields},
+                {
+                    field.name: core.typed_dict_field(cells[field.json_cell])
+                    for field in encoder.fields
+                },
                 total=False,
                 extra_behavior="forbid",
             )
@@ -185,11 +187,11 @@ class RowSchema:
             if with_values and field.name in self._vocabularies:
                 cell.clear()
                 values = self._vocabularies[field.name]
-                if field.kind == "multi":
+                if field.json_cell == "list":
                     cell |= {"type": ["array", "string", "null"], "items": {"enum": values}}
                 else:
                     cell["enum"] = [*values, None]
-            size = f", {field.size} values" if field.kind in ("categorical", "multi") else ""
+            size = f", {field.size} values" if field.has_vocabulary else ""
             cell |= {"title": field.name, "description": field.kind + size + ", open" * field.open}
         required = [
             field.name for field in self._encoder.fields if field.required and not field.open
@@ -203,6 +205,6 @@ class RowSchema:
         unlisted = {
             field.name: None
             for field in self._encoder.fields
-            if field.kind in ("categorical", "multi") and field.name not in self._vocabularies
+            if field.has_vocabulary and field.name not in self._vocabularies
         }
         return self._encoder.example() | unlisted

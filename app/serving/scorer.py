@@ -18,7 +18,7 @@ from app.serving.row_schema import describe_location
 from app.serving.schemas import ExplainRequest, PredictRequest, RankRequest, ScoringRequest
 from app.settings import Settings
 from fm_core.data.csr import CSRBatch, stack_rows
-from fm_core.encoding.encoder import CellError
+from fm_core.encoding.parsing.cells import CellError
 
 JSONObject = dict[str, Any]
 

@@ -73,7 +73,7 @@ def indptr_of(lengths: np.ndarray) -> np.ndarray:
     return indptr
 
 
-def distinct(numbers: np.ndarray) -> np.ndarray:
+def sorted_unique(numbers: np.ndarray) -> np.ndarray:
     """Return `np.unique(numbers)` by sorting, which is faster on millions of integers."""
     ordered = np.sort(numbers)
     return ordered[np.r_[True, ordered[1:] != ordered[:-1]][: len(ordered)]]

@@ -70,7 +70,7 @@ def cell_texts(column: Column) -> "pl.Series":
     return column.values.cast(str).str.strip_chars().fill_null("")
 
 
-def filled_rows(chunk: Chunk) -> np.ndarray:
+def non_empty_rows(chunk: Chunk) -> np.ndarray:
     """Return a mask of the rows that have a non-empty cell. No column may hold lists."""
     filled = np.zeros(chunk.n_rows, bool)
     for column in chunk.columns.values():
@@ -80,7 +80,7 @@ def filled_rows(chunk: Chunk) -> np.ndarray:
     return filled
 
 
-def take(chunk: Chunk, rows: slice | np.ndarray) -> Chunk:
+def select_rows(chunk: Chunk, rows: slice | np.ndarray) -> Chunk:
     """Select rows, and drop the values that only other rows used. No column may hold lists."""
     columns = {}
     for name, column in chunk.columns.items():

@@ -144,8 +144,3 @@ def _trend(numbers: NumberCounts, extrapolates: bool) -> Trend:
         return Trend(centre, scale, -np.inf, np.inf)
     (low, high), reach = numbers.values[[0, -1]], defaults.TREND_CLIP_DEVIATIONS * scale
     return Trend(centre, scale, max(low, centre - reach), min(high, centre + reach))
-
-
-# old names: begin
-MOST_KNOTS = defaults.MAX_SPLINE_KNOTS
-# old names: end

@@ -192,7 +192,7 @@ def _finish(
         if isinstance(field, VocabularyField):
             keys += [field.vocabulary.texts.keys(namespace), StringArray.of([""]).keys(namespace)]
             features += [field.vocabulary.features, np.array([field.missing], np.uint32)]
-    table = hashing.build(np.concatenate(keys), np.concatenate(features))
+    table = hashing.build_table(np.concatenate(keys), np.concatenate(features))
     notes, groups, weight = allocator.notes, list(allocator.groups), allocator.weight
     group_of, means = allocator.group_of(), allocator.means()
     return Encoder(fields, target, notes, groups, weight, group_of, means, table, index)

@@ -183,20 +183,5 @@ class Encoder:
         """Invert `to_stored`. Pickles call this by its module and name, which must stay."""
         return stored.read_encoder(cls, manifest, arrays)
 
-    # old names: begin
-    features = property(lambda self: self.n_features)
-    indices = property(lambda self: self.sparse_index)
-    keys = property(lambda self: self.key_matcher)
-    slots = property(lambda self: self.hash_table)
-    labelled, names = encode_labelled, feature_names
-    # old names: end
-
     def __reduce__(self) -> tuple[Any, ...]:
         return Encoder.from_stored, self.to_stored()
-
-
-# old names: begin
-from fm_core.encoding.parsing.cells import CellError  # noqa: E402, F401
-
-Field = FieldType
-# old names: end

@@ -16,7 +16,7 @@ from fm_core.encoding.string_array import StringArray
 from fm_core.encoding.target import select_rows, target_column
 from fm_core.encoding.value_counts import CountsByType, ValueCounts, combine, sum_by_code
 from fm_core.errors import DataError
-from fm_core.jit.hashing import number_distinct
+from fm_core.jit.hashing import factorize
 from fm_core.options import Options
 
 _MIN_VALUES_KEPT = 16
@@ -125,7 +125,7 @@ def _count_sparse(
         codes, keys = rows.indices, np.arange(size, dtype=np.uint64)
     else:
         keys = entry_keys(rows)
-        codes, firsts = number_distinct(keys)
+        codes, firsts = factorize(keys)
         keys = keys[firsts]
     weights = None if weights is None else np.repeat(weights, np.diff(rows.indptr))
     max_abs = np.ones(len(keys), np.float32)

@@ -12,7 +12,7 @@ from fm_core.encoding.parsing import cells
 from fm_core.encoding.parsing.scalars import number_text
 from fm_core.jit import hashing
 from fm_core.jit.compiler import kernel
-from fm_core.jit.hashing import ABSENT, fill_found, fill_text_keys
+from fm_core.jit.hashing import ABSENT, find_into, hash_strings
 
 if TYPE_CHECKING:
     import polars as pl
@@ -32,14 +32,14 @@ def look_up(
     `text` is laid out as `StringArray.data`, and its texts take the `namespaces` in turn. Returns
     the number of absent texts, or -1 if `text` holds more texts than `keys` has room for.
     """
-    read = fill_text_keys(text, namespaces, keys)
-    absent = fill_found(table, keys, found)
+    read = hash_strings(text, namespaces, keys)
+    absent = find_into(table, keys, found)
     return absent if read + 8 == len(text) else -1
 
 
 @kernel
 def _fill_keys(text: np.ndarray, namespaces: np.ndarray, keys: np.ndarray) -> None:
-    fill_text_keys(text, namespaces, keys)
+    hash_strings(text, namespaces, keys)
 
 
 def read_only(array: np.ndarray) -> np.ndarray:
@@ -159,4 +159,4 @@ _PRECEDES_LAST_ZERO = np.isin(np.arange(256), list(b".,0"))
 @cache
 def _spellings_table() -> np.ndarray:
     keys = StringArray.of(list(cells.CANONICAL_SPELLINGS)).keys()
-    return hashing.build(keys, np.zeros(len(keys)))
+    return hashing.build_table(keys, np.zeros(len(keys)))

@@ -184,8 +184,3 @@ class Target:
         labels = StringArray.of_series(column.values).take(used).to_list()
         classes[used] = [self.is_positive(label) for label in labels]
         return classes[codes]
-
-
-# old names: begin
-label_text = canonical_label
-# old names: end

@@ -11,7 +11,7 @@ from fm_core.data.csr import CSRBatch, row_of_entries
 from fm_core.encoding.parsing.numbers import Notation
 from fm_core.encoding.string_array import StringArray, read_only
 from fm_core.jit.compiler import kernel
-from fm_core.jit.hashing import number_distinct, pair_keys
+from fm_core.jit.hashing import factorize, pair_keys
 
 
 @kernel
@@ -184,7 +184,7 @@ class NumberCounts(NamedTuple):
 def combine(parts: Sequence[ValueCounts]) -> ValueCounts:
     """Merge counts, adding up those of equal keys."""
     keys = np.concatenate([part.keys for part in parts])
-    codes, firsts = number_distinct(keys)
+    codes, firsts = factorize(keys)
     texts = [part.texts for part in parts if part.texts is not None]
     max_abs = [part.max_abs for part in parts if part.max_abs is not None]
     return ValueCounts(
@@ -214,7 +214,7 @@ def count_lists(
     A list shares its weight equally among its distinct values. An empty list is left out.
     """
     rows, spellings = row_of_entries(lists), texts.canonical(keeps_na=True)
-    _, firsts = number_distinct(pair_keys(0, rows) ^ spellings.keys()[lists.indices])
+    _, firsts = factorize(pair_keys(0, rows) ^ spellings.keys()[lists.indices])
     firsts = firsts[~spellings.are_empty()[lists.indices[firsts]]]
     rows, codes = rows[firsts], lists.indices[firsts]
     shares = weights[rows] / np.bincount(rows)[rows]

@@ -15,14 +15,14 @@ class Coefficients:
         self._encoder, self._parameters, target = encoder, parameters, encoder.target
         self._scale = target.scale
         self.bias = float(parameters.bias.mean() * target.scale + target.centre)
-        scales = encoder.indices.scales if encoder.indices else None
-        self._x_scales = np.ones(encoder.features, np.float32) if scales is None else scales
+        scales = encoder.sparse_index.scales if encoder.sparse_index else None
+        self._x_scales = np.ones(encoder.n_features, np.float32) if scales is None else scales
 
     def weights(self, field: str) -> dict[str, float]:
         linear = self._parameters.linear
         return {
             name: float(linear[at].mean()) * self._scale * float(self._x_scales[at])
-            for name, at in self._encoder.names(field)
+            for name, at in self._encoder.feature_names(field)
         }
 
     def factors(self, field: str) -> dict[str, np.ndarray]:
@@ -31,7 +31,7 @@ class Coefficients:
         if not spec.width:
             raise OptionError(f"A {spec.name} model has no factors.")
         table = parameters.factors
-        if indices := self._encoder.indices:  # An imported FM may keep them in a second copy.
+        if indices := self._encoder.sparse_index:  # An imported FM may keep them in a second copy.
             table = table[-indices.size :]
         is_factor = np.tile(spec.factor_mask(), parameters.draws)
         # Factors enter the score in pairs, so each takes the root of the scale.
@@ -40,7 +40,7 @@ class Coefficients:
             name: (table[at, is_factor] * (root * float(self._x_scales[at]))).reshape(
                 spec.factor_shape
             )
-            for name, at in self._encoder.names(field)
+            for name, at in self._encoder.feature_names(field)
         }
 
     def pair_weights(self, first: str, second: str) -> dict[tuple[str, str], float]:
@@ -78,4 +78,4 @@ class Coefficients:
 
     def _labels(self, field: str) -> dict[int, str]:
         """Rare values share the fallback, whose own label comes last and so is kept."""
-        return {at: label for label, at in self._encoder.names(field)}
+        return {at: label for label, at in self._encoder.feature_names(field)}

@@ -19,9 +19,7 @@ from fm_core.data.csr import (
     value_at,
     values_of,
 )
-from fm_core.encoding.basis import MOST_KNOTS
 from fm_core.encoding.encoder import Encoder
-from fm_core.encoding.fields import Field
 from fm_core.errors import OptionError
 from fm_core.jit.compiler import kernel
 from fm_core.losses import Loss
@@ -53,31 +51,6 @@ def _substitute(
             out.indptr[row * _SAMPLES + sample + 1] = at
 
 
-def _typical_numbers(encoder: Encoder, field: Field) -> list[float]:
-    """Quantiles of the training rows' numbers, as far as the field's basis records them."""
-    curve = field.curves[0]
-    if not len(curve.knots):
-        centre, scale, *_ = curve.trend or (0, 1)
-        return list(map(NormalDist(centre, scale).inv_cdf, _QUANTILES.tolist()))
-    knots, shares = curve.knots.copy(), encoder.means[curve.knot_features].cumsum()
-    if len(knots) == MOST_KNOTS:  # The end knots are extremes, far from most rows near them.
-        knots[0] = max(knots[0], 3 * knots[1] - 2 * knots[2])
-        knots[-1] = min(knots[-1], 3 * knots[-2] - 2 * knots[-3])
-    return knots[np.searchsorted(shares, _QUANTILES * shares[-1])].tolist()
-
-
-def _typical_cells(encoder: Encoder, parameters: Parameters, field: Field) -> CSRBatch | None:
-    """Encoded cells that span the field evenly, or None if it has nothing to go by."""
-    if field.span:
-        cells = [{field.name: field.shown(number)} for number in _typical_numbers(encoder, field)]
-        return encoder.encode_rows(cells, only=[field.name])[0]
-    own = field.vocabulary.features[field.vocabulary.features != field.fallback]
-    if not len(own):
-        return None
-    by_weight = own[np.argsort(parameters.linear[own].mean(axis=1))]
-    return CSRBatch(np.arange(_SAMPLES + 1), by_weight[(_QUANTILES * len(own)).astype(np.intp)])
-
-
 class Intervals:
     """Prediction intervals for a regression, and credible intervals for a probability."""
 
@@ -85,14 +58,16 @@ class Intervals:
         if NOISE not in parameters.state:
             raise OptionError("Only a Gibbs model gives intervals. Train with solver gibbs.")
         self._target, self._parameters, self._loss = encoder.target, parameters, loss
-        self._first_substitute = np.full(encoder.features, -1, np.int32)
+        self._first_substitute = np.full(encoder.n_features, -1, np.int32)
         parts = [CSRBatch(np.zeros(1, np.int64), np.empty(0, np.uint32))]
         rng, untrained = np.random.default_rng(0), set(encoder.untrained_fallbacks.tolist())
         for field in encoder.fields:
             # A missing value that training saw has a weight of its own, like any other value.
             unseen = [field.fallback] * (field.fallback >= 0)
             unseen += [field.missing] * (field.missing in untrained)
-            if unseen and (cells := _typical_cells(encoder, parameters, field)):
+            if unseen and (
+                cells := field.typical_cells(_QUANTILES, encoder.means, parameters.linear)
+            ):
                 self._first_substitute[unseen] = (len(parts) - 1) * _SAMPLES
                 parts.append(take_rows(cells, rng.permutation(_SAMPLES)))
         substitutes = stack_rows(parts)

@@ -3,6 +3,6 @@
 Start at `sources`, which picks a reader from `readers` for any source of rows.
 """
 
-from fm_core.io.sources import Source, chunks, files_of, parts, read_with, size_of
+from fm_core.io.sources import Source, chunks, estimate_size, files_of, parts, with_read_options
 
-__all__ = ["Source", "chunks", "files_of", "parts", "read_with", "size_of"]
+__all__ = ["Source", "chunks", "estimate_size", "files_of", "parts", "with_read_options"]

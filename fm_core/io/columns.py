@@ -15,9 +15,9 @@ import polars as pl
 from fm_core.data.csr import indptr_of
 from fm_core.data.table import Chunk, Column
 from fm_core.encoding.parsing.column_names import clean_name
-from fm_core.encoding.parsing.scalars import EXACT_IN_FLOAT, LIST_TYPES, as_list, scalar
+from fm_core.encoding.parsing.scalars import LIST_TYPES, MAX_EXACT_INTEGER, as_list, to_scalar
 from fm_core.errors import DataError, quoted
-from fm_core.jit.hashing import number_distinct
+from fm_core.jit.hashing import factorize
 
 MAX_COLUMNS = 10_000
 _TICKS_PER_SECOND = {"ms": 1e3, "us": 1e6, "ns": 1e9}
@@ -61,7 +61,7 @@ def column_from_series(series: pl.Series) -> Column:
         return column_from_cells(series.to_list())
     if series.dtype.is_float():
         series = series.fill_nan(None)
-    codes, firsts = number_distinct(series.hash().to_numpy())
+    codes, firsts = factorize(series.hash().to_numpy())
     is_category = isinstance(series.dtype, pl.Categorical | pl.Enum)
     return Column(_text_or_floats(series.gather(firsts)), codes, categorical=is_category)
 
@@ -79,7 +79,7 @@ def _text_or_floats(values: pl.Series) -> pl.Series:
         return _series_from_cells(list(values.to_numpy()))
     if dtype == pl.Float32 or (isinstance(dtype, pl.Decimal) and dtype.scale):
         floats = values.cast(pl.String).cast(pl.Float64)
-        has_long_ids = dtype.is_decimal() and (floats.abs() >= EXACT_IN_FLOAT).any()
+        has_long_ids = dtype.is_decimal() and (floats.abs() >= MAX_EXACT_INTEGER).any()
         return _series_from_cells(values.to_list()) if has_long_ids else floats
     if isinstance(dtype, pl.Datetime):
         return values.dt.to_string("%Y-%m-%dT%H:%M:%S%.f" + "%:z" * bool(dtype.time_zone))
@@ -91,7 +91,7 @@ def _text_or_floats(values: pl.Series) -> pl.Series:
     return values.cast(pl.String)
 
 
-def column_of_array(cells: np.ndarray) -> Column:
+def column_from_array(cells: np.ndarray) -> Column:
     """Dictionary-encode a NumPy vector of any type.
 
     Dates and durations avoid `tolist`, which would turn nanoseconds into integers.
@@ -121,7 +121,9 @@ def column_from_cells(cells: Sequence[Any]) -> Column:
 
 def _is_short_integer(cell: Any) -> bool:
     """Whether the cell is an integer that a float holds exactly."""
-    return (type(cell) is int or isinstance(cell, np.integer)) and abs(int(cell)) < EXACT_IN_FLOAT
+    return (type(cell) is int or isinstance(cell, np.integer)) and abs(
+        int(cell)
+    ) < MAX_EXACT_INTEGER
 
 
 def _series_from_cells(cells: Sequence[Any], kinds: set[type] | None = None) -> pl.Series:
@@ -135,9 +137,11 @@ def _series_from_cells(cells: Sequence[Any], kinds: set[type] | None = None) -> 
             return pl.Series(cells, dtype=pl.String)
         if kinds <= {float, np.float64}:
             return pl.Series(cells, dtype=pl.Float64)
-        if kinds <= {int, float} and all(abs(n) < EXACT_IN_FLOAT for n in cells if type(n) is int):
+        if kinds <= {int, float} and all(
+            abs(n) < MAX_EXACT_INTEGER for n in cells if type(n) is int
+        ):
             return pl.Series(cells, dtype=pl.Float64 if float in kinds else pl.Int64, strict=False)
-        values = list(map(scalar, cells))
+        values = list(map(to_scalar, cells))
         others = [cell for cell, value in zip(cells, values, strict=True) if isinstance(value, str)]
         if float in set(map(type, values)) and all(map(_is_short_integer, others)):
             return pl.Series([None if v is None else float(v) for v in values], dtype=pl.Float64)

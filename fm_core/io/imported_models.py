@@ -7,7 +7,7 @@ import numpy as np
 
 from fm_core.encoding.builder import sparse_encoder
 from fm_core.errors import OptionError
-from fm_core.io.text_models import TextModel, read_text_model, tool_of
+from fm_core.io.text_models import TextModel, detect_tool, read_text_model
 from fm_core.jit.simd import aligned_zeros
 from fm_core.losses import Loss
 from fm_core.models import ModelSpec
@@ -23,7 +23,7 @@ _POWERS = {"linear": (0.0,), "ffm": (0.5,), "fm": (0.5, 1.0)}
 
 
 def is_text_model(path: str | PathLike[str]) -> bool:
-    return tool_of(Path(path)) is not None
+    return detect_tool(Path(path)) is not None
 
 
 def import_text_model(
@@ -41,8 +41,8 @@ def import_text_model(
     size, fields, rank = found.factors.shape
     encoder = sparse_encoder(size, task, fields if found.kind == "ffm" else 0, powers)
     spec = ModelSpec.by_name[found.kind](rank, encoder.n_fields)
-    linear = np.zeros((encoder.features, 1), np.float32)
-    factors = aligned_zeros(encoder.features, spec.width)
+    linear = np.zeros((encoder.n_features, 1), np.float32)
+    factors = aligned_zeros(encoder.n_features, spec.width)
     linear[:size, 0] = found.linear
     last_copy = slice(size * (len(powers) - 1), size * len(powers))
     factors[last_copy, spec.factor_mask()] = found.factors.reshape(size, fields * rank)

@@ -11,7 +11,7 @@ _MAX_NOTES = 20
 """Without a limit, a folder of a thousand files with titles would give a thousand notes."""
 
 
-def counted(count: int, noun: str) -> str:
+def pluralize(count: int, noun: str) -> str:
     """Write a count with its noun, such as "1 row" or "2,000 rows"."""
     return f"{count:,} {noun}{'s' * (count != 1)}"
 
@@ -20,7 +20,7 @@ def with_notes(chunk: Chunk, *notes: str) -> Chunk:
     return replace(chunk, notes=(*chunk.notes, *notes))
 
 
-def summary(notes: Iterable[str]) -> list[str]:
+def limit_notes(notes: Iterable[str]) -> list[str]:
     """Return the notes to show. If there are too many, the last one counts the rest."""
     shown = list(notes)
     if len(shown) > _MAX_NOTES:
@@ -31,5 +31,5 @@ def summary(notes: Iterable[str]) -> list[str]:
 
 def emit_warnings(notes: Iterable[str]) -> None:
     """Issue each note to show as a DataWarning."""
-    for note in summary(notes):
+    for note in limit_notes(notes):
         warnings.warn(note, DataWarning, stacklevel=2)

@@ -11,12 +11,12 @@ import polars as pl
 from polars.io.plugins import register_io_source
 
 from fm_core.data.table import Chunk, Column, Part
-from fm_core.encoding.parsing.column_names import pair_up
+from fm_core.encoding.parsing.column_names import match_names
 from fm_core.errors import DataError, OptionError, did_you_mean, quoted
 from fm_core.io import Source, files_of, parts
 from fm_core.io.notes import emit_warnings
 from fm_core.parallel.readahead import map_ahead
-from fm_core.storage.atomic import replacing
+from fm_core.storage.atomic import atomic_write
 from fm_core.storage.paths import local_path
 
 if TYPE_CHECKING:
@@ -71,7 +71,7 @@ def _check_kept(keep: list[str], names: list[str]) -> None:
     A JSON key could first appear in a later part, but a typing mistake is likelier.
     """
     for name in keep:
-        if not pair_up([name], names):
+        if not match_names([name], names):
             raise DataError(f"No column {quoted(name)} to keep.{did_you_mean(name, names)}")
 
 
@@ -90,7 +90,7 @@ def _predict_part(
 
 def _kept_column(chunk: Chunk, name: str) -> pl.Series:
     """Return an input column as text, or nulls if this chunk lacks it."""
-    found = pair_up([name], chunk.columns)
+    found = match_names([name], chunk.columns)
     column = chunk.columns[found[name]] if found else None
     return (
         _as_text(column) if column else pl.repeat(None, chunk.n_rows, dtype=pl.String, eager=True)
@@ -122,7 +122,7 @@ def _write_file(frames: Iterator[pl.DataFrame], out: Path, inputs: list[Path]) -
     try:
         if out.exists() and any(map(out.samefile, inputs)):
             raise OptionError(f"{out.name} is the input. Choose another file for the output.")
-        with replacing(out) as file:
+        with atomic_write(out) as file:
             write(frames, file)
     except OSError as error:
         raise OptionError(f"{out} cannot be written: {error.strerror or error}.") from None

@@ -13,11 +13,11 @@ import numpy as np
 import polars as pl
 
 from fm_core.data.table import Chunk, Column, Part
-from fm_core.encoding.parsing.column_names import pair_up
+from fm_core.encoding.parsing.column_names import match_names
 from fm_core.errors import DataError, quoted
 from fm_core.io import formats
+from fm_core.io.discovery import data_files, is_marker, partition_cells
 from fm_core.io.notes import emit_warnings
-from fm_core.io.paths import data_files, is_marker, partition_cells
 from fm_core.io.readers import dataframes, matrices, records
 from fm_core.io.readers.base import CELL_BYTES
 from fm_core.options import check_encoding
@@ -32,14 +32,16 @@ BLOCK_BYTES = 16 << 20
 
 @dataclass(frozen=True)
 class _Files:
-    """The files of a source, with the settings that `read_with` gave them."""
+    """The files of a source, with the settings that `with_read_options` gave them."""
 
     paths: list[Path]
     encoding: str | None = None
     shared_partitions: bool = True
 
 
-def read_with(source: Source, encoding: str | None, shared_partitions: bool = True) -> Source:
+def with_read_options(
+    source: Source, encoding: str | None, shared_partitions: bool = True
+) -> Source:
     """Return the same source, with settings for reading its files.
 
     `shared_partitions` says whether a Hive-style folder such as `day=1` gives a column even if it
@@ -125,7 +127,7 @@ def _file_parts(source: _Files, block_bytes: int) -> Iterator[Part]:
         first = first or ((path, names) if names else None)
         spellings = {}
         if names and first and set(names) != set(first[1]):
-            spellings = pair_up(names, first[1])
+            spellings = match_names(names, first[1])
             renamed = [spellings.get(name, name) for name in names]
             if sorted(renamed) != sorted(first[1]):
                 odd = min({*renamed} ^ {*first[1]} or {*names} ^ {*first[1]})
@@ -135,7 +137,7 @@ def _file_parts(source: _Files, block_bytes: int) -> Iterator[Part]:
 
 def _missing_names(wanted: Collection[str], present: Collection[str]) -> list[str]:
     """Return the wanted names that match no present name, even in another spelling."""
-    found = pair_up(wanted, present)
+    found = match_names(wanted, present)
     return [name for name in wanted if name not in found]
 
 
@@ -159,7 +161,7 @@ def chunks(source: Source) -> Iterator[Chunk]:
     emit_warnings(notes)
 
 
-def size_of(source: Source) -> int:
+def estimate_size(source: Source) -> int:
     """Estimate the bytes that the rows would take as CSV."""
     if paths := files_of(source):
         return sum(map(formats.text_size, paths))

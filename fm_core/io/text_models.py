@@ -39,7 +39,7 @@ class TextModel(NamedTuple):
     """The factors, of shape (features, fields, rank). Only an FFM has more than one field."""
 
 
-def tool_of(path: Path) -> str | None:
+def detect_tool(path: Path) -> str | None:
     """Return "xLearn" or "libFM" if the file starts like that tool's text model."""
     head = TextFile(path).head(256).decode("latin-1").lstrip()
     if head.startswith("bias:"):
@@ -49,7 +49,7 @@ def tool_of(path: Path) -> str | None:
 
 def read_text_model(path: Path) -> TextModel:
     """Parse a text model, and check that its lines are complete and in order."""
-    tool = tool_of(path)
+    tool = detect_tool(path)
     if not tool:
         raise DataError(
             f"{path.name} is not a text model. xLearn writes one after setTXTModel(), "

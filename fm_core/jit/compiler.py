@@ -65,13 +65,13 @@ def inline(function: Function) -> Function:
     return cast(Function, njit(function, **INLINED))
 
 
-def given_or(value: Any, default: Any) -> Any:
+def or_default(value: Any, default: Any) -> Any:
     """Return `value`, or `default` if it is None. In a kernel, this is decided at compile time."""
     return default if value is None else value
 
 
-@overload(given_or, jit_options=INLINED, strict=False)
-def _overload_given_or(value: Any, default: Any) -> Any:
+@overload(or_default, jit_options=INLINED, strict=False)
+def _overload_or_default(value: Any, default: Any) -> Any:
     if value == types.none:
         return lambda value, default: default
     return lambda value, default: value

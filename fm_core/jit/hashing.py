@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fm_core.jit.compiler import inline, intp, kernel, u64
-from fm_core.jit.simd import prefetch, word
+from fm_core.jit.simd import load_u64, prefetch
 
 ABSENT = 0xFFFFFFFF
 """The value that a lookup gives for a key that is not in the table."""
@@ -20,7 +20,7 @@ _LOOKAHEAD = 16
 
 
 @inline
-def scramble(bits: int) -> int:
+def mix64(bits: int) -> int:
     """Apply the finalizer of SplitMix64, in which every input bit affects every output bit."""
     bits = (u64(bits) ^ (u64(bits) >> u64(30))) * u64(0xBF58476D1CE4E5B9)
     bits = (bits ^ (bits >> u64(27))) * u64(0x94D049BB133111EB)
@@ -30,7 +30,7 @@ def scramble(bits: int) -> int:
 @inline
 def pair_key(first: int, second: int) -> int:
     """Hash an ordered pair of integers to a key."""
-    return scramble(scramble(u64(first) + u64(1)) ^ u64(second)) | u64(1)
+    return mix64(mix64(u64(first) + u64(1)) ^ u64(second)) | u64(1)
 
 
 @inline
@@ -58,7 +58,7 @@ def _prefetch_slot(slots: np.ndarray, keys: np.ndarray, index: int) -> None:
 
 
 @inline
-def fill_text_keys(text: np.ndarray, namespaces: np.ndarray, keys: np.ndarray) -> int:
+def hash_strings(text: np.ndarray, namespaces: np.ndarray, keys: np.ndarray) -> int:
     """Hash consecutive NUL-terminated strings into `keys`, and return the bytes consumed.
 
     String i is seeded with `namespaces[i % len(namespaces)]`, so that equal strings in different
@@ -67,23 +67,23 @@ def fill_text_keys(text: np.ndarray, namespaces: np.ndarray, keys: np.ndarray) -
     """
     at, space, low_bits = 0, 0, u64(0x0101010101010101)
     for index in range(len(keys)):
-        key = scramble(u64(namespaces[space]) + u64(1))
+        key = mix64(u64(namespaces[space]) + u64(1))
         space = space + 1 if space + 1 < len(namespaces) else 0
         while True:
-            word_bytes = word(text, at)
+            word_bytes = load_u64(text, at)
             nul_bits = (word_bytes - low_bits) & ~word_bytes & (low_bits << u64(7))
             if nul_bits:
                 kept_bits = ((nul_bits & (~nul_bits + u64(1))) >> u64(7)) - u64(1)
-                keys[index] = scramble(key ^ (word_bytes & kept_bits)) | u64(1)
+                keys[index] = mix64(key ^ (word_bytes & kept_bits)) | u64(1)
                 at += 1 + intp(((kept_bits & low_bits) * low_bits) >> u64(56))
                 break
-            key = scramble(key ^ word_bytes)
+            key = mix64(key ^ word_bytes)
             at += 8
     return at
 
 
 @inline
-def fill_found(slots: np.ndarray, keys: np.ndarray, found: np.ndarray) -> int:
+def find_into(slots: np.ndarray, keys: np.ndarray, found: np.ndarray) -> int:
     """Write each key's value, or ABSENT, into `found`. Return how many keys were absent."""
     absent = 0
     for index in range(min(_LOOKAHEAD, len(keys))):
@@ -107,7 +107,7 @@ def _insert(slots: np.ndarray, keys: np.ndarray, values: np.ndarray) -> None:
 @kernel
 def _find_all(slots: np.ndarray, keys: np.ndarray, found: np.ndarray) -> None:
     """Write the value of each of `keys`, or ABSENT, into `found`."""
-    fill_found(slots, keys, found)
+    find_into(slots, keys, found)
 
 
 @kernel
@@ -162,7 +162,7 @@ def _factorize(
     return len(keys), count
 
 
-def build(keys: np.ndarray, values: np.ndarray) -> np.ndarray:
+def build_table(keys: np.ndarray, values: np.ndarray) -> np.ndarray:
     """Build a read-only table that is at most two thirds full. Of equal keys, the last one wins."""
     slots = np.zeros((1 << (3 * len(keys) // 2 + 1).bit_length(), 2), np.uint64)
     _insert(slots, np.array(keys, np.uint64), values.astype(np.uint32))
@@ -184,7 +184,7 @@ def pair_keys(firsts: np.ndarray | int, seconds: np.ndarray) -> np.ndarray:
     return keys
 
 
-def number_distinct(keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def factorize(keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Number the distinct 64-bit keys in order of appearance, as `pandas.factorize` does.
 
     Returns each key's code, and the index at which each code first appears. The table starts small

@@ -10,7 +10,7 @@ from statistics import NormalDist
 import numpy as np
 
 from fm_core.jit.compiler import inline, kernel, u64
-from fm_core.jit.hashing import scramble
+from fm_core.jit.hashing import mix64
 
 _LEVELS = 1 << 16
 _DRAWS_PER_WORD = 4
@@ -32,7 +32,7 @@ def new_seed(rng: np.random.Generator) -> int:
 @inline
 def random_word(seed: int, count: int) -> int:
     """The 64 bits at place `count` of the stream `seed`."""
-    return scramble(seed + u64(count) * u64(0x9E3779B97F4A7C15))
+    return mix64(seed + u64(count) * u64(0x9E3779B97F4A7C15))
 
 
 @inline

@@ -132,13 +132,13 @@ def prefetch(_: Any, array: Any, position: Any) -> Any:
 
 
 @intrinsic
-def word(_: Any, array: Any, position: Any) -> Any:
+def load_u64(_: Any, array: Any, position: Any) -> Any:
     """Read eight bytes of a byte array as one little-endian integer."""
     return types.uint64(array, types.intp), _load
 
 
 @intrinsic
-def total(_: Any, value: Any) -> Any:
+def reduce_sum(_: Any, value: Any) -> Any:
     """Return the sum of a vector's lanes, added in any order."""
 
     def codegen(context: Any, builder: Any, signature: Any, args: Any) -> Any:
@@ -173,14 +173,14 @@ def pair(_: Any, first: Any, second: Any) -> Any:
 
 
 @intrinsic
-def lane_of(_: Any, value: Any, index: Any) -> Any:
+def extract_lane(_: Any, value: Any, index: Any) -> Any:
     """Return one lane of a vector."""
     signature = types.float32(value, types.intp)
     return signature, lambda context, builder, _, args: builder.extract_element(*args)
 
 
 @intrinsic
-def root(_: Any, value: Any) -> Any:
+def sqrt(_: Any, value: Any) -> Any:
     """Return the square root of each lane."""
 
     def codegen(context: Any, builder: Any, signature: Any, args: Any) -> Any:
@@ -190,7 +190,7 @@ def root(_: Any, value: Any) -> Any:
 
 
 @intrinsic
-def rough_inverse_root(_: Any, value: Any) -> Any:
+def approx_rsqrt(_: Any, value: Any) -> Any:
     """Approximate 1 / sqrt(x) in each lane, to within 3.5%.
 
     This is the "fast inverse square root" without its Newton step. It takes two integer

@@ -70,6 +70,13 @@ class Loss(_CompiledLoss):
     }
 
     def __init_subclass__(cls) -> None:
+        """Register the loss. A user's class also gets a unique `__name__`.
+
+        Numba picks a named tuple's compiled code by that name alone, so a class that is defined
+        again, as in a notebook, would otherwise run its old code.
+        """
+        if not cls.__module__.startswith("fm_core."):
+            cls.__name__ += f"_{id(cls):x}"
         Loss.by_name[cls.name] = cls()
 
     @staticmethod

@@ -10,8 +10,18 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fm_core.data.csr import CSRBatch, entries, value_at
-from fm_core.jit.compiler import compiled_methods, f32, given_or, u64
-from fm_core.jit.simd import LINE, aligned_zeros, item, load, padded, prefetch, store, total, zeros
+from fm_core.jit.compiler import compiled_methods, f32, or_default, u64
+from fm_core.jit.simd import (
+    LINE,
+    aligned_zeros,
+    item,
+    load,
+    padded,
+    prefetch,
+    reduce_sum,
+    store,
+    zeros,
+)
 from fm_core.models.base import ModelSpec
 from fm_core.models.linear import linear_term
 
@@ -36,7 +46,7 @@ class FFMKernel(NamedTuple):
     scratch: np.ndarray
 
     def score(self, weights: np.ndarray, stride: int, rows: CSRBatch, row: int, draw: int) -> float:
-        width, block = self.factors.shape[1], given_or(self.wide, QUAD)
+        width, block = self.factors.shape[1], or_default(self.wide, QUAD)
         pairs = all_squares = zeros(QUAD)
         first, last = u64(rows.indptr[row]), u64(len(rows.indices) - 1)
         for entry in entries(rows, row):
@@ -54,13 +64,17 @@ class FFMKernel(NamedTuple):
                 pairs += met * value_at(rows.values, entry)
                 all_squares += squares
         count = f32(rows.indptr[row + 1] - rows.indptr[row])
-        store(self.scratch, 0, f32(2) * total(all_squares) / (f32(block) * count * count + f32(1)))
-        return linear_term(weights, stride, draw, rows, row) + total(pairs)
+        store(
+            self.scratch,
+            0,
+            f32(2) * reduce_sum(all_squares) / (f32(block) * count * count + f32(1)),
+        )
+        return linear_term(weights, stride, draw, rows, row) + reduce_sum(pairs)
 
     def learn(
         self, rows: CSRBatch, row: int, gradient: float, optimizer: Any, state: np.ndarray
     ) -> None:
-        width, block = self.factors.shape[1], given_or(self.wide, QUAD)
+        width, block = self.factors.shape[1], or_default(self.wide, QUAD)
         first, mean_square = u64(rows.indptr[row]), item(self.scratch, 0)
         for entry in entries(rows, row):
             by_weight = gradient * value_at(rows.values, entry)

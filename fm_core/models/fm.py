@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fm_core.data.csr import CSRBatch, entries, feature_ahead, value_at
-from fm_core.jit.compiler import compiled_methods, f32, given_or
-from fm_core.jit.simd import LINE, aligned_zeros, item, load, prefetch, store, total, zeros
+from fm_core.jit.compiler import compiled_methods, f32, or_default
+from fm_core.jit.simd import LINE, aligned_zeros, item, load, prefetch, reduce_sum, store, zeros
 from fm_core.models.base import ModelSpec
 from fm_core.models.linear import linear_term
 from fm_core.solver_names import ONLINE_SOLVERS, SWEEP_SOLVERS
@@ -34,7 +34,7 @@ class FMKernel(NamedTuple):
 
     def score(self, weights: np.ndarray, stride: int, rows: CSRBatch, row: int, draw: int) -> float:
         """Include the pairs between the row and the context, and fill `sums`."""
-        width, linear = given_or(self.wide, LINE), f32(0)
+        width, linear = or_default(self.wide, LINE), f32(0)
         if not width:
             return linear_term(weights, stride, draw, rows, row)
         floats, pairs, sum_squares = self.factors.shape[1], zeros(LINE), zeros(LINE)
@@ -55,14 +55,14 @@ class FMKernel(NamedTuple):
             store(self.sums, lane, summed)
             sum_squares += summed * summed
             pairs += summed * summed - squares
-        store(self.sums, width, total(sum_squares) / f32(width))
-        return linear + f32(0.5) * total(pairs)
+        store(self.sums, width, reduce_sum(sum_squares) / f32(width))
+        return linear + f32(0.5) * reduce_sum(pairs)
 
     def learn(
         self, rows: CSRBatch, row: int, gradient: float, optimizer: Any, state: np.ndarray
     ) -> None:
         """The step size uses s in place of s - v x, which saves a sum for each entry."""
-        width = given_or(self.wide, LINE)
+        width = or_default(self.wide, LINE)
         mean_square, first = item(self.sums, width), load(self.sums, 0, LINE) * gradient
         for entry in entries(rows, row):
             feature, x = rows.indices[entry], value_at(rows.values, entry)

@@ -10,7 +10,7 @@ import numpy as np
 
 from fm_core.data.csr import CSRBatch, entries, feature_ahead, value_at
 from fm_core.jit.compiler import compiled_methods, f32
-from fm_core.jit.simd import LINE, aligned_zeros, item, load, prefetch, store, total, zeros
+from fm_core.jit.simd import LINE, aligned_zeros, item, load, prefetch, reduce_sum, store, zeros
 from fm_core.models.base import ModelSpec
 from fm_core.models.linear import linear_term
 
@@ -54,7 +54,7 @@ class FwFMKernel(NamedTuple):
                 at = field * width + lane
                 store(self.sums, at, load(self.sums, at, LINE) + term)
                 squares += term * term
-            self.squares[field] += total(squares)
+            self.squares[field] += reduce_sum(squares)
         pairs, with_itself = zeros(LINE), f32(0)
         for own in range(fields):
             for lane in range(0, width, LINE):
@@ -67,7 +67,7 @@ class FwFMKernel(NamedTuple):
                 pairs += mixed * load(self.sums, own * width + lane, LINE)
             with_itself += self.field_weight(own, own) * self.squares[own]
         linear = linear_term(weights, stride, draw, rows, row)
-        return linear + f32(0.5) * (total(pairs) - with_itself)
+        return linear + f32(0.5) * (reduce_sum(pairs) - with_itself)
 
     def learn(
         self, rows: CSRBatch, row: int, gradient: float, optimizer: Any, state: np.ndarray
@@ -83,7 +83,7 @@ class FwFMKernel(NamedTuple):
             for lane in range(0, width, LINE):
                 mixed = load(self.mixed, field * width + lane, LINE)
                 squares += mixed * mixed
-            mean_square = (gradient * x) ** 2 * total(squares) / f32(width)
+            mean_square = (gradient * x) ** 2 * reduce_sum(squares) / f32(width)
             step = optimizer.step(state, feature, gradient * x, mean_square)
             own = self.field_weight(field, field) * gradient * x * x
             for lane in range(0, width, LINE):
@@ -98,7 +98,7 @@ class FwFMKernel(NamedTuple):
                 for lane in range(0, width, LINE):
                     sums = load(self.sums, first * width + lane, LINE)
                     products += sums * load(self.sums, second * width + lane, LINE)
-                term = total(products)
+                term = reduce_sum(products)
                 if first == second:
                     term = f32(0.5) * (term - self.squares[first])
                 optimizer.step(self.field_weights, first * fields + second, gradient * term, f32(0))

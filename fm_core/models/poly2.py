@@ -103,7 +103,7 @@ class FeatureCrosses:
     @cached_property
     def slots(self) -> np.ndarray:
         """A hash table from a pair to its number."""
-        return hashing.build(hashing.pair_keys(*self.members()), np.arange(len(self.codes)))
+        return hashing.build_table(hashing.pair_keys(*self.members()), np.arange(len(self.codes)))
 
     def members(self) -> tuple[np.ndarray, np.ndarray]:
         """The lower and the higher feature of each cross."""

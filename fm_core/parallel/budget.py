@@ -59,7 +59,7 @@ class Budget:
         return min(_MAX_BLOCK_BYTES, self.usable // (3 * _BLOCK_GROWTH * self.threads))
 
     @property
-    def row_room(self) -> int:
+    def row_cache_bytes(self) -> int:
         """The bytes for rows that are cached in memory. Further rows spill to disk."""
         return max(0, self.usable // 2 - 400 * MB)
 
@@ -73,15 +73,15 @@ class Budget:
         """The most features that a model may have."""
         return self.usable // (2 * _FEATURE_BYTES)
 
-    def times(self, size: float) -> int:
+    def count_fitting(self, size: float) -> int:
         """Return how many objects of `size` bytes fit beside the cached rows."""
-        return int((self.usable - self.row_room) // max(size, 1))
+        return int((self.usable - self.row_cache_bytes) // max(size, 1))
 
     def require(self, size: float, what: str, advice: str) -> None:
         """Raise MemoryBudgetError, with `what` and `advice` in it, unless `size` bytes fit."""
-        if not self.times(size):
+        if not self.count_fitting(size):
             raise MemoryBudgetError(
                 f"{what} would need {_format_size(size)} of memory, and the budget of "
                 f"{_format_size(self.memory)} leaves it "
-                f"{_format_size(self.usable - self.row_room)}. {advice}, or raise memory."
+                f"{_format_size(self.usable - self.row_cache_bytes)}. {advice}, or raise memory."
             )

@@ -18,7 +18,7 @@ from fm_core.errors import OptionError
 from fm_core.parallel import cluster_monitor
 from fm_core.parallel.cluster_monitor import ClusterError, ClusterMonitor
 from fm_core.parallel.readahead import read_ahead
-from fm_core.parallel.workers import Calls, Handle, itself
+from fm_core.parallel.workers import Calls, Handle, identity
 from fm_core.progress import heartbeat
 
 _CLOSE_TIMEOUT = 5
@@ -36,10 +36,10 @@ class DaskWorkers:
         """Run one function on the cluster and wait for its result."""
         return self._monitor.result(self._client.submit(function, pure=False))
 
-    def fetch(self, function: Callable[..., Any], calls: Calls) -> Iterator[Any]:
+    def starmap(self, function: Callable[..., Any], calls: Calls) -> Iterator[Any]:
         return map(self._monitor.result, read_ahead(self._submit(function, calls), self._in_flight))
 
-    def keep(
+    def persist(
         self, function: Callable[..., tuple[Any, ...]], calls: Calls, kept: int
     ) -> Iterator[tuple[Any, list[Handle]]]:
         def unpack(results: Future) -> list[Future]:
@@ -49,9 +49,9 @@ class DaskWorkers:
         for summary, *handles in read_ahead(unpacked, self._in_flight):
             yield self._monitor.result(summary), handles
 
-    def share(self, value: Any) -> Handle:
+    def broadcast(self, value: Any) -> Handle:
         """Send the value as a task, which Dask can rerun if a worker dies, unlike a scatter."""
-        return self._client.submit(itself, value, pure=False)
+        return self._client.submit(identity, value, pure=False)
 
     def _submit(self, function: Callable[..., Any], calls: Calls) -> Iterator[Future]:
         return (self._client.submit(function, *call, pure=False) for call in calls)

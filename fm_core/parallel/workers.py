@@ -34,10 +34,10 @@ class Workers(Protocol):
     count: int
     """How many calls run at once."""
 
-    def fetch(self, function: Callable[..., Any], calls: Calls) -> Iterator[Any]:
+    def starmap(self, function: Callable[..., Any], calls: Calls) -> Iterator[Any]:
         """Call `function` with each tuple of arguments, and yield the results in order."""
 
-    def keep(
+    def persist(
         self, function: Callable[..., tuple[Any, ...]], calls: Calls, kept: int
     ) -> Iterator[tuple[Any, list[Handle]]]:
         """Run the calls, but leave most of each result with the workers.
@@ -46,11 +46,11 @@ class Workers(Protocol):
         a list of handles to those values.
         """
 
-    def share(self, value: Any) -> Handle:
+    def broadcast(self, value: Any) -> Handle:
         """Send a value that many calls need only once, and return a handle to it."""
 
 
-def itself(value: Any) -> Any:
+def identity(value: Any) -> Any:
     """Return the argument. Mapping this over handles fetches their values."""
     return value
 
@@ -75,7 +75,7 @@ def _load_spilled(path: Path) -> Any:
         return pickle.load(file)
 
 
-class Threads:
+class ThreadWorkers:
     """The `Workers` protocol on a thread pool.
 
     Results stay in memory up to `capacity` bytes, and the rest spill to files in the folder
@@ -86,26 +86,26 @@ class Threads:
         self.count, self.spilled, self._released = count, False, 0
         self._free, self._scratch, self._lock = capacity, scratch, threading.RLock()
 
-    def fetch(self, function: Callable[..., Any], calls: Calls) -> Iterator[Any]:
+    def starmap(self, function: Callable[..., Any], calls: Calls) -> Iterator[Any]:
         return map_ahead(lambda call: function(*map(_resolve, call)), calls, self.count)
 
-    def keep(
+    def persist(
         self, function: Callable[..., tuple[Any, ...]], calls: Calls, kept: int
     ) -> Iterator[tuple[Any, list[Handle]]]:
         def run(*arguments: Any) -> tuple[Any, list[Handle]]:
             summary, *values = function(*arguments)
             return summary, [self.store(value) for value in values]
 
-        return self.fetch(run, calls)
+        return self.starmap(run, calls)
 
-    def share(self, value: Any) -> Handle:
+    def broadcast(self, value: Any) -> Handle:
         return value
 
     def store(self, value: Any) -> _LocalHandle:
         """Keep a value, which is None or has `nbytes`, and return its handle."""
         size = 0 if value is None else value.nbytes
         if self._reserve(size):
-            handle = _LocalHandle(partial(itself, value))
+            handle = _LocalHandle(partial(identity, value))
             weakref.finalize(handle, self._release, size)
             return handle
         self.spilled = True

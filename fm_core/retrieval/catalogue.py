@@ -9,11 +9,11 @@ import numpy as np
 
 from fm_core.data.csr import CSRBatch, stack_rows, take_rows
 from fm_core.data.table import Chunk
-from fm_core.encoding.encoder import Encoder, Field
-from fm_core.encoding.matching import columns_named
-from fm_core.encoding.parsing.cells import canonical, text_of
-from fm_core.encoding.parsing.column_names import pair_up
-from fm_core.encoding.parsing.columns import single_valued
+from fm_core.encoding.encoder import Encoder
+from fm_core.encoding.fields.vocabulary import OneHotField
+from fm_core.encoding.parsing.cells import canonical, to_text
+from fm_core.encoding.parsing.column_names import match_names, require_columns
+from fm_core.encoding.parsing.columns import require_single_values
 from fm_core.errors import DataError, OptionError, quoted
 from fm_core.options import Options
 
@@ -45,14 +45,14 @@ class Catalogue:
     ) -> "Catalogue":
         """Items in order of appearance, after the base's. An item's last row describes it."""
         named = [options.item_field or "", *options.item_features]
-        fields = columns_named("item", named, [field.name for field in encoder.fields])
-        if encoder.field(fields[0]).kind != "categorical":
+        fields = require_columns("item", named, [field.name for field in encoder.fields])
+        if not isinstance(item := encoder.field(fields[0]), OneHotField):
             raise OptionError(f"item_field {quoted(fields[0])} must be categorical.")
         if base and base.fields != fields:
             raise OptionError("An update keeps the base's item_field and item_features.")
         places, rows = (dict(base._places), base.rows) if base else ({}, _NO_ROWS)
         for chunk in chunks:
-            if latest := _last_rows(chunk, encoder.field(fields[0])):
+            if latest := _last_rows(chunk, item):
                 updated = [places.setdefault(name, len(places)) for name in latest]
                 encoded, _ = encoder.encode(chunk, only=fields)
                 sources = np.arange(len(places))
@@ -65,7 +65,7 @@ class Catalogue:
 
     def places(self, ids: Iterable[object]) -> list[int]:
         """Where these items stand. Ids that the catalogue lacks are passed over."""
-        names = (canonical(text_of(id_), keeps_na=True) for id_ in ids)
+        names = (canonical(to_text(id_), keeps_na=True) for id_ in ids)
         return [self._places[name] for name in names if name in self._places]
 
     @cached_property
@@ -73,19 +73,19 @@ class Catalogue:
         return {str(id_): place for place, id_ in enumerate(self.ids)}
 
 
-def _last_rows(chunk: Chunk, field: Field) -> dict[str, int]:
+def _last_rows(chunk: Chunk, field: OneHotField) -> dict[str, int]:
     """The last row of each item in the chunk, with the items in order of appearance."""
-    heading = pair_up([field.name], chunk.columns).get(field.name)
+    heading = match_names([field.name], chunk.columns).get(field.name)
     if heading is None:
         return {}
-    column = single_valued(field.name, chunk.columns[heading])
+    column = require_single_values(field.name, chunk.columns[heading])
     codes, firsts = np.unique(column.codes, return_index=True)
     lasts = np.zeros(len(column.values), np.int64)
     np.maximum.at(lasts, column.codes, np.arange(chunk.n_rows))
     codes = codes[np.argsort(firsts)]
     latest: dict[str, int] = {}
     for cell, row in zip(column.values.gather(codes), lasts[codes].tolist(), strict=True):
-        if name := canonical(text_of(cell), field.keeps_na):
+        if name := canonical(to_text(cell), field.keeps_na):
             latest[name] = max(row, latest.get(name, 0))
     return latest
 

@@ -9,7 +9,7 @@ then scores the items with the highest bounds exactly.
 import numpy as np
 
 from fm_core.data.csr import CSRBatch, take_rows
-from fm_core.jit.compiler import f32, given_or, inline, kernel, u64
+from fm_core.jit.compiler import f32, inline, kernel, or_default, u64
 from fm_core.jit.simd import LINE, item, load, store
 from fm_core.losses import Loss
 from fm_core.models.fm import FM, FMKernel
@@ -27,7 +27,7 @@ def _fill_scores_and_sums(
     model: FMKernel, linear: np.ndarray, rows: CSRBatch, own: np.ndarray, sums: np.ndarray
 ) -> None:
     """Fill own (rows, draws) and sums (rows, draws x width)."""
-    draws, width = own.shape[1], given_or(model.wide, LINE)
+    draws, width = own.shape[1], or_default(model.wide, LINE)
     for row in range(len(own)):
         for draw in range(draws):
             own[row, draw] = model.score(linear, draws, rows, row, draw)

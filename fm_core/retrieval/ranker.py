@@ -17,7 +17,6 @@ from fm_core.retrieval.index import QuantizedIndex
 
 Row = dict[str, Any]
 
-_TURNS = {"categorical": 0, "multi": 2}  # the encoder writes numbers and dates between these
 _RUNNERS_UP = 16  # These are scored exactly too, in case rounding alone put them behind.
 
 
@@ -56,7 +55,7 @@ class Ranker:
         self._field_of, self._parameters = encoder.field_of, parameters
         self._catalogue, self._loss = catalogue, loss
         self._names = [field.name for field in encoder.fields]
-        order_keys = np.array([_TURNS.get(field.kind, 1) for field in encoder.fields])
+        order_keys = np.array([field.form for field in encoder.fields])
         self._entry_order = order_keys * len(order_keys) + np.arange(len(order_keys))
 
     def split_fields(self, context: Row, candidates: list[Any] | None) -> RankingFields:

@@ -18,7 +18,7 @@ from typing import Any, BinaryIO
 import numpy as np
 
 from fm_core.errors import ArtifactError
-from fm_core.storage.atomic import replacing
+from fm_core.storage.atomic import atomic_write
 from fm_core.storage.paths import local_path
 from fm_core.storage.snapshot import private_copy, snapshot
 
@@ -50,7 +50,7 @@ def write(target: Path | BinaryIO, manifest: Manifest, arrays: Arrays) -> None:
         }
         offset = _aligned(offset + array.nbytes)
     text = json.dumps({"format": FORMAT, **manifest, "arrays": layouts}, allow_nan=False).encode()
-    opened = replacing(target, private=True) if isinstance(target, Path) else nullcontext(target)
+    opened = atomic_write(target, private=True) if isinstance(target, Path) else nullcontext(target)
     with opened as file:
         written = file.write(_HEADER.pack(MAGIC, FORMAT, len(text), zlib.crc32(text)) + text)
         for array in arrays.values():

@@ -11,14 +11,14 @@ from pathlib import Path
 from typing import BinaryIO
 
 from fm_core.storage.paths import local_path
-from fm_core.storage.permissions import create_private, open_private, restrict
+from fm_core.storage.permissions import create_private, make_private, open_private
 
 _PARTIAL = re.compile(r"\.(.+)\.[0-9a-f]{8}\.partial")
 """The name of the temporary file that is renamed into place."""
 
 
 @contextmanager
-def replacing(path: Path, private: bool = False) -> Iterator[BinaryIO]:
+def atomic_write(path: Path, private: bool = False) -> Iterator[BinaryIO]:
     """Yield a temporary file that is renamed to `path` if the block succeeds.
 
     A rename would replace a pipe, a device or a symbolic link itself. So a pipe or device is
@@ -65,11 +65,11 @@ def is_disk_full(error: OSError) -> bool:
     return error.errno in (errno.ENOSPC, errno.EDQUOT)
 
 
-def set_aside(path: Path) -> Path:
+def quarantine(path: Path) -> Path:
     """Rename a damaged file so that a new one can take its place, and return its new path."""
     when = time.strftime("%Y%m%dT%H%M%SZ", time.gmtime())
     kept = path.rename(path.with_name(f"{path.name}.damaged-{when}-{secrets.token_hex(2)}"))
-    restrict(kept)
+    make_private(kept)
     return kept
 
 

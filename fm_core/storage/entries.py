@@ -15,7 +15,7 @@ _HOW_TO_TRAIN = (
 
 
 @dataclass
-class Entry:
+class ModelEntry:
     """The record of one model name. It outlives its versions, so that no number is used twice."""
 
     name: str
@@ -89,7 +89,7 @@ def summarise(
     return {"warning": baseline_warning(report)} | about | reported
 
 
-def choose(entries: dict[str, Entry], name: str | None) -> Entry:
+def select_model(entries: dict[str, ModelEntry], name: str | None) -> ModelEntry:
     """Return the named model. Without a name, return the one named `default`, or the only one."""
     if not entries:
         raise NotFoundError(f"There is no model yet. {_HOW_TO_TRAIN}")

@@ -10,7 +10,7 @@ from fm_core.storage.permissions import open_private
 
 
 @contextmanager
-def locked(path: Path, how: int = fcntl.LOCK_EX) -> Iterator[None]:
+def file_lock(path: Path, how: int = fcntl.LOCK_EX) -> Iterator[None]:
     """Hold `flock` on a file, which is created if needed.
 
     With LOCK_NB in `how`, this raises BlockingIOError if the lock is taken.

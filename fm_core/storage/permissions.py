@@ -34,7 +34,7 @@ def make_private_folder(folder: Path) -> None:
     _give_to_folder_owner(folder)
 
 
-def restrict(path: Path) -> None:
+def make_private(path: Path) -> None:
     """Make one of our files private if everyone can read it, as release 0.1.0 left them."""
     with suppress(OSError):  # The file may be missing, another user's, or on a read-only disk.
         mode = path.lstat().st_mode

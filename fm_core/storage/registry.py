@@ -23,10 +23,10 @@ import fm_core
 from fm_core.errors import ArtifactError, ConflictError, OptionError, quoted
 from fm_core.options import DEFAULT_NAME, parse_options
 from fm_core.storage.atomic import is_disk_full, remove_partials
-from fm_core.storage.entries import Entry, choose, summarise
-from fm_core.storage.locks import locked
+from fm_core.storage.entries import ModelEntry, select_model, summarise
+from fm_core.storage.locks import file_lock
 from fm_core.storage.paths import home_folder
-from fm_core.storage.permissions import make_private_folder, open_private, restrict
+from fm_core.storage.permissions import make_private, make_private_folder, open_private
 from fm_core.storage.state import StateFile
 
 if TYPE_CHECKING:
@@ -45,12 +45,12 @@ def _keep_versions_setting() -> int | None:
     return int(text)
 
 
-def _listed(entries: dict[str, Entry]) -> set[tuple[str, int]]:
+def _listed(entries: dict[str, ModelEntry]) -> set[tuple[str, int]]:
     """Return the name and number of every version in the state."""
     return {(name, number) for name, entry in entries.items() for number in entry.numbers}
 
 
-def _entry_for_publishing(entries: dict[str, Entry], name: str) -> Entry:
+def _entry_for_publishing(entries: dict[str, ModelEntry], name: str) -> ModelEntry:
     """Return the record of a model, which is added if the name is new.
 
     Names that differ only in case are refused, because some file systems would give both one
@@ -59,7 +59,7 @@ def _entry_for_publishing(entries: dict[str, Entry], name: str) -> Entry:
     existing = {other.lower(): other for other in entries}.get(name.lower(), name)
     if existing != name:
         raise ConflictError(f"{name!r} differs from the model {existing!r} only in case.")
-    return entries.setdefault(name, Entry(name))
+    return entries.setdefault(name, ModelEntry(name))
 
 
 class Registry:
@@ -75,16 +75,16 @@ class Registry:
         self.state_path = self.state.path
         self._keep_versions = keep_versions or _keep_versions_setting()
 
-    def entries(self) -> dict[str, Entry]:
+    def entries(self) -> dict[str, ModelEntry]:
         """Return the record of each model that has a version, by name."""
         return {name: entry for name, entry in self.state.read().entries.items() if entry.versions}
 
     def names(self) -> list[str]:
         return sorted(self.entries())
 
-    def entry(self, name: str | None = None) -> Entry:
+    def entry(self, name: str | None = None) -> ModelEntry:
         """Return the record of one model."""
-        return choose(self.entries(), name)
+        return select_model(self.entries(), name)
 
     def path(self, name: str, version: int) -> Path:
         return self.folder / name / f"{version}.fm"
@@ -140,13 +140,13 @@ class Registry:
                     return entry.name, summary["version"]
         return None
 
-    def promote(self, name: str | None, version: int | None = None) -> Entry:
+    def promote(self, name: str | None, version: int | None = None) -> ModelEntry:
         """Serve that version, or the newest."""
         with self._editing(name) as entry:
             self._serve(entry, entry.numbers[-1] if version is None else version)
         return entry
 
-    def rollback(self, name: str | None) -> Entry:
+    def rollback(self, name: str | None) -> ModelEntry:
         """Serve the version that served before this one."""
         with self._editing(name) as entry:
             if len(entry.promotions) < 2:
@@ -155,20 +155,20 @@ class Registry:
             self._serve(entry, None)
         return entry
 
-    def pin(self, name: str | None, version: int | None = None) -> Entry:
+    def pin(self, name: str | None, version: int | None = None) -> ModelEntry:
         """Serve that version, or the current one, even when newer versions are stored."""
         with self._editing(name) as entry:
             self._serve(entry, version)
             entry.pinned = True
         return entry
 
-    def unpin(self, name: str | None) -> Entry:
+    def unpin(self, name: str | None) -> ModelEntry:
         """Let new versions be served again."""
         with self._editing(name) as entry:
             entry.pinned = False
         return entry
 
-    def delete(self, name: str, version: int | None = None) -> Entry:
+    def delete(self, name: str, version: int | None = None) -> ModelEntry:
         """Remove one version that does not serve, or the whole model."""
         with self._editing(name) as entry:
             if version is not None and entry.resolve(version) == entry.serving:
@@ -195,7 +195,7 @@ class Registry:
         """Make private any files that an earlier release left readable by everyone."""
         if versions := [self.path(*version) for version in _listed(self.entries())]:
             for path in (self.state_path, self.state.lock_path, *versions):
-                restrict(path)
+                make_private(path)
 
     @contextmanager
     def _reserve_version(self, name: str) -> Iterator[int]:
@@ -213,7 +213,7 @@ class Registry:
                     self._make_model_folder(name)
                     while self._is_taken(name, version):
                         version += 1
-                    claim.enter_context(locked(self._marker(name, version)))
+                    claim.enter_context(file_lock(self._marker(name, version)))
                 yield version
         finally:
             self._clean_up()
@@ -233,21 +233,23 @@ class Registry:
         """Return the path of the file that marks a version as pending."""
         return self.folder / f".{name}.{version}.fm-pending"
 
-    def _serve(self, entry: Entry, version: int | None) -> None:
+    def _serve(self, entry: ModelEntry, version: int | None) -> None:
         """Promote a version, but only if its file loads."""
         number = entry.resolve(version)
         self.open(entry.name, number)
         entry.promote(number)
 
     @contextmanager
-    def _editing(self, name: str | None) -> Iterator[Entry]:
+    def _editing(self, name: str | None) -> Iterator[ModelEntry]:
         """Yield the record of one existing model, inside a transaction."""
         chosen = self.entry(name).name
         with self._transaction() as entries:
-            yield choose({key: entry for key, entry in entries.items() if entry.versions}, chosen)
+            yield select_model(
+                {key: entry for key, entry in entries.items() if entry.versions}, chosen
+            )
 
     @contextmanager
-    def _locked(self, how: int = fcntl.LOCK_EX) -> Iterator[dict[str, Entry]]:
+    def _locked(self, how: int = fcntl.LOCK_EX) -> Iterator[dict[str, ModelEntry]]:
         """Hold the registry's lock, and yield the records.
 
         The lock file also marks the folder as ours. So before that file is first created, the state
@@ -257,11 +259,11 @@ class Registry:
         if not used_before:
             self.state.read()
             make_private_folder(self.folder)
-        with locked(self.state.lock_path, how):
+        with file_lock(self.state.lock_path, how):
             yield self.state.repair(used_before)
 
     @contextmanager
-    def _transaction(self) -> Iterator[dict[str, Entry]]:
+    def _transaction(self) -> Iterator[dict[str, ModelEntry]]:
         """Yield the records, and commit them if the block succeeds.
 
         The files of any versions that the block removed are deleted.
@@ -303,7 +305,7 @@ class Registry:
                 for marker in list(self.folder.iterdir()):
                     if pending := _PENDING.fullmatch(marker.name):
                         with suppress(BlockingIOError):  # Its publisher is still at work.
-                            claims.enter_context(locked(marker, _NON_BLOCKING))
+                            claims.enter_context(file_lock(marker, _NON_BLOCKING))
                             if (version := (pending[1], int(pending[2]))) in listed:
                                 marker.unlink()
                             elif marker.exists():  # Another cleaner may have just finished.

@@ -59,7 +59,7 @@ def to_stored(model: "Predictor") -> tuple[Manifest, Arrays]:
 def from_stored(manifest: Manifest, arrays: Arrays) -> tuple[Any, ...]:
     """The arguments of `Predictor`. Damage raises ValueError, TypeError or LookupError."""
     encoder = Encoder.from_stored(manifest["encoder"], section("encoder", arrays))
-    size, catalogue = encoder.features, None
+    size, catalogue = encoder.n_features, None
     parameters = read_parameters(manifest["parameters"], section("parameters", arrays), size)
     if "catalogue" in manifest:
         catalogue = _read_catalogue(manifest["catalogue"], section("catalogue", arrays), size)

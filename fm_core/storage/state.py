@@ -11,8 +11,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from fm_core.errors import ArtifactError
-from fm_core.storage.atomic import is_disk_full, overwrite, replacing, set_aside
-from fm_core.storage.entries import Entry, summarise
+from fm_core.storage.atomic import atomic_write, is_disk_full, overwrite, quarantine
+from fm_core.storage.entries import ModelEntry, summarise
 
 FORMAT = 1
 _VERSION_FILE = re.compile(r"[\w-]+/[1-9][0-9]*\.fm")
@@ -21,7 +21,7 @@ _VERSION_FILE = re.compile(r"[\w-]+/[1-9][0-9]*\.fm")
 class RegistryState(NamedTuple):
     """The record of every model, by name."""
 
-    entries: dict[str, Entry]
+    entries: dict[str, ModelEntry]
     problem: str | None = None
     """Why the records did not come from state.json, if they did not."""
 
@@ -70,17 +70,17 @@ class StateFile:
             "Restore it from a backup, or set FM_HOME to another folder."
         )
 
-    def repair(self, used_before: bool) -> dict[str, Entry]:
+    def repair(self, used_before: bool) -> dict[str, ModelEntry]:
         """Read the state, and store it again if state.json is missing or damaged."""
         state = self._read(used_before)
         if state.problem and self.path.exists():
-            set_aside(self.path)
+            quarantine(self.path)
         if not self.path.exists():
             # The copy is left, as it may be all there is.
             self._write_main(_serialise(state.entries))
         return state.entries
 
-    def write(self, entries: dict[str, Entry]) -> None:
+    def write(self, entries: dict[str, ModelEntry]) -> None:
         """Write the copy and then state.json. If that fails, the copy is rolled back."""
         text = _serialise(entries)
         self._write_copy(text)
@@ -109,38 +109,38 @@ class StateFile:
     def _write_main(self, text: bytes) -> None:
         """Replace state.json atomically, or overwrite it in place if the disk is full."""
         try:
-            with replacing(self.path, private=True) as file:
+            with atomic_write(self.path, private=True) as file:
                 file.write(text)
         except OSError as error:
             if not (is_disk_full(error) and self.path.exists()):
                 raise
             overwrite(self.path, text)
 
-    def _rebuild(self) -> dict[str, Entry]:
+    def _rebuild(self) -> dict[str, ModelEntry]:
         """List the versions from their files, with the newest of each model serving.
 
         `artifact` is imported late because it imports NumPy, which most commands do not need.
         """
         from fm_core.storage import artifact
 
-        entries: dict[str, Entry] = {}
+        entries: dict[str, ModelEntry] = {}
         for path in self._folder.glob("*/*.fm"):
             name = path.parent.name
             if _VERSION_FILE.fullmatch(f"{name}/{path.name}") and path.is_file():
                 with suppress(ArtifactError, KeyError):  # The file is not one of our models.
                     report = artifact.read_manifest(path)["report"]
                     summary = summarise(report, int(path.stem), path.stat().st_mtime, None)
-                    entries.setdefault(name, Entry(name)).add(summary | {"recovered": True})
+                    entries.setdefault(name, ModelEntry(name)).add(summary | {"recovered": True})
         for entry in entries.values():
             entry.promotions = entry.numbers
         return entries
 
 
-def _serialise(entries: dict[str, Entry]) -> bytes:
+def _serialise(entries: dict[str, ModelEntry]) -> bytes:
     return json.dumps({"format": FORMAT, "models": list(map(vars, entries.values()))}).encode()
 
 
-def _parse(text: bytes) -> dict[str, Entry]:
+def _parse(text: bytes) -> dict[str, ModelEntry]:
     """Parse the text of state.json. Raises ValueError if it is damaged or is not ours."""
     try:
         state = json.loads(text)
@@ -151,7 +151,7 @@ def _parse(text: bytes) -> dict[str, Entry]:
             )
         if state != {"format": FORMAT, "models": list(state["models"])}:
             raise ValueError("it is another program's state")
-        entries = {entry["name"]: Entry(**entry) for entry in state["models"]}
+        entries = {entry["name"]: ModelEntry(**entry) for entry in state["models"]}
         if not all(set(entry.promotions) <= set(entry.numbers) for entry in entries.values()):
             raise ValueError("a promoted version is not listed")
     except (KeyError, TypeError, RecursionError) as error:

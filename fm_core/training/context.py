@@ -8,7 +8,7 @@ from joblib import Parallel, delayed
 
 from fm_core.options import Options
 from fm_core.parallel.budget import Budget
-from fm_core.parallel.workers import Threads, Workers
+from fm_core.parallel.workers import ThreadWorkers, Workers
 from fm_core.predictor import Predictor
 from fm_core.progress import Listener
 
@@ -29,7 +29,7 @@ class TrainingContext:
     options: Options
     budget: Budget
     workers: Workers
-    local: Threads
+    local: ThreadWorkers
     progress: Listener
     base: Predictor | None
 

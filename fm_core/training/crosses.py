@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from fm_core.data.csr import distinct
+from fm_core.data.csr import sorted_unique
 from fm_core.data.dataset import Dataset
 from fm_core.models.parameters import with_fields
 from fm_core.models.poly2 import FeatureCrosses, count_pairs, list_pairs
@@ -16,7 +16,7 @@ def _count(data: Dataset, field_of: np.ndarray, crossed: np.ndarray) -> int:
 
 
 def _codes_in(data: Dataset, field_of: np.ndarray, crossed: np.ndarray) -> np.ndarray:
-    return distinct(list_pairs(with_fields(data.rows, field_of), crossed).indices)
+    return sorted_unique(list_pairs(with_fields(data.rows, field_of), crossed).indices)
 
 
 def observed_crosses(context: TrainingContext, data: TrainingData) -> FeatureCrosses:
@@ -24,10 +24,10 @@ def observed_crosses(context: TrainingContext, data: TrainingData) -> FeatureCro
     crossed = np.ones((data.encoder.n_fields, data.encoder.n_fields), bool)
     parts = [*data.shards, *([data.validation.data] if data.validation else [])]
     calls = [(part, data.space.field_of, crossed) for part in parts]
-    count = sum(context.workers.fetch(_count, calls))
+    count = sum(context.workers.starmap(_count, calls))
     what = f"A weight for each of {count:,} pairs"
     context.budget.require(count * PAIR_BYTES, what, "Use model fm")
-    codes = distinct(np.concatenate(list(context.workers.fetch(_codes_in, calls))))
+    codes = sorted_unique(np.concatenate(list(context.workers.starmap(_codes_in, calls))))
     if context.base and (old := context.base.parameters.crosses):
         codes = np.concatenate([old.codes, np.setdiff1d(codes, old.codes, assume_unique=True)])
     return FeatureCrosses(data.space.n_features, crossed, codes)

@@ -15,7 +15,7 @@ from fm_core.data.dataset import stack
 from fm_core.errors import OptionError
 from fm_core.options import Options
 from fm_core.parallel.budget import Budget
-from fm_core.parallel.workers import Threads, Workers
+from fm_core.parallel.workers import ThreadWorkers, Workers
 from fm_core.predictor import Predictor
 from fm_core.progress import Listener, Progress, ignore
 from fm_core.solvers.validation import traffic_weights
@@ -53,7 +53,7 @@ def run(
         # BLAS threads would spin against ours, and their sums depend on how many there are.
         resources.enter_context(threadpool_limits(1, "blas"))
         folder = resources.enter_context(TemporaryDirectory(prefix="fm-shards-", dir=scratch))
-        local = Threads(budget.threads, budget.row_room, Path(folder))
+        local = ThreadWorkers(budget.threads, budget.row_cache_bytes, Path(folder))
         workers: Workers = local
         if options.cluster:
             workers = resources.enter_context(_connect(options.cluster))

@@ -7,7 +7,9 @@ import numpy as np
 
 from fm_core import defaults
 from fm_core.data.dataset import Dataset
-from fm_core.encoding.encoder import Encoder, Field
+from fm_core.encoding.encoder import Encoder
+from fm_core.encoding.fields.base import FieldType
+from fm_core.encoding.fields.vocabulary import OneHotField
 from fm_core.errors import DivergenceError
 from fm_core.jit.compiler import kernel
 from fm_core.losses import Loss
@@ -45,9 +47,9 @@ def set_untrained_fallbacks(
         _calibrate(parameters, encoder, loss, sample)
 
 
-def _fields_to_calibrate(encoder: Encoder) -> list[Field]:
+def _fields_to_calibrate(encoder: Encoder) -> list[FieldType]:
     untrained = set(encoder.untrained_fallbacks.tolist())
-    return [f for f in encoder.fields if f.kind == "categorical" and f.fallback in untrained]
+    return [f for f in encoder.fields if isinstance(f, OneHotField) and f.fallback in untrained]
 
 
 def calibration_rows(encoder: Encoder, loss: Loss) -> int:

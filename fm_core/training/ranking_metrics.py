@@ -51,12 +51,12 @@ class RankingEvaluator:
         self._seen, self._block = seen, 1 + _BLOCK_SCORES // items
         self._relevant = PairWeights.of(validation.pair_keys, validation.weights)
 
-        context_of, firsts = hashing.number_distinct(validation.context_keys)
+        context_of, firsts = hashing.factorize(validation.context_keys)
         firsts = firsts[: defaults.VALIDATION_CONTEXTS].astype(np.int64)
         self._contexts = take_rows(validation.contexts, firsts)
         self._keys = validation.context_keys[firsts]
         self._totals = np.bincount(context_of, validation.weights)[: len(firsts)]
-        owners = context_of[hashing.number_distinct(validation.pair_keys)[1]]
+        owners = context_of[hashing.factorize(validation.pair_keys)[1]]
         self._ideals = _ideal_gains(owners, self._relevant.totals)[: len(firsts)]
 
     def metrics(self, score_items: Callable[[CSRBatch], np.ndarray]) -> dict[str, float]:

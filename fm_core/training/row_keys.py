@@ -5,11 +5,11 @@ import hashlib
 import numpy as np
 
 from fm_core import defaults
-from fm_core.data.csr import CSRBatch, distinct, entries, value_at
+from fm_core.data.csr import CSRBatch, entries, sorted_unique, value_at
 from fm_core.data.dataset import Dataset
 from fm_core.encoding.encoder import Encoder
 from fm_core.jit.compiler import kernel, u64
-from fm_core.jit.hashing import scramble
+from fm_core.jit.hashing import mix64
 
 SEEN = "seen"
 """The name under which a model keeps the smallest hashes of its training rows, sorted."""
@@ -22,8 +22,8 @@ def _fill_keys(rows: CSRBatch, labels: np.ndarray, keys: np.ndarray) -> None:
         key = u64(labels[row])
         for entry in entries(rows, row):
             amount = u64(np.int64(value_at(rows.values, entry) * 65536))
-            key += scramble((amount << u64(32)) + u64(rows.indices[entry]))
-        keys[row] = scramble(key)
+            key += mix64((amount << u64(32)) + u64(rows.indices[entry]))
+        keys[row] = mix64(key)
 
 
 def keys_of(data: Dataset) -> np.ndarray:
@@ -35,7 +35,7 @@ def keys_of(data: Dataset) -> np.ndarray:
 def remember(seen: np.ndarray, keys: np.ndarray) -> np.ndarray:
     """A bottom-k sketch of both. It has every key of small data, and a sample of large data's."""
     small = keys[keys <= coverage(seen) * 2**64]
-    return distinct(np.concatenate([seen, small]))[: defaults.REMEMBERED_ROWS]
+    return sorted_unique(np.concatenate([seen, small]))[: defaults.REMEMBERED_ROWS]
 
 
 def coverage(seen: np.ndarray) -> float:
@@ -53,6 +53,6 @@ def surely_unseen(seen: np.ndarray, keys: np.ndarray) -> np.ndarray:
 def fingerprint(encoder: Encoder, key_sum: int) -> str:
     """A short hash that is the same for the same rows under the same field options."""
     digest = hashlib.sha256(f"{key_sum % 2**64} {encoder.target} {encoder.weight:.9g}".encode())
-    digest.update(encoder.slots[:, 0].sum().tobytes())
+    digest.update(encoder.hash_table[:, 0].sum().tobytes())
     digest.update(repr([(field.name, field.span) for field in encoder.fields]).encode())
     return digest.hexdigest()[:16]

@@ -5,15 +5,14 @@ from typing import Any
 
 import numpy as np
 
-from fm_core.data.table import Chunk, Part
+from fm_core.data.table import Chunk, Part, non_empty_rows, select_rows
 from fm_core.encoding import stats
 from fm_core.encoding.builder import build_encoder, grow_encoder
 from fm_core.encoding.encoder import Encoder
 from fm_core.encoding.stats import ColumnStats
 from fm_core.errors import OptionError
-from fm_core.io import parts, read_with, size_of
-from fm_core.io.notes import counted, summary, with_notes
-from fm_core.io.selecting import filled_rows, take
+from fm_core.io import estimate_size, parts, with_read_options
+from fm_core.io.notes import limit_notes, pluralize, with_notes
 from fm_core.losses import Logistic, Loss, Squared
 from fm_core.options import Options
 from fm_core.parallel.workers import Handle
@@ -61,9 +60,9 @@ def _without_empty_rows(chunk: Chunk) -> Chunk:
     """Other tasks skip such rows for their empty target. Ranking would take them as choices."""
     if chunk.sparse or any(column.indptr is not None for column in chunk.columns.values()):
         return chunk
-    filled = filled_rows(chunk)
+    filled = non_empty_rows(chunk)
     if empty := chunk.n_rows - int(filled.sum()):
-        return with_notes(take(chunk, filled), f"Skipped {counted(empty, 'empty row')}.")
+        return with_notes(select_rows(chunk, filled), f"Skipped {pluralize(empty, 'empty row')}.")
     return chunk
 
 
@@ -76,12 +75,12 @@ def scan(source: Any, context: TrainingContext) -> Scan:
     """Read the source. An update's encoder is the base's, with features for new values appended."""
     options, budget, base = context.options, context.budget, context.base
     # A partition that all the files share would give a new model a field with one value.
-    source = read_with(source, options.encoding, shared_partitions=base is not None)
-    expected = size_of(source) // budget.block_bytes + 1
+    source = with_read_options(source, options.encoding, shared_partitions=base is not None)
+    expected = estimate_size(source) // budget.block_bytes + 1
     context.progress(Progress("reading", 0, expected))
     calls = ((part, options) for part in parts(source, budget.block_bytes))
     waiting, notes, chunks, nbytes, unmerged = list[ColumnStats](), list[str](), [], 0, 0
-    for (found, size, skipped), handles in context.workers.keep(_read, calls, 1):
+    for (found, size, skipped), handles in context.workers.persist(_read, calls, 1):
         chunks += handles
         notes += skipped
         waiting.append(found)
@@ -99,10 +98,10 @@ def scan(source: Any, context: TrainingContext) -> Scan:
     loss, target = _choose_loss(options, encoder.target.task), encoder.target
     if not loss.standardizes_target:
         target = replace(target, centre=0.0, scale=1.0)
-    encoder = replace(encoder, target=target, notes=[*summary(notes), *encoder.notes])
+    encoder = replace(encoder, target=target, notes=[*limit_notes(notes), *encoder.notes])
     catalogue = None
     if options.item_field:
-        read = context.workers.fetch(unpacked, [(chunk,) for chunk in chunks])
+        read = context.workers.starmap(unpacked, [(chunk,) for chunk in chunks])
         catalogue = Catalogue.collect(encoder, options, read, base.catalogue if base else None)
     return Scan(encoder, loss, catalogue, chunks, nbytes, whole.rows, whole.weight / whole.rows)
 

@@ -15,10 +15,11 @@ from fm_core import defaults
 from fm_core.data.dataset import Dataset, stack
 from fm_core.data.table import Chunk
 from fm_core.encoding.encoder import Encoder
+from fm_core.encoding.fields.vocabulary import VocabularyField
 from fm_core.losses import Loss
 from fm_core.options import Options
 from fm_core.parallel.budget import MB
-from fm_core.parallel.workers import Handle, Workers, itself
+from fm_core.parallel.workers import Handle, Workers, identity
 from fm_core.predictor import Predictor
 from fm_core.progress import Progress
 from fm_core.retrieval.catalogue import Catalogue
@@ -69,11 +70,11 @@ class TrainingData:
         """The first shards in memory, cut down to `n_rows` rows in all."""
         count = min(math.ceil(len(self.shards) * n_rows / self.n_rows), len(self.shards))
         each = n_rows if n_rows >= self.n_rows else math.ceil(n_rows / count)
-        return list(workers.fetch(Dataset.head, [(shard, each) for shard in self.shards[:count]]))
+        return list(workers.starmap(Dataset.head, [(shard, each) for shard in self.shards[:count]]))
 
     def gather(self, workers: Workers) -> Dataset:
         """All the training rows in memory."""
-        return stack(*workers.fetch(itself, [(shard,) for shard in self.shards]))
+        return stack(*workers.starmap(identity, [(shard,) for shard in self.shards]))
 
 
 def validation_share(options: Options, n_rows: int) -> float:
@@ -117,7 +118,7 @@ class _Splitter(NamedTuple):
     def cut(self, chunk: Chunk, pieces: int, seed: list[int]) -> tuple[Any, ...]:
         """A summary with the chunk's validation rows, and then the other rows in equal pieces."""
         chunk = unpacked(chunk)
-        data, rng = self.encoder.labelled(chunk), np.random.default_rng(seed)
+        data, rng = self.encoder.encode_labelled(chunk), np.random.default_rng(seed)
         data = replace(data, weights=(data.weights / self.mean_weight).astype(np.float32))
         uniforms = np.empty(len(data))
         for members in filter(len, self.loss.strata(data.targets)):
@@ -142,7 +143,7 @@ class _Splitter(NamedTuple):
         if not champion or not len(uniforms):
             return predictions
         target = replace(champion.encoder.target, weight=self.encoder.target.weight)
-        data = replace(champion.encoder, target=target).labelled(chunk)
+        data = replace(champion.encoder, target=target).encode_labelled(chunk)
         seen = champion.parameters.state.get(row_keys.SEEN, np.empty(0, np.uint64))
         share = min(self.share / row_keys.coverage(seen), defaults.MAX_COMPARISON_SHARE)
         is_unseen = row_keys.surely_unseen(seen, row_keys.keys_of(data))
@@ -169,7 +170,8 @@ def _feature_space(scan: Scan, totals: np.ndarray) -> FeatureSpace:
         fallbacks=tuple(
             field.fallback
             for field in encoder.fields
-            if 0 < np.count_nonzero(field.vocabulary.features == field.fallback) < field.size
+            if isinstance(field, VocabularyField)
+            and 0 < np.count_nonzero(field.vocabulary.features == field.fallback) < field.size
         ),
     )
 
@@ -180,7 +182,9 @@ def split(scan: Scan, context: TrainingContext, champion: Predictor | None) -> T
     share, n_parallel = validation_share(options, scan.n_rows), workers.count
     if not context.on_cluster:
         n_parallel = max(1, min(n_parallel, scan.n_rows // defaults.ROWS_PER_THREAD))
-    splitter = workers.share(_Splitter(scan.encoder, scan.loss, scan.mean_weight, share, champion))
+    splitter = workers.broadcast(
+        _Splitter(scan.encoder, scan.loss, scan.mean_weight, share, champion)
+    )
     wanted = max(scan.nbytes / _SHARD_BYTES, _FEWEST_ROUNDS * n_parallel if n_parallel > 1 else 1)
     groups = min(math.ceil(wanted / _SHARDS_PER_GROUP), len(chunks))
     pieces = math.ceil(wanted / groups / n_parallel) * n_parallel
@@ -194,7 +198,7 @@ def split(scan: Scan, context: TrainingContext, champion: Predictor | None) -> T
     for group in range(groups):
         members, cuts = range(group, len(chunks), groups), []
         calls = ((splitter, release(at), pieces, [options.seed, 0, at]) for at in members)
-        for summary, handles in workers.keep(_Splitter.cut, calls, pieces):
+        for summary, handles in workers.persist(_Splitter.cut, calls, pieces):
             cuts.append(handles)
             set_aside.append(summary.validation)
             theirs.append(summary.champion_predictions)
@@ -203,13 +207,13 @@ def split(scan: Scan, context: TrainingContext, champion: Predictor | None) -> T
             key_sum += int(summary.keys.sum())
             context.progress(Progress("encoding", len(set_aside), len(chunks)))
         joins = (([c.pop() for c in cuts], [options.seed, 1, group, at]) for at in range(pieces))
-        for count, handles in workers.keep(_join, joins, 1):
+        for count, handles in workers.persist(_join, joins, 1):
             shards += handles if count else []
             n_rows += count
 
     rows = stack(*set_aside)
     if not n_rows:  # There are too few rows to spare any.
-        shards, n_rows, rows = [workers.share(rows)], len(rows), rows.head(0)
+        shards, n_rows, rows = [workers.broadcast(rows)], len(rows), rows.head(0)
     return TrainingData(
         scan.encoder,
         scan.catalogue,

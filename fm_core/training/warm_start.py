@@ -3,9 +3,8 @@
 from typing import Any
 
 from fm_core.encoding.encoder import Encoder
-from fm_core.encoding.matching import columns_named
-from fm_core.encoding.parsing.cells import text_of
-from fm_core.encoding.parsing.column_names import pair_up
+from fm_core.encoding.parsing.cells import to_text
+from fm_core.encoding.parsing.column_names import match_names, require_columns
 from fm_core.encoding.target import Target
 from fm_core.errors import DataError, OptionError, quoted
 from fm_core.options import Options, parse_options
@@ -33,13 +32,7 @@ _FIXED = (
     "clip",
     "loss",
 )
-# The kinds of field that each option may name. A column of dates may be listed in `numeric`.
-_KINDS = {
-    "categorical": ("categorical",),
-    "numeric": ("numeric", "datetime"),
-    "multi": ("multi",),
-    "open": ("categorical", "multi"),
-}
+_FIELD_OPTIONS = ("categorical", "numeric", "multi", "open")
 _RETRAIN = "To change it, train on all the rows."
 
 
@@ -85,7 +78,7 @@ def _options_of(base: Predictor) -> dict[str, Any]:
 
 def _is_same(given: Any, before: Any) -> bool:
     if isinstance(given, str) and isinstance(before, str):
-        return bool(pair_up([given], [before]))
+        return bool(match_names([given], [before]))
     return given == before
 
 
@@ -93,7 +86,7 @@ def _check_positive(target: Target, label: Any) -> None:
     if target.task != "binary":
         raise OptionError(f"Task {target.task} has no positive label. Omit positive.")
     try:
-        is_same = target.is_positive(text_of(label))
+        is_same = target.is_positive(to_text(label))
     except DataError:
         is_same = False
     if not is_same:
@@ -106,24 +99,25 @@ def _check_positive(target: Target, label: Any) -> None:
 def _check_columns(encoder: Encoder, options: Options) -> None:
     """The options that name columns must agree with the base's fields."""
     weight = [options.weight] if options.weight else []
-    if pair_up(weight, [encoder.target.column or ""]):
+    if match_names(weight, [encoder.target.column or ""]):
         raise OptionError(f"Column {quoted(weight[0])} cannot be both the target and the weight.")
     if encoder.sparse:
-        for option in (*_KINDS, "drop"):
+        for option in (*_FIELD_OPTIONS, "drop"):
             if getattr(options, option):
                 raise OptionError(f"{option} names columns, but libsvm and libffm rows have none.")
         return
     fields = {field.name: field for field in encoder.fields}
     for option, names in {"drop": options.drop, "weight": weight}.items():
-        for name in pair_up(names, fields).values():
+        for name in match_names(names, fields).values():
             raise OptionError(
                 f"{option} names {quoted(name)}, which an update keeps as a field. {_RETRAIN}"
             )
-    for option, kinds in _KINDS.items():
+    for option in _FIELD_OPTIONS:
         names = getattr(options, option)
-        unused = pair_up(names, [*options.drop, *weight, encoder.target.column or ""])
-        for name in columns_named(option, [n for n in names if n not in unused], fields):
-            if fields[name].kind not in kinds and not (option == "open" and fields[name].open):
+        unused = match_names(names, [*options.drop, *weight, encoder.target.column or ""])
+        for name in require_columns(option, [n for n in names if n not in unused], fields):
+            can_be_open = fields[name].open or fields[name].has_vocabulary
+            if not (can_be_open if option == "open" else fields[name].option == option):
                 raise OptionError(
                     f"{option} names {quoted(name)}, which an update keeps as a "
                     f"{fields[name].kind} field. {_RETRAIN}"

@@ -38,14 +38,14 @@ def random_model(source, kind, rank, draws=1, paired=False, loss="squared", **op
         crossed = np.ones((spec.n_fields, spec.n_fields), bool)
         rows = with_fields(encoder.encode(chunk)[0], encoder.field_of)
         pairs = FeatureCrosses(
-            encoder.features, crossed, np.unique(list_pairs(rows, crossed).indices)
+            encoder.n_features, crossed, np.unique(list_pairs(rows, crossed).indices)
         )
     parameters = Parameters(
         spec,
         encoder.field_of,
         bias=random.normal(size=draws),
-        linear=normal(encoder.features + (len(pairs.codes) if pairs else 0), draws),
-        factors=normal(encoder.features, draws * spec.width) * np.tile(spec.factor_mask(), draws),
+        linear=normal(encoder.n_features + (len(pairs.codes) if pairs else 0), draws),
+        factors=normal(encoder.n_features, draws * spec.width) * np.tile(spec.factor_mask(), draws),
         field_weights=normal(spec.n_field_weights, 1),
         crosses=pairs,
     )

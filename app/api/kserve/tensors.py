@@ -11,7 +11,7 @@ from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt
 from app.errors import APIError
 from app.serving.model_cache import LoadedModel
 from app.serving.parsing import parse_request
-from fm_core.encoding.parsing.scalars import NARROW_FLOATS, scalar, widen
+from fm_core.encoding.parsing.scalars import NARROW_FLOATS, shortest_decimal, to_scalar
 from fm_core.errors import quoted
 
 JSON_LENGTH = "Inference-Header-Content-Length"
@@ -129,7 +129,7 @@ def _normalize_cells(cells: list[Any], datatype: str) -> list[Any]:
     floats = list({cell for cell in cells if type(cell) is float})
     with np.errstate(over="ignore"):
         pairs = zip(floats, np.array(floats, kind), strict=True)
-    decimals = {wide: widen(narrow) for wide, narrow in pairs if float(narrow) == wide}
+    decimals = {wide: shortest_decimal(narrow) for wide, narrow in pairs if float(narrow) == wide}
     return [decimals.get(cell, cell) if type(cell) is float else cell for cell in cells]
 
 
@@ -142,7 +142,7 @@ def _binary_cells(tensor: InferInput, raw: memoryview) -> list[Any]:
     while at < len(raw):
         start = at + _LENGTH_PREFIX.size
         at = start + _LENGTH_PREFIX.unpack_from(raw, at)[0]
-        texts.append(scalar(raw[start:at]))
+        texts.append(to_scalar(raw[start:at]))
     if at > len(raw):
         raise ValueError("the last text is cut short")
     return texts
@@ -183,7 +183,11 @@ def metadata(loaded: LoadedModel, versions: list[int]) -> dict[str, Any]:
         "versions": list(map(str, versions)),
         "platform": "fm-service",
         "inputs": [
-            {"name": f.name, "datatype": "FP64" if f.kind == "numeric" else "BYTES", "shape": [-1]}
+            {
+                "name": f.name,
+                "datatype": "FP64" if f.json_cell == "number" else "BYTES",
+                "shape": [-1],
+            }
             for f in loaded.predictor.encoder.fields
         ],
         "outputs": [{"name": OUTPUT, "datatype": "FP64", "shape": [-1]}],

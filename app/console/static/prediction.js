@@ -33,7 +33,7 @@ export function startPredictionForm(form) {
 function features(form) {
   if (byId("features")) return JSON.parse(byId("features").value);
   const cell = ({ value, dataset }) =>
-    dataset.kind === "numeric" && DECIMAL.test(value) ? Number(value) : value || null;
+    dataset.cell === "number" && DECIMAL.test(value) ? Number(value) : value || null;
   const inputs = [...form.querySelectorAll("[data-field]")];
   return Object.fromEntries(inputs.map((input) => [input.dataset.field, cell(input)]));
 }

@@ -97,7 +97,7 @@ function columnRow(name, rows) {
 function showField(row, field) {
   const [type, open] = row.querySelectorAll("select, input");
   if (!type.value) type.options[0].text = `auto: ${field?.kind ?? "ignored"}`;
-  open.disabled = !["categorical", "multi"].includes(field?.kind);
+  open.disabled = !field?.size && !field?.open; // Only a field with a vocabulary can be open.
 }
 
 function showVerdict({ problem, task, positive, notes }) {

@@ -4,8 +4,3 @@ from fm_core.encoding.fields import categorical, datetime, multi, numeric, spars
 
 __all__ = ["categorical", "datetime", "multi", "numeric", "sparse"]
 """Importing a type's module registers the type."""
-
-
-# old names: begin
-from fm_core.encoding.fields.base import FieldType as Field  # noqa: E402, F401
-# old names: end

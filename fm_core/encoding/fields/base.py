@@ -74,18 +74,6 @@ class FieldType(ABC):
     fallback: int = NO_FEATURE
     notation: Notation = Notation()  # noqa: RUF009 (It is immutable.)
 
-    # old names: begin
-    def __getattr__(self, name: str) -> Any:
-        from fm_core.encoding.fields.vocabulary import Vocabulary
-
-        if name == "vocabulary":
-            return Vocabulary()
-        return object.__getattribute__(
-            self, {"curves": "splines", "shown": "to_cell"}.get(name, name)
-        )
-
-    # old names: end
-
     def __init_subclass__(cls) -> None:
         if "kind" in vars(cls):
             FIELD_TYPES[cls.kind] = cls

@@ -18,7 +18,7 @@ from fm_core.encoding.parsing.column_names import clean_name
 from fm_core.encoding.string_array import read_only
 from fm_core.errors import DataError
 from fm_core.jit.compiler import inline, kernel, u64
-from fm_core.jit.hashing import ABSENT, fill_found, number_distinct, pair_key
+from fm_core.jit.hashing import ABSENT, factorize, find_into, pair_key
 
 _KEYS_AT_ONCE = 2048
 _NOWHERE = np.empty(0, np.int64)
@@ -65,7 +65,7 @@ def _find_entries(
         count = min(len(keys), len(found) - first)
         for at in range(count):
             keys[at] = pair_key(0, _entry_key(ids, fields, first + at))
-        absent += fill_found(table, keys[:count], found[first : first + count])
+        absent += find_into(table, keys[:count], found[first : first + count])
     for row in range(len(indptr) - 1):
         for entry in range(indptr[row] + 1, indptr[row + 1]):
             unsorted += _entry_key(ids, fields, entry) <= _entry_key(ids, fields, entry - 1)
@@ -74,7 +74,7 @@ def _find_entries(
 
 def _sum_duplicates(rows: CSRBatch) -> CSRBatch:
     """Merge the entries of a row that have the same feature, adding up their values."""
-    codes, firsts = number_distinct(row_of_entries(rows).astype(np.uint64) << 32 | rows.indices)
+    codes, firsts = factorize(row_of_entries(rows).astype(np.uint64) << 32 | rows.indices)
     if len(firsts) == len(codes):
         return rows
     is_first = np.zeros(len(codes), bool)

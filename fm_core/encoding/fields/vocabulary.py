@@ -23,7 +23,7 @@ from fm_core.encoding.profile import ColumnProfile, sample_of
 from fm_core.encoding.string_array import PADDING, StringArray
 from fm_core.encoding.value_counts import ValueCounts
 from fm_core.errors import quoted
-from fm_core.jit.hashing import ABSENT, build, find_all
+from fm_core.jit.hashing import ABSENT, build_table, find_all
 from fm_core.options import Options
 
 _MAX_COMPARED = 2000
@@ -117,7 +117,7 @@ class VocabularyField(FieldType):
         values = value_counts.combine([known, new])
         values = values.take(values.by_frequency())
         own = old.features != self.fallback
-        features = find_all(build(known.keys[own], old.features[own]), values.keys)
+        features = find_all(build_table(known.keys[own], old.features[own]), values.keys)
         lacking = features == ABSENT
         needed = column.min_count or value_counts.min_count_for_own_feature(values.counts[lacking])
         candidates = lacking & (values.counts >= needed) & (values.weight_sums > 0)

@@ -106,8 +106,3 @@ def _text(cell: Any) -> str:
     except scalars.ScalarError as problem:
         raise UnreadableError(str(problem)) from None
     return value.replace("\0", NUL_REPLACEMENT)
-
-
-# old names: begin
-text_of = to_text
-# old names: end

@@ -55,8 +55,3 @@ def quoted_list(names: Collection[str]) -> str:
 def no_field_error(fields: Collection[str], found: str) -> DataError:
     names = quoted_list(fields)
     return DataError(f"The rows have none of the model's fields ({names}). They have {found}.")
-
-
-# old names: begin
-pair_up = match_names
-# old names: end

@@ -91,8 +91,3 @@ def parse_date_column(
     except UnreadableError as problem:
         raise DataError(f"In column {quoted(name)}, {problem}") from None
     return ParsedColumn(seconds, unparsed_tokens(cells, seconds), known)
-
-
-# old names: begin
-single_valued = require_single_values
-# old names: end

@@ -111,8 +111,3 @@ def _to_json(cell: dict[Any, Any] | list[Any]) -> str:
         return json.dumps(cell, default=str, ensure_ascii=False)
     except (ValueError, TypeError, RecursionError) as error:
         raise ScalarError(f"the value cannot be written as JSON ({str(error)[:200]}).") from None
-
-
-# old names: begin
-EXACT_IN_FLOAT, scalar, widen = MAX_EXACT_INTEGER, to_scalar, shortest_decimal
-# old names: end

@@ -21,7 +21,7 @@ from fm_core.encoding.rows.layout import RowLayout
 from fm_core.encoding.string_array import ENDING, StringArray
 from fm_core.jit import hashing
 from fm_core.jit.compiler import inline, kernel, u64
-from fm_core.jit.hashing import ABSENT, fill_found, fill_text_keys, find
+from fm_core.jit.hashing import ABSENT, find, find_into, hash_strings
 
 NOT_PLAIN = -1
 
@@ -107,7 +107,7 @@ def _put_key(
 ) -> None:
     """Hash `text[start:end]` in a field's namespace, and write the hash to `state.keys[place]`."""
     ending, text[end] = text[end], 0
-    fill_text_keys(text[start:], state.namespaces[field : field + 1], state.keys[place : place + 1])
+    hash_strings(text[start:], state.namespaces[field : field + 1], state.keys[place : place + 1])
     text[end] = ending
 
 
@@ -196,7 +196,7 @@ def _read_texts(
         state.last_row_of[:] = NOT_PLAIN
         n_rows = _read_rows(text, indptr[index] + index, state, row)
         cells = slice(row * state.n_categories, (row + max(n_rows, 0)) * state.n_categories)
-        if fill_found(table, state.keys[cells], found[cells]):
+        if find_into(table, state.keys[cells], found[cells]):
             n_rows = NOT_PLAIN
         row_counts[index] = n_rows
         row += max(n_rows, 0)
@@ -212,7 +212,7 @@ class JSONRowEncoder:
         positions = np.arange(len(layout.names), dtype=np.uint32)
         is_number = np.array([at not in layout.one_hot for at in range(len(positions))])
         columns = np.where(is_number, -np.cumsum(is_number), np.cumsum(~is_number) - 1)
-        names = hashing.build(StringArray.of(layout.names).keys(), positions)
+        names = hashing.build_table(StringArray.of(layout.names).keys(), positions)
         self._lookups = names, positions, columns, self._n_categories, max_length
 
     @classmethod

@@ -11,7 +11,7 @@ from enum import Enum, auto
 from typing import NamedTuple
 
 from fm_core.io.columns import clean_names
-from fm_core.io.notes import counted
+from fm_core.io.notes import pluralize
 
 SAMPLE_ROWS = 200
 """How many rows at the start of a table are examined."""
@@ -77,7 +77,7 @@ def detect_header(rows: Sequence[Cells], file_name: str) -> Header:
             body += 1
             notes.append("skipped a row of units below the header.")
     if titles := sum(map(any, rows[:at])):
-        notes.insert(0, f"skipped {counted(titles, 'row')} of titles above the table.")
+        notes.insert(0, f"skipped {pluralize(titles, 'row')} of titles above the table.")
     return Header(body, names, tuple(f"{file_name}: {note}" for note in notes))
 
 

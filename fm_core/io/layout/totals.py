@@ -8,7 +8,7 @@ from itertools import chain
 import numpy as np
 import polars as pl
 
-from fm_core.data.table import Chunk, cell_texts, filled_rows, take
+from fm_core.data.table import Chunk, cell_texts, non_empty_rows, select_rows
 from fm_core.io.layout.header import NUMBER
 from fm_core.io.notes import with_notes
 
@@ -41,10 +41,10 @@ def drop_totals_row(chunk: Chunk, earlier: Callable[[], Iterable[Chunk]], file_n
     if not is_label or len({*words.values()}) != 1 or not numbers:
         return chunk
 
-    body = take(chunk, slice(at))
+    body = select_rows(chunk, slice(at))
     n_rows, filled, sums = 0, Counter[str](), dict.fromkeys(numbers, np.zeros((2, 2)))
     for above in chain(earlier(), [body]):
-        n_rows += int(filled_rows(above).sum())
+        n_rows += int(non_empty_rows(above).sum())
         for name, column in above.columns.items():
             texts, counts = cell_texts(column), np.bincount(column.codes, None, len(column.values))
             if name in words and counts[(texts == word).to_numpy()].any():
@@ -61,7 +61,7 @@ def drop_totals_row(chunk: Chunk, earlier: Callable[[], Iterable[Chunk]], file_n
         note = f"kept the last row as data, since {word!r} is not the sum of the rows above."
         return with_notes(chunk, f"{file_name}: {note}")
     note = f"{file_name}: skipped the last row, which holds totals."
-    return with_notes(take(body, slice(_end_of_filled(body))), note)
+    return with_notes(select_rows(body, slice(_end_of_filled(body))), note)
 
 
 def _row(chunk: Chunk, at: int) -> dict[str, str]:
@@ -72,7 +72,7 @@ def _row(chunk: Chunk, at: int) -> dict[str, str]:
 
 def _end_of_filled(chunk: Chunk) -> int:
     """Return the number of rows up to and including the last one that is not empty."""
-    return int(np.flatnonzero(filled_rows(chunk)).max(initial=-1)) + 1
+    return int(np.flatnonzero(non_empty_rows(chunk)).max(initial=-1)) + 1
 
 
 def _parse_both_ways(texts: pl.Series) -> np.ndarray:

@@ -12,9 +12,9 @@ from fm_core.data.table import Chunk, Column, Part
 from fm_core.io.columns import (
     chunk_from_frame,
     clean_names,
+    column_from_array,
     column_from_cells,
     column_from_series,
-    column_of_array,
     gather_rows,
 )
 from fm_core.io.readers.base import row_ranges
@@ -47,12 +47,12 @@ def _column_from_pandas(series: Any) -> Column:
     """
     dtype = series.dtype
     if dtype.kind == "m":
-        return column_of_array(series.dt.total_seconds().to_numpy(float, na_value=np.nan))
+        return column_from_array(series.dt.total_seconds().to_numpy(float, na_value=np.nan))
     if isinstance(dtype, np.dtype) and dtype.kind in "biuf":
-        return column_of_array(series.to_numpy())
+        return column_from_array(series.to_numpy())
     if dtype.kind == "f":
         width = dtype.subtype if hasattr(dtype, "subtype") else dtype.numpy_dtype
-        return column_of_array(series.to_numpy(width, na_value=np.nan))
+        return column_from_array(series.to_numpy(width, na_value=np.nan))
     if dtype.name.startswith(_ARROW_CONTAINERS):
         column = column_from_series(pl.Series(series.array.__arrow_array__()))
         return replace(column, categorical=dtype.name.startswith("dictionary"))

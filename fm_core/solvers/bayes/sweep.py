@@ -14,7 +14,7 @@ import numpy as np
 
 from fm_core.data.csr import CSRBatch, entries, value_at
 from fm_core.jit.compiler import f32, inline, kernel, u64
-from fm_core.jit.simd import item, load, prefetch, store, total, zeros
+from fm_core.jit.simd import item, load, prefetch, reduce_sum, store, zeros
 
 BLOCK = 8
 """The factors that are swept together. A Gram matrix of this size fits the vector registers."""
@@ -143,7 +143,7 @@ def sweep_factors(
         for entry in entries(columns, feature):
             row, x = columns.indices[entry], value_at(columns.values, entry)
             summed = load(sums, row * BLOCK, BLOCK)
-            gain = total((summed - before * x) * change) * x
+            gain = reduce_sum((summed - before * x) * change) * x
             store(errors, 2 * row, item(errors, 2 * row) - gain)
             store(sums, row * BLOCK, summed + change * x)
 
@@ -160,7 +160,7 @@ def add_block_scores(
             pairs += summed * term
             summed += term
         store(sums, row * BLOCK, summed)
-        scores[row] += total(pairs)
+        scores[row] += reduce_sum(pairs)
 
 
 @kernel

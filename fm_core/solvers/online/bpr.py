@@ -12,9 +12,9 @@ import numpy as np
 
 from fm_core import defaults
 from fm_core.data.csr import CSRBatch, entries, value_at
-from fm_core.jit.compiler import f32, given_or, inline, kernel, u64
-from fm_core.jit.hashing import ABSENT, find, number_distinct, pair_key, scramble
-from fm_core.jit.simd import LINE, item, load, store, total, zeros
+from fm_core.jit.compiler import f32, inline, kernel, or_default, u64
+from fm_core.jit.hashing import ABSENT, factorize, find, mix64, pair_key
+from fm_core.jit.simd import LINE, item, load, reduce_sum, store, zeros
 from fm_core.losses.logistic import logistic_loss
 from fm_core.models.fm import FMKernel
 from fm_core.solvers.online.interactions import Interactions
@@ -36,7 +36,7 @@ class _Pair(NamedTuple):
 
 @inline
 def _set_context(model: FMKernel, contexts: CSRBatch, row: int) -> None:
-    width = given_or(model.wide, LINE)
+    width = or_default(model.wide, LINE)
     for lane in range(0, width, LINE):
         summed = zeros(LINE)
         for entry in entries(contexts, row):
@@ -50,12 +50,12 @@ def _score_sample(model: FMKernel, state: np.ndarray, items: CSRBatch, place: in
     """As `score_row`, but quicker for an item that is a bare id and so has no pairs of its own."""
     if items.values is not None or len(entries(items, place)) != 1:
         return score_row(model, state, items, place)
-    feature, width = items.indices[u64(items.indptr[u64(place)])], given_or(model.wide, LINE)
+    feature, width = items.indices[u64(items.indptr[u64(place)])], or_default(model.wide, LINE)
     products = zeros(LINE)
     for lane in range(0, width, LINE):
         factors = load(model.factors, feature * width + lane, LINE)
         products += factors * load(model.context, lane, LINE)
-    return item(state, feature * STATE_WIDTH + WEIGHT) + total(products)
+    return item(state, feature * STATE_WIDTH + WEIGHT) + reduce_sum(products)
 
 
 @inline
@@ -80,13 +80,15 @@ def _move_context(
 ) -> None:
     """The context's own terms cancel, so its factors' gradient is x (s_positive - s_negative)."""
     positive, negative, state = pair
-    width, squares = given_or(positive.wide, LINE), zeros(LINE)
+    width, squares = or_default(positive.wide, LINE), zeros(LINE)
     for lane in range(0, width, LINE):
         gap = load(positive.sums, lane, LINE) - load(negative.sums, lane, LINE)
         squares += gap * gap
     for entry in entries(contexts, row):
         feature, pull = contexts.indices[entry], gradient * value_at(contexts.values, entry)
-        step = optimizer.step(state, feature, f32(0), pull * pull * total(squares) / f32(width))
+        step = optimizer.step(
+            state, feature, f32(0), pull * pull * reduce_sum(squares) / f32(width)
+        )
         for lane in range(0, width, LINE):
             at = feature * width + lane
             gap = load(positive.sums, lane, LINE) - load(negative.sums, lane, LINE)
@@ -105,7 +107,7 @@ def _learn_pairs(
     for run in runs:
         for row in range(run * RUN, min(run * RUN + RUN, len(chosen))):
             for turn in range(_SAMPLES):
-                bits = scramble(seed + row * _SAMPLES + turn)
+                bits = mix64(seed + row * _SAMPLES + turn)
                 sampled[turn] = (bits >> u64(32)) * size >> u64(32)
             _set_context(positive, contexts, row)
             for turn in range(_SAMPLES):
@@ -126,7 +128,7 @@ def _learn_pairs(
 
 def _balanced_weights(log: Interactions) -> np.ndarray:
     """Row weights of mean 1. Those of busy contexts are lowered, since each gets one ranking."""
-    context_of, _ = number_distinct(log.context_keys)
+    context_of, _ = factorize(log.context_keys)
     traffic = np.bincount(context_of, log.weights)[context_of]
     boosts = np.minimum(np.sqrt(np.median(traffic) / traffic), defaults.MAX_CONTEXT_BOOST)
     weights = log.weights * boosts

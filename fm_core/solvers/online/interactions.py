@@ -20,7 +20,7 @@ def _row_keys(rows: CSRBatch) -> np.ndarray:
 
 
 def _places_among(known: CSRBatch, rows: CSRBatch) -> np.ndarray:
-    table = hashing.build(_row_keys(known), np.arange(known.n_rows))
+    table = hashing.build_table(_row_keys(known), np.arange(known.n_rows))
     return hashing.find_all(table, _row_keys(rows))
 
 
@@ -33,13 +33,13 @@ class PairWeights:
 
     @classmethod
     def of(cls, keys: np.ndarray, weights: np.ndarray) -> "PairWeights":
-        codes, firsts = hashing.number_distinct(keys)
+        codes, firsts = hashing.factorize(keys)
         return cls(keys[firsts], np.bincount(codes, weights).astype(np.float32))
 
     @cached_property
     def slots(self) -> np.ndarray:
         """A hash table of the totals' bits, which sort in the same order as positive floats."""
-        return hashing.build(self.keys, self.totals.view(np.uint32))
+        return hashing.build_table(self.keys, self.totals.view(np.uint32))
 
     def at(self, keys: np.ndarray) -> np.ndarray:
         """The totals of these pairs, and zero for a pair never seen."""

@@ -12,7 +12,7 @@ import numpy as np
 
 from fm_core import defaults
 from fm_core.jit.compiler import compiled_methods, f32, inline
-from fm_core.jit.simd import clamp, item, lane_of, load, pair, root, rough_inverse_root, store
+from fm_core.jit.simd import approx_rsqrt, clamp, extract_lane, item, load, pair, sqrt, store
 
 STATE_WIDTH = 4
 WEIGHT, WEIGHT_SQUARES, FACTOR_SQUARES, FTRL_SUM = range(STATE_WIDTH)
@@ -34,7 +34,7 @@ def _descend(state: np.ndarray, at: int, gradient: float, l2: float, step: float
 
 @inline
 def _stepped(factors: Any, pull: Any, shrink: float, step: Any) -> Any:
-    return factors - (pull + factors * shrink) * lane_of(step, 1)
+    return factors - (pull + factors * shrink) * extract_lane(step, 1)
 
 
 @compiled_methods
@@ -72,8 +72,8 @@ class AdaGrad(SGD):
 
     def step(self, state: np.ndarray, index: int, gradient: float, mean_square: float) -> Any:
         at = index * STATE_WIDTH
-        steps = self.rate * rough_inverse_root(_add_squares(state, at, gradient, mean_square))
-        _descend(state, at, gradient, self.l2, lane_of(steps, 0))
+        steps = self.rate * approx_rsqrt(_add_squares(state, at, gradient, mean_square))
+        _descend(state, at, gradient, self.l2, extract_lane(steps, 0))
         return steps
 
 
@@ -89,18 +89,18 @@ class FTRL(SGD):
         weight, before = item(state, at), math.sqrt(item(state, at + WEIGHT_SQUARES))
         gradient += self.l2 * weight
         squares = _add_squares(state, at, gradient, mean_square)
-        roots = root(squares)
+        roots = sqrt(squares)
         steps = self.rate / roots
         pull = item(state, at + FTRL_SUM) + gradient
-        pull -= (lane_of(roots, 0) - before) * weight / self.rate
+        pull -= (extract_lane(roots, 0) - before) * weight / self.rate
         store(state, at + FTRL_SUM, pull)
-        store(state, at, (max(-self.l1, min(self.l1, pull)) - pull) * lane_of(steps, 0))
-        step = lane_of(steps, 1)
-        return pair(step * self.l1 * mean_square / lane_of(squares, 1), step)
+        store(state, at, (max(-self.l1, min(self.l1, pull)) - pull) * extract_lane(steps, 0))
+        step = extract_lane(steps, 1)
+        return pair(step * self.l1 * mean_square / extract_lane(squares, 1), step)
 
     def moved(self, factors: Any, pull: Any, own: float, step: Any) -> Any:
         factors = _stepped(factors, pull, self.l2 - own, step)
-        return factors - clamp(factors, lane_of(step, 0))
+        return factors - clamp(factors, extract_lane(step, 0))
 
 
 def make_optimizer(solver: str, rate: float, l2: float, l1: float = 0.0) -> SGD:

@@ -16,7 +16,7 @@ from fm_core.data.csr import indptr_of
 from fm_core.data.dataset import Dataset
 from fm_core.jit.compiler import f32, kernel
 from fm_core.losses import Loss
-from fm_core.parallel.workers import Handle, Threads, Workers, itself
+from fm_core.parallel.workers import Handle, ThreadWorkers, Workers, identity
 from fm_core.solvers.online.averaging import Copies, copy_rows, merge
 from fm_core.solvers.online.epochs import Epoch
 from fm_core.solvers.online.learner import Learner
@@ -103,7 +103,12 @@ class ParallelSGD:
     """
 
     def __init__(
-        self, workers: Workers, local: Threads, n_parallel: int, shards: list[Handle], size: int
+        self,
+        workers: Workers,
+        local: ThreadWorkers,
+        n_parallel: int,
+        shards: list[Handle],
+        size: int,
     ) -> None:
         self._workers, self._local, self._size = workers, local, size
         self._rounds: list[tuple[list[Handle], Handle]] = []
@@ -114,7 +119,7 @@ class ParallelSGD:
 
     def _add_round(self, shards: list[Handle]) -> None:
         size, in_threads = self._size, self._workers is self._local
-        copied = list(self._workers.fetch(_features_in, [(shard, size) for shard in shards]))
+        copied = list(self._workers.starmap(_features_in, [(shard, size) for shard in shards]))
         if in_threads:
             is_shared = np.bincount(np.concatenate(copied), minlength=size) > 1
             copied = [features[is_shared[features]] for features in copied]
@@ -123,7 +128,7 @@ class ParallelSGD:
             (shard, size, own, first if in_threads else 0)
             for shard, own, first in zip(shards, copied, firsts, strict=False)
         ]
-        shards = [handles[0] for _, handles in self._workers.keep(_renumbered, calls, 1)]
+        shards = [handles[0] for _, handles in self._workers.persist(_renumbered, calls, 1)]
         self._rounds.append((shards, self._local.store(_Round.of(copied, firsts))))
         self.spare_rows = max(self.spare_rows, firsts[-1] - size)
 
@@ -138,10 +143,10 @@ class ParallelSGD:
         summed = 0.0
         for index in rng.permutation(len(self._sequential)):
             call = self._sequential[index], optimizer, loss, rng.integers(2**32)
-            summed += next(self._local.fetch(learner.learn, [call]))
+            summed += next(self._local.starmap(learner.learn, [call]))
         for index in rng.permutation(len(self._rounds)):
             shards, stored = self._rounds[index]
-            whole, low = next(self._local.fetch(itself, [(stored,)])), 0
+            whole, low = next(self._local.starmap(identity, [(stored,)])), 0
             while low < len(shards):
                 high = low + max(2, self._rows_learned // defaults.ROWS_PER_JOINING_WORKER)
                 work = [(shard, optimizer, loss, rng.integers(2**32)) for shard in shards[low:high]]
@@ -159,9 +164,9 @@ class ParallelSGD:
         places = list(zip(part.copied, part.firsts, work, strict=False))
         if self._workers is self._local:
             calls = [(learner.with_own_shared(), own, first, *call) for own, first, call in places]
-            return list(self._local.fetch(_learn_in_thread, calls))
+            return list(self._local.starmap(_learn_in_thread, calls))
         sent = ((learner.take(own), *call) for own, _, call in places)
-        results = list(self._workers.fetch(_learn_on_cluster, sent))
+        results = list(self._workers.starmap(_learn_on_cluster, sent))
         for (own, first, _), (*_, learned) in zip(places, results, strict=True):
             learner.state[first : first + len(own)] = learned.state
             learner.factors[first : first + len(own)] = learned.factors
@@ -172,7 +177,7 @@ class ParallelSGD:
     ) -> None:
         """Merge the copies of the features, and then those of the weights that all rows share."""
         parts = copies.split(self._local.count)
-        list(self._local.fetch(merge, [(learner.state, learner.factors, p, gain) for p in parts]))
+        list(self._local.starmap(merge, [(learner.state, learner.factors, p, gain) for p in parts]))
         count = len(learner.shared)
         state = np.concatenate([learner.shared, *(own.shared for own in learned)])
         everywhere = np.tile(np.arange(count, dtype=np.uint32), len(learned))

@@ -111,7 +111,8 @@ class GibbsTrainer(Trainer):
             self._n_entries <= defaults.GIBBS_MAX_ENTRIES
             and (catalogue.rows.n_rows if catalogue else 0) <= defaults.GIBBS_MAX_ITEMS
             and self._n_draws(self._hyperparameters(defaults.SMALL_INIT[0])) >= defaults.MIN_DRAWS
-            and self.context.budget.times(self.memory_needed(largest, defaults.MAX_CHAINS)) > 0
+            and self.context.budget.count_fitting(self.memory_needed(largest, defaults.MAX_CHAINS))
+            > 0
         )
 
     def _n_draws(self, hyper: Hyperparameters) -> int:
@@ -119,7 +120,11 @@ class GibbsTrainer(Trainer):
         quick = defaults.DRAW_CACHE_LINES / hyper.spec.cache_lines(self.space.row_length)
         wanted = np.clip(quick, defaults.USUAL_DRAWS, defaults.MAX_DRAWS)
         return int(
-            min(wanted, defaults.GIBBS_MODEL_BYTES // size, self.context.budget.times(3 * size))
+            min(
+                wanted,
+                defaults.GIBBS_MODEL_BYTES // size,
+                self.context.budget.count_fitting(3 * size),
+            )
         )
 
     def fit(self, hyper: Hyperparameters) -> FitResult:

@@ -47,8 +47,8 @@ def _refit_bias(
     if not shards:
         return parameters
     if workers:
-        shared = workers.share(replace(parameters, state={}))
-        histograms = workers.fetch(score_histogram, [(shared, loss, shard) for shard in shards])
+        shared = workers.broadcast(replace(parameters, state={}))
+        histograms = workers.starmap(score_histogram, [(shared, loss, shard) for shard in shards])
     else:
         histograms = (score_histogram(parameters, loss, shard) for shard in shards)
     correction = bias_correction(loss, histograms)
@@ -108,7 +108,7 @@ class OnlineTrainer(Trainer):
         validation, context, linear = self.validation, self.context, None
         if validation and self.model is not Linear and self.options.solver == "auto":
             linear = self._linear_baseline(hyper, validation)
-        work = min(defaults.SEARCH_WORK, context.budget.times(memory.ENTRY_BYTES))
+        work = min(defaults.SEARCH_WORK, context.budget.count_fitting(memory.ENTRY_BYTES))
         sample_rows = int(work / hyper.spec.learning_cost(self.space.row_length)) + 1
         if validation and self.data.n_rows <= sample_rows / 4 and not context.on_cluster:
             trial, best = self._search_and_refit(hyper, validation, sample_rows)
@@ -162,10 +162,12 @@ class OnlineTrainer(Trainer):
         """Search on a sample, in the hyperparameters that the user left open."""
         context, size = self.context, self.memory_needed(start)
         sample = self.data.sample(context.workers, sample_rows)
-        threads = max(1, min(context.workers.count, context.budget.times(2 * size)))
+        threads = max(1, min(context.workers.count, context.budget.count_fitting(2 * size)))
         trials = int(np.clip(2 * sample_rows // self.data.n_rows, *defaults.ONLINE_TRIALS))
         fit = self._online_fit(start, sum(map(len, sample)))
-        run = partial(_trial, fit, sample, validation, max(context.budget.times(2 * threads), size))
+        run = partial(
+            _trial, fit, sample, validation, max(context.budget.count_fitting(2 * threads), size)
+        )
         names = self._open_names(start)
         return CoordinateSearch(validation, names, trials, threads, context.progress).best(
             run, start
@@ -193,9 +195,9 @@ class OnlineTrainer(Trainer):
         """Learn from the shards where they are. This may empty the list `shards`."""
         workers, fit = self.context.workers, self._online_fit(hyper, self.data.n_rows)
         if self.space.crosses or hyper.spec.is_field_aware:
-            shared, raw = workers.share(replace(fit, base=None)), shards
+            shared, raw = workers.broadcast(replace(fit, base=None)), shards
             calls = ((raw.pop(), shared) for _ in range(len(raw)))
-            shards = [handles[0] for _, handles in workers.keep(_prepare, calls, 1)]
+            shards = [handles[0] for _, handles in workers.persist(_prepare, calls, 1)]
         sgd = ParallelSGD(workers, self.context.local, n_parallel, shards, self.space.n_weights)
 
         def run(hyper: Hyperparameters) -> BestEpoch:

@@ -13,7 +13,7 @@ from service_kit import QUICK, ROW, as_csv, eventually, predict, refused, shop_r
 
 from app.jobs.publishing import train_version
 from fm_core.progress import ignore
-from fm_core.storage.entries import Entry
+from fm_core.storage.entries import ModelEntry
 from fm_core.storage.registry import Registry
 
 DAMAGE = {
@@ -115,7 +115,7 @@ def test_old_versions_are_removed_but_none_that_may_serve(registry, fm_home, sho
 
 @given(st.integers(1, 4), st.lists(st.sampled_from(["serve", "store", "back"]), max_size=30))
 def test_pruning_keeps_the_serving_version_and_the_one_before(keep, steps):
-    entry = Entry("shop")
+    entry = ModelEntry("shop")
     for number, step in enumerate(steps, 1):
         if step == "back":
             entry.promotions = entry.promotions[:-1] or entry.promotions

@@ -98,3 +98,8 @@ def test_a_newer_type_is_asked_first_and_stores_its_own_attributes(monkeypatch):
     loaded = Encoder.from_stored(json.loads(json.dumps(manifest)), arrays)
     assert kinds(loaded) == {"x": "palette"}
     assert loaded.field("x").colours.tolist() == arrays["palette"].tolist() == [0, 0, 1, 0, 0, 2]
+
+
+def test_a_missing_cell_gets_a_wider_interval(model):
+    known, missing = np.ptp(model.interval([LATER[0], LATER[0] | {"colour": None}]), axis=1)
+    assert missing > 3 * known

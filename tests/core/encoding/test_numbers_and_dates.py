@@ -111,7 +111,7 @@ def test_the_basis_can_draw_a_u():
     encoder = build(rows)
     design = as_matrix(encoder.encode_rows(rows)[0], encoder.n_features).toarray()
     curve = ((ages - 50) / 30) ** 2
-    assert np.abs(design @ np.linalg.lstsq(design, curve)[0] - curve).max() < 0.1
+    assert np.abs(design @ np.linalg.lstsq(design, curve, rcond=None)[0] - curve).max() < 0.1
 
 
 @pytest.mark.parametrize("rows_each", [3, 40])
@@ -123,7 +123,9 @@ def test_an_undeclared_integer_id_gets_a_feature_for_each_value(rows_each):
     assert all(named(encoder, "x", id_)[f"exactly {id_}"] == 1 for id_ in ids)
     rows, _ = encoder.encode_rows([{"x": id_} for id_ in ids])
     design, effects = as_matrix(rows, encoder.n_features).toarray(), random.normal(size=200)
-    assert design @ np.linalg.lstsq(design, effects)[0] == pytest.approx(effects, abs=1e-6)
+    assert design @ np.linalg.lstsq(design, effects, rcond=None)[0] == pytest.approx(
+        effects, abs=1e-6
+    )
 
 
 @pytest.mark.parametrize("cells", [list(range(200)), [n + 0.5 for n in range(200)] * 3])

@@ -8,7 +8,7 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from fm_core.errors import DataError
-from fm_core.io import chunks, parts, size_of
+from fm_core.io import chunks, estimate_size, parts
 
 pytestmark = pytest.mark.filterwarnings("ignore::fm_core.errors.DataWarning")
 
@@ -65,15 +65,19 @@ def test_a_part_of_a_plain_file_holds_no_rows(saved):
 
 def test_size_is_that_of_the_unpacked_text(saved):
     text = "".join(f"{n},{n * n % 1013}\n" for n in range(600_000)).encode()
-    assert size_of(saved(text)) == len(text)
-    assert size_of(saved(gzip.compress(text, 1))) == pytest.approx(len(text), rel=0.2)
-    assert size_of(FRAME) == size_of(FRAME.to_dicts()) == size_of(saved(SOUND_FILES["parquet"]))
+    assert estimate_size(saved(text)) == len(text)
+    assert estimate_size(saved(gzip.compress(text, 1))) == pytest.approx(len(text), rel=0.2)
+    assert (
+        estimate_size(FRAME)
+        == estimate_size(FRAME.to_dicts())
+        == estimate_size(saved(SOUND_FILES["parquet"]))
+    )
 
 
 def read_or_refuse(path):
     """Return the number of rows, or None if the file is refused with a DataError."""
     try:
-        size_of(path)
+        estimate_size(path)
         found = list(chunks(path))
     except DataError:
         return None

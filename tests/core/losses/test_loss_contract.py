@@ -138,3 +138,18 @@ def test_a_named_loss_decides_the_task_and_what_does_not_fit_is_refused():
     ]:
         with pytest.raises(OptionError, match=cause):
             fm_core.train(rows, target="visits", **options)
+
+
+def test_a_loss_that_is_defined_again_runs_its_new_code(monkeypatch):
+    monkeypatch.setattr(Loss, "by_name", dict(Loss.by_name))
+
+    def define(factor):
+        class Scaled(Loss):
+            name = "test_scaled"
+
+            def value_and_gradient(self, score, target):
+                return factor * score, factor
+
+        return Scaled()
+
+    assert [compiled(define(factor), 1.0, 0.0)[1][1] for factor in (2.0, 3.0)] == [2.0, 3.0]

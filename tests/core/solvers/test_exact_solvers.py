@@ -25,7 +25,7 @@ def standardised(rows):
 def test_no_penalty_matches_lstsq_on_collinear_columns(solver, epochs):
     rows = shop(600)
     x = np.column_stack([design(rows), np.ones(len(rows))])
-    expected = x @ np.linalg.lstsq(x, rows["y"].to_numpy())[0]
+    expected = x @ np.linalg.lstsq(x, rows["y"].to_numpy(), rcond=None)[0]
     model = fm_core.train(rows, **TEXTBOOK, solver=solver, l2=0, epochs=epochs)
     np.testing.assert_allclose(model.predict(rows), expected, atol=1e-4)
 
@@ -77,7 +77,7 @@ def test_closed_form_stays_sparse_at_a_million_features(tmp_path):
     )
     model = fm_core.train(tmp_path / "rows.libsvm", solver="closed_form", l2=1e-3, validation=0)
     head = sparse.csr_array((np.ones(200), ids[:100].ravel(), np.arange(0, 201, 2)))
-    assert model.encoder.features > count
+    assert model.encoder.n_features > count
     np.testing.assert_allclose(model.predict(head), targets[:100], atol=0.02)
 
 

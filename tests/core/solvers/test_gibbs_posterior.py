@@ -137,7 +137,7 @@ def test_trained_regression_gives_the_textbook_prediction_interval():
     y = 50 + 8 * x + random.normal(0, 3, 300)
     model = fm_core.train(pl.DataFrame({"x": x, "y": y}), **TEXTBOOK, epochs=2000, threads=2)
     design, points = np.column_stack([np.ones(300), x]), np.array([[1, 0], [1, 40]])
-    slopes, squares = np.linalg.lstsq(design, y)[:2]
+    slopes, squares = np.linalg.lstsq(design, y, rcond=None)[:2]
     leverage = np.diag(points @ np.linalg.inv(design.T @ design) @ points.T)
     reach = stats.t.ppf(0.95, 298) * np.sqrt(squares / 298 * (1 + leverage))
     low, high = model.interval([{"x": 0}, {"x": 40}], 0.9).T

@@ -91,7 +91,10 @@ def test_spellings_of_an_id_are_one_category_and_fields_stay_apart():
     model = train(rows, epochs=30)
     assert model.encoder.values("zip") == ["02134", "2134"]
     assert len(set(model.predict([rows[0] | {"user_id": id_} for id_ in (196, "196", 196.0)]))) == 1
-    assert len({dict(model.encoder.names(name))["red"] for name in names[1:]}) == len(names) - 1
+    assert (
+        len({dict(model.encoder.feature_names(name))["red"] for name in names[1:]})
+        == len(names) - 1
+    )
 
 
 @pytest.mark.parametrize("solver", ["auto", "adagrad"])

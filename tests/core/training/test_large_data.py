@@ -84,7 +84,7 @@ def test_a_vocabulary_past_the_budget_keeps_its_frequent_values():
     ids = np.concatenate([np.arange(700_000) // 2, np.full(500, -1)])
     rows = pl.DataFrame({"user": ids, "y": ids < 0})
     model = fm_core.train(rows, **FIT | {"epochs": 1}, memory=SMALLEST)
-    assert model.encoder.field("user").open and model.encoder.features < 300_000
+    assert model.encoder.field("user").open and model.encoder.n_features < 300_000
     assert model.encoder.values("user", 1) == ["-1"]
     assert any("'user'" in note and "frequent" in note for note in model.report["notes"])
 

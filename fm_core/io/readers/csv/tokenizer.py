@@ -13,7 +13,7 @@ from numba.cpython.unsafe import numbers
 
 from fm_core.data.csr import CSRBatch, indptr_of, take_rows
 from fm_core.data.table import Column
-from fm_core.io.notes import counted
+from fm_core.io.notes import pluralize
 from fm_core.io.readers.csv.quoting import (
     CELL_END,
     PADDING,
@@ -23,8 +23,8 @@ from fm_core.io.readers.csv.quoting import (
 )
 from fm_core.io.text.blocks import TextBlock, count_byte, count_lines
 from fm_core.jit.compiler import inline, kernel, u64
-from fm_core.jit.hashing import number_distinct, scramble
-from fm_core.jit.simd import word
+from fm_core.jit.hashing import factorize, mix64
+from fm_core.jit.simd import load_u64
 
 _LF, _SPACE = b"\n "
 _EACH_BYTE = 0x0101010101010101
@@ -50,15 +50,15 @@ def _hash_cell(text: np.ndarray, at: int, cell_end: int, row_end: int) -> tuple[
     key, last_word = u64(_EACH_BYTE), len(text) - 8
     while True:
         if at <= last_word:
-            packed = word(text, at)
+            packed = load_u64(text, at)
         else:
-            packed = word(text, last_word) >> u64(8 * (at - last_word))
+            packed = load_u64(text, last_word) >> u64(8 * (at - last_word))
         ends = _match_bytes(packed, cell_end) | _match_bytes(packed, row_end)
         if ends:
             end = u64(_trailing_zeros(ends))
             above = u64(1) << (end - u64(7))
             return key ^ (packed & (above - u64(1)) | above), at + int(np.intp(end >> u64(3)))
-        key, at = scramble(key ^ packed), at + 8
+        key, at = mix64(key ^ packed), at + 8
 
 
 @inline
@@ -144,7 +144,7 @@ def tokenize(
         cause = f"the header has {width} cells, but this row has {count}.{hint}"
         raise block.error(count_lines(above) + above.count(ROW_END), cause)
     if skipped := skipped - padded_lines * (width == 1):
-        notes.insert(0, f"{block.file.path.name}: skipped {counted(skipped, 'blank line')}.")
+        notes.insert(0, f"{block.file.path.name}: skipped {pluralize(skipped, 'blank line')}.")
     return _dictionary_encode(text, keys[:, :n_rows], offsets, positions), notes
 
 
@@ -152,7 +152,7 @@ def _dictionary_encode(
     text: np.ndarray, keys: np.ndarray, offsets: np.ndarray, positions: Sequence[int]
 ) -> list[Column]:
     """Turn the output of `_tokenize` into columns, decoding each distinct cell once."""
-    codes, firsts = zip(*(number_distinct(keys[at]) for at in positions), strict=True)
+    codes, firsts = zip(*(factorize(keys[at]) for at in positions), strict=True)
     step = offsets.shape[1]
     cells = [rows.astype(np.int64) * step + at for at, rows in zip(positions, firsts, strict=True)]
     values = _strings(take_rows(CSRBatch(offsets.ravel(), text), np.concatenate(cells)))

@@ -14,7 +14,7 @@ from fm_core.errors import DataError
 from fm_core.io.columns import column_from_cells
 from fm_core.io.layout.header import SAMPLE_ROWS, detect_header
 from fm_core.io.layout.totals import drop_totals_row
-from fm_core.io.notes import counted, with_notes
+from fm_core.io.notes import pluralize, with_notes
 from fm_core.io.readers.base import CELL_BYTES
 from fm_core.io.readers.excel.sheet import ERROR, SheetRow, sheet_rows
 
@@ -66,7 +66,7 @@ class SheetTable:
             raise DataError(f"{name} has no rows, only a header and cells far outside the table.")
         for kind, (noun, note) in _NOTES.items():
             if count := self._skipped[kind]:
-                chunk = with_notes(chunk, f"{name}: {note.format(counted(count, noun))}")
+                chunk = with_notes(chunk, f"{name}: {note.format(pluralize(count, noun))}")
         yield partial(replace, drop_totals_row(chunk, lambda: earlier, name))
 
     def _data_rows(self, body: Iterable[SheetRow], above: int, left: int) -> Iterator[list[Any]]:

@@ -26,5 +26,5 @@ def migrated(model: Predictor) -> Predictor:
     arrays = old | prefixed("state", old["state"])
     if pairs := arrays.pop("pairs"):
         arrays |= {"crossed": pairs.crossed, "pairs": pairs.codes}
-    found = schema.read_parameters(old["shape"]._asdict(), arrays, model.encoder.features)
+    found = schema.read_parameters(old["shape"]._asdict(), arrays, model.encoder.n_features)
     return replace(model, parameters=found, loss=schema.read_loss(model.loss))

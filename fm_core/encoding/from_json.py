@@ -1,5 +1,0 @@
-"""An old name, until its users move."""
-
-from fm_core.encoding.rows.from_json import JSONRowEncoder
-
-__all__ = ["JSONRowEncoder"]
