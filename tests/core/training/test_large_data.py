@@ -60,9 +60,11 @@ def test_threads_repeat_exactly_and_lose_little(rows, unseen, in_memory):
 def test_sorted_files_streamed_from_disk_are_as_good(sorted_files, unseen, in_memory, tmp_path):
     held = []
     model = run(
-        sorted_files, Options(**FIT, memory=SMALLEST, threads=1), scratch=tmp_path,
+        sorted_files,
+        Options(**FIT, memory=SMALLEST, threads=1),
+        scratch=tmp_path,
         progress=lambda _: held.append(len(list(tmp_path.glob("*/*")))),
-    )  # fmt: skip
+    )
     assert max(held) > 0 and not list(tmp_path.iterdir())
     assert "streamed from disk" in model.report["notes"][-1]
     assert loss_of(model, unseen) < 1.005 * in_memory

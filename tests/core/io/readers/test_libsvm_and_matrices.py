@@ -39,9 +39,21 @@ def test_rows_to_predict_need_no_label_and_ones_take_no_room(read, saved):
 
 @pytest.mark.parametrize(
     "token",
-    ["3", "3:", ":1", "-3:1", "3:x", "3:nan", "3:1e39", "3:1e", "1:2:3", "4294967295:1", "3:1,5",
-     "18446744073709551617:1"],
-)  # fmt: skip
+    [
+        "3",
+        "3:",
+        ":1",
+        "-3:1",
+        "3:x",
+        "3:nan",
+        "3:1e39",
+        "3:1e",
+        "1:2:3",
+        "4294967295:1",
+        "3:1,5",
+        "18446744073709551617:1",
+    ],
+)
 def test_a_bad_entry_is_named_with_its_line(saved, token):
     with pytest.raises(DataError, match=f"line 12: cannot read '{token}'"):
         rows_of(saved("1 1:1\n" * 10 + f"\n0 1:1 {token}\n", "rows.txt"), 16)
