@@ -1,7 +1,7 @@
 """Serve under a path prefix, whether or not the proxy in front strips it."""
 
 from collections.abc import Callable, Collection
-from functools import lru_cache
+from functools import lru_cache, partial
 
 from starlette.datastructures import URL, MutableHeaders
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
@@ -29,13 +29,14 @@ class PathPrefixMiddleware:
             scope["path"] = self._with_prefix(self._prefix, scope["path"])
         prefix = scope.get("root_path") or ""
         scope[ROUTE_PATH] = scope["path"].removeprefix(prefix)
+        if prefix:
+            send = partial(self._send, send, scope, prefix)
+        await self._app(scope, receive, send)
 
-        async def send_with_prefix(message: Message) -> None:
-            if b"location" in dict(message.get("headers", ())):
-                self._rewrite_location(MutableHeaders(scope=message), prefix, URL(scope=scope))
-            await send(message)
-
-        await self._app(scope, receive, send_with_prefix if prefix else send)
+    async def _send(self, send: Send, scope: Scope, prefix: str, message: Message) -> None:
+        if b"location" in dict(message.get("headers", ())):
+            self._rewrite_location(MutableHeaders(scope=message), prefix, URL(scope=scope))
+        await send(message)
 
     def _rewrite_location(self, headers: MutableHeaders, prefix: str, request_url: URL) -> None:
         """Turn a link to this service into a path under the prefix.
