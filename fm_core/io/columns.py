@@ -1,7 +1,7 @@
 """Build dictionary-encoded columns from Polars series, NumPy arrays and lists of Python cells.
 
-The function `scalar` defines what each single value stands for. For the common types, this module
-gives the same answers a whole column at a time.
+The function `to_scalar` defines what each single value stands for. For the common types, this
+module gives the same answers a whole column at a time.
 """
 
 from collections import Counter
@@ -121,9 +121,8 @@ def column_from_cells(cells: Sequence[Any]) -> Column:
 
 def _is_short_integer(cell: Any) -> bool:
     """Whether the cell is an integer that a float holds exactly."""
-    return (type(cell) is int or isinstance(cell, np.integer)) and abs(
-        int(cell)
-    ) < MAX_EXACT_INTEGER
+    is_integer = type(cell) is int or isinstance(cell, np.integer)
+    return is_integer and abs(int(cell)) < MAX_EXACT_INTEGER
 
 
 def _series_from_cells(cells: Sequence[Any], kinds: set[type] | None = None) -> pl.Series:
@@ -137,9 +136,8 @@ def _series_from_cells(cells: Sequence[Any], kinds: set[type] | None = None) -> 
             return pl.Series(cells, dtype=pl.String)
         if kinds <= {float, np.float64}:
             return pl.Series(cells, dtype=pl.Float64)
-        if kinds <= {int, float} and all(
-            abs(n) < MAX_EXACT_INTEGER for n in cells if type(n) is int
-        ):
+        integers_fit = (abs(cell) < MAX_EXACT_INTEGER for cell in cells if type(cell) is int)
+        if kinds <= {int, float} and all(integers_fit):
             return pl.Series(cells, dtype=pl.Float64 if float in kinds else pl.Int64, strict=False)
         values = list(map(to_scalar, cells))
         others = [cell for cell, value in zip(cells, values, strict=True) if isinstance(value, str)]

@@ -79,13 +79,12 @@ def partition_cells(files: Sequence[Path], shared: bool) -> list[dict[str, str |
     root = Path(os.path.commonpath([file.parent for file in files]))
     while shared and _PARTITION.fullmatch(root.name):
         root = root.parent
-    found = [
-        {
-            unquote(pair[1]): None if pair[2] == _NULL_PARTITION else unquote(pair[2])
-            for pair in map(_PARTITION.fullmatch, file.parent.relative_to(root).parts)
-            if pair
-        }
-        for file in files
-    ]
+    found = [_cells_of(file.parent.relative_to(root)) for file in files]
     absent = {name: None for cells in found for name in cells}
     return [absent | cells for cells in found]
+
+
+def _cells_of(folder: Path) -> dict[str, str | None]:
+    """Return the cell that each partition folder on this path gives, by column name."""
+    pairs = [match.groups() for match in map(_PARTITION.fullmatch, folder.parts) if match]
+    return {unquote(key): None if cell == _NULL_PARTITION else unquote(cell) for key, cell in pairs}

@@ -64,15 +64,12 @@ def _check_options(
     if task not in ("binary", "regression"):
         needed.append("task: binary or regression")
     if not libfm and found.kind != "linear" and normalised is None:
-        needed.append(
-            "normalised: true, or false (--no-normalised) if it was trained with disableNorm()"
-        )
+        choices = "true, or false (--no-normalised) if it was trained with disableNorm()"
+        needed.append(f"normalised: {choices}")
     if task != "regression" and (libfm or link) and link not in _LINKS:
         needed.append("link, for a binary task: logistic after SGD, probit after ALS")
-    if needed:
-        raise OptionError(
-            f"The {found.tool} file does not record these, so give {'; '.join(needed)}."
-        )
+    if listed := "; ".join(needed):
+        raise OptionError(f"The {found.tool} file does not record these, so give {listed}.")
     if libfm and normalised:
         raise OptionError("libFM does not normalise rows. Omit normalised.")
     if link and (task == "regression" or (not libfm and link != "logistic")):

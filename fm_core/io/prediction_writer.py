@@ -90,11 +90,9 @@ def _predict_part(
 
 def _kept_column(chunk: Chunk, name: str) -> pl.Series:
     """Return an input column as text, or nulls if this chunk lacks it."""
-    found = match_names([name], chunk.columns)
-    column = chunk.columns[found[name]] if found else None
-    return (
-        _as_text(column) if column else pl.repeat(None, chunk.n_rows, dtype=pl.String, eager=True)
-    )
+    if found := match_names([name], chunk.columns):
+        return _as_text(chunk.columns[found[name]])
+    return pl.repeat(None, chunk.n_rows, dtype=pl.String, eager=True)
 
 
 def _as_text(column: Column) -> pl.Series:

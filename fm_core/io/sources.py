@@ -61,9 +61,8 @@ def files_of(source: Source) -> list[Path]:
     named = source if isinstance(source, list | tuple) else [source]
     if not all(isinstance(name, str | os.PathLike) for name in named):
         return []
-    named = [
-        name for name in named if len(named) == 1 or not _is_listed_marker(Path(name))
-    ] or named
+    if len(named) > 1:
+        named = [name for name in named if not _is_listed_marker(Path(name))] or named
     return [path.absolute() for name in named for path in _expand(os.fspath(name))]
 
 
@@ -168,10 +167,8 @@ def estimate_size(source: Source) -> int:
     if isinstance(source, Chunk):
         entries = len(source.sparse.indices) if source.sparse else 0
         cells = source.n_rows * len(source.columns) + entries
-    elif isinstance(source, pl.LazyFrame):
-        cells = source.select(pl.len()).collect().item() * len(source.collect_schema())
-    elif isinstance(source, pl.DataFrame):
-        cells = source.height * source.width
+    elif isinstance(source, pl.DataFrame | pl.LazyFrame):
+        cells = source.lazy().select(pl.len()).collect().item() * len(source.collect_schema())
     elif isinstance(source, list | tuple):
         cells = sum(len(row) for row in source if isinstance(row, Mapping))
     else:

@@ -18,13 +18,8 @@ from typing import Any
 import llvmlite
 import numba
 import numpy as np
-from numba.core.caching import (
-    CompileResultCacheImpl,
-    FunctionCache,
-    IndexDataCacheFile,
-    InTreeCacheLocator,
-    UserProvidedCacheLocator,
-)
+from numba.core import caching
+from numba.core.caching import InTreeCacheLocator, UserProvidedCacheLocator
 from numba.core.runtime import rtsys
 from numba.core.serialize import dumps
 
@@ -34,7 +29,7 @@ _CHECKSUM_BYTES = hashlib.sha256().digest_size
 _LIBRARIES = (numba.__version__, llvmlite.__version__, np.__version__)
 
 
-class _ChecksummedFiles(IndexDataCacheFile):
+class _ChecksummedFiles(caching.IndexDataCacheFile):
     """A kernel's index and data files, with a checksum at the start of each.
 
     The checksum covers the file's content and the source that the kernel was compiled from.
@@ -88,13 +83,13 @@ class _ReadOnlyLocator:
         return locator(function, source)
 
 
-class _CacheImpl(CompileResultCacheImpl):
+class _CacheImpl(caching.CompileResultCacheImpl):
     """Numba's cache locators, with the read-only one as a last resort."""
 
-    _locator_classes: Any = (*CompileResultCacheImpl._locator_classes, _ReadOnlyLocator)
+    _locator_classes: Any = (*caching.CompileResultCacheImpl._locator_classes, _ReadOnlyLocator)
 
 
-class _KernelCache(FunctionCache):
+class _KernelCache(caching.FunctionCache):
     """The cache of one kernel, which holds one entry for each signature.
 
     File names hold no hash or line number, so new code overwrites the old and no stale files pile

@@ -41,9 +41,8 @@ class Budget:
         """Take the budget from the options, with defaults from the machine and its cgroups."""
         memory = options.memory
         if memory is not None and memory < _MIN_MEMORY:
-            raise MemoryBudgetError(
-                f"Training needs a memory budget of at least {_format_size(_MIN_MEMORY)}."
-            )
+            least = _format_size(_MIN_MEMORY)
+            raise MemoryBudgetError(f"Training needs a memory budget of at least {least}.")
         available = min([psutil.virtual_memory().total, *memory_limits()])
         default = max(int(available * _DEFAULT_SHARE), _MIN_MEMORY)
         return cls(memory or default, options.threads or joblib.cpu_count())

@@ -8,6 +8,7 @@ from pathlib import Path, PurePosixPath
 _CONTROLLERS = {"cgroup": "memory", "cgroup2": ""}
 """The controller that limits memory, by file system type: cgroup v1, and then v2."""
 _LIMIT_FILES = {"cgroup": ["memory.limit_in_bytes"], "cgroup2": ["memory.max", "memory.high"]}
+_CGROUP_MOUNT = re.compile(r"^(?:\S+ ){3}(\S+) (\S+) .* - (cgroup2?) ", re.M)
 
 
 def memory_limits(process: Path = Path("/proc/self")) -> Iterator[int]:
@@ -35,10 +36,7 @@ def _cgroup_folders(process: Path) -> Iterator[tuple[str, Path]]:
         for controllers, group in re.findall(r"^\d+:(.*?):(.*)$", _read(process / "cgroup"), re.M)
         for controller in controllers.split(",")
     }
-    mounts = re.findall(
-        r"^(?:\S+ ){3}(\S+) (\S+) .* - (cgroup2?) ", _read(process / "mountinfo"), re.M
-    )
-    for root, mount_point, kind in mounts:
+    for root, mount_point, kind in _CGROUP_MOUNT.findall(_read(process / "mountinfo")):
         group, root = memberships.get(_CONTROLLERS[kind]), _unescaped(root)
         if group and group.is_relative_to(root):
             own = group.relative_to(root)

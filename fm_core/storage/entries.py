@@ -9,9 +9,6 @@ from fm_core.errors import NotFoundError, OptionError, did_you_mean, quoted
 from fm_core.options import DEFAULT_NAME
 
 _SUMMARY_KEYS = ("task", "chosen", "rows", "fingerprint", "metrics")
-_HOW_TO_TRAIN = (
-    'Train one with `fm train FILE --target COLUMN`, or POST /train {"target": ..., "rows": [...]}.'
-)
 
 
 @dataclass
@@ -92,7 +89,8 @@ def summarise(
 def select_model(entries: dict[str, ModelEntry], name: str | None) -> ModelEntry:
     """Return the named model. Without a name, return the one named `default`, or the only one."""
     if not entries:
-        raise NotFoundError(f"There is no model yet. {_HOW_TO_TRAIN}")
+        ways = '`fm train FILE --target COLUMN`, or POST /train {"target": ..., "rows": [...]}'
+        raise NotFoundError(f"There is no model yet. Train one with {ways}.")
     if name is None:
         if len(entries) > 1 and DEFAULT_NAME not in entries:
             raise OptionError(f"Name a model: {', '.join(sorted(entries)[:20])}.")

@@ -222,9 +222,8 @@ class Registry:
         try:
             make_private_folder(self.folder / name)
         except FileExistsError:
-            raise ConflictError(
-                f"models/{name} in FM_HOME is not a folder. Choose another name."
-            ) from None
+            message = f"models/{name} in FM_HOME is not a folder. Choose another name."
+            raise ConflictError(message) from None
 
     def _is_taken(self, name: str, version: int) -> bool:
         return os.path.lexists(self.path(name, version)) or self._marker(name, version).exists()
@@ -244,9 +243,8 @@ class Registry:
         """Yield the record of one existing model, inside a transaction."""
         chosen = self.entry(name).name
         with self._transaction() as entries:
-            yield select_model(
-                {key: entry for key, entry in entries.items() if entry.versions}, chosen
-            )
+            existing = {key: entry for key, entry in entries.items() if entry.versions}
+            yield select_model(existing, chosen)
 
     @contextmanager
     def _locked(self, how: int = fcntl.LOCK_EX) -> Iterator[dict[str, ModelEntry]]:

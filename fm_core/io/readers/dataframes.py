@@ -9,14 +9,7 @@ import numpy as np
 import polars as pl
 
 from fm_core.data.table import Chunk, Column, Part
-from fm_core.io.columns import (
-    chunk_from_frame,
-    clean_names,
-    column_from_array,
-    column_from_cells,
-    column_from_series,
-    gather_rows,
-)
+from fm_core.io import columns
 from fm_core.io.readers.base import row_ranges
 
 _ARROW_CONTAINERS = ("dictionary<", "list<", "large_list<", "fixed_size_list<")
@@ -25,7 +18,7 @@ _ARROW_CONTAINERS = ("dictionary<", "list<", "large_list<", "fixed_size_list<")
 def polars_parts(frame: pl.DataFrame, block_bytes: int) -> Iterator[Part]:
     """Cut a frame with `slice`, because indexing a frame without columns would lose its rows."""
     for rows in row_ranges(*frame.shape, block_bytes):
-        yield partial(chunk_from_frame, frame.slice(rows.start, rows.stop - rows.start))
+        yield partial(columns.chunk_from_frame, frame.slice(rows.start, rows.stop - rows.start))
 
 
 def pandas_parts(frame: Any, block_bytes: int) -> Iterator[Part]:
@@ -35,8 +28,8 @@ def pandas_parts(frame: Any, block_bytes: int) -> Iterator[Part]:
 
 def _chunk_from_pandas(frame: Any) -> Chunk:
     """Convert each column. `pl.from_pandas` needs PyArrow, and refuses mixed types."""
-    columns = [_column_from_pandas(series) for _, series in frame.items()]
-    return Chunk(len(frame), dict(zip(clean_names(frame.columns), columns, strict=True)))
+    converted = [_column_from_pandas(series) for _, series in frame.items()]
+    return Chunk(len(frame), dict(zip(columns.clean_names(frame.columns), converted, strict=True)))
 
 
 def _column_from_pandas(series: Any) -> Column:
@@ -47,21 +40,21 @@ def _column_from_pandas(series: Any) -> Column:
     """
     dtype = series.dtype
     if dtype.kind == "m":
-        return column_from_array(series.dt.total_seconds().to_numpy(float, na_value=np.nan))
+        return columns.column_from_array(series.dt.total_seconds().to_numpy(float, na_value=np.nan))
     if isinstance(dtype, np.dtype) and dtype.kind in "biuf":
-        return column_from_array(series.to_numpy())
+        return columns.column_from_array(series.to_numpy())
     if dtype.kind == "f":
         width = dtype.subtype if hasattr(dtype, "subtype") else dtype.numpy_dtype
-        return column_from_array(series.to_numpy(width, na_value=np.nan))
+        return columns.column_from_array(series.to_numpy(width, na_value=np.nan))
     if dtype.name.startswith(_ARROW_CONTAINERS):
-        column = column_from_series(pl.Series(series.array.__arrow_array__()))
+        column = columns.column_from_series(pl.Series(series.array.__arrow_array__()))
         return replace(column, categorical=dtype.name.startswith("dictionary"))
     if dtype.name == "category":
         return _column_from_categories(series)
     if dtype.kind == "M":
         codes, distinct = series.factorize(use_na_sentinel=False)
-        return gather_rows(column_from_cells(_cells(distinct)), codes)
-    return column_from_cells(_cells(series))
+        return columns.gather_rows(columns.column_from_cells(_cells(distinct)), codes)
+    return columns.column_from_cells(_cells(series))
 
 
 def _column_from_categories(series: Any) -> Column:
@@ -69,7 +62,7 @@ def _column_from_categories(series: Any) -> Column:
     codes, used = series.factorize()
     column = _column_from_pandas(used.astype(series.dtype.categories.dtype).to_series())
     if column.indptr is not None:
-        return column_from_cells(_cells(series))
+        return columns.column_from_cells(_cells(series))
     values, last = column.values, np.uint32(len(column.values))
     if (codes < 0).any():  # A missing cell has the code -1, which picks the null added here.
         values = values.extend_constant(None, 1)

@@ -157,9 +157,8 @@ def _read_block(block: TextBlock, with_fields: bool) -> Chunk:
             f"indices from 0 to {MAX_INDEX:,} and finite values.",
         )
     size = indptr[n_rows]
-    rows = CSRBatch(
-        indptr[: n_rows + 1], indices[:size], implicit_ones(values[:size]), fields[:size]
-    )
-    column = column_from_series(pl.Series(labels[:n_rows]))
-    unlabelled = n_rows and np.isnan(labels[:n_rows]).all()
+    indptr, labels = indptr[: n_rows + 1], labels[:n_rows]
+    rows = CSRBatch(indptr, indices[:size], implicit_ones(values[:size]), fields[:size])
+    column = column_from_series(pl.Series(labels))
+    unlabelled = n_rows and np.isnan(labels).all()
     return Chunk(n_rows, {} if unlabelled else {SPARSE_LABEL: column}, rows)

@@ -53,6 +53,5 @@ def decompressed(file: IO[bytes], compression: str | None, file_name: str) -> An
         raise DataError(message) from None
     if "content.xml" in archive.namelist():
         raise DataError(f"{file_name} is an OpenDocument file. Save it as .xlsx or CSV.")
-    raise DataError(
-        f"{file_name} is a zip archive of {len(members):,} files. Unpack it, or zip only one."
-    )
+    advice = "Unpack it, or zip only one."
+    raise DataError(f"{file_name} is a zip archive of {len(members):,} files. {advice}")

@@ -16,10 +16,7 @@ _DECIMAL_HINTS = {";": ",", ",": "."}
 
 def csv_parts(file: TextFile, layout: CSVFormat, block_bytes: int) -> Iterator[Part]:
     for block in _blocks(file, layout, block_bytes):
-        if block.last:
-            yield partial(_read_last_block, block, layout, block_bytes)
-        else:
-            yield partial(_read_block, block, layout)
+        yield partial(_read_part, block, layout, block_bytes)
 
 
 def _blocks(file: TextFile, layout: CSVFormat, block_bytes: int) -> Iterator[TextBlock]:
@@ -37,13 +34,13 @@ def _read_block(block: TextBlock, layout: CSVFormat) -> Chunk:
     return Chunk(len(columns[0].codes), named, decimal_hint=hint, notes=(*header_notes, *notes))
 
 
-def _read_last_block(last: TextBlock, layout: CSVFormat, block_bytes: int) -> Chunk:
-    """Parse the block that ends the file, which may end in a row of totals."""
+def _read_part(block: TextBlock, layout: CSVFormat, block_bytes: int) -> Chunk:
+    """Parse one block, and drop any row of totals if the block ends the file."""
 
     def earlier() -> Iterator[Chunk]:
-        if last.offset > layout.body_offset:
-            for block in _blocks(last.file, layout, block_bytes):
-                if not block.last:
-                    yield _read_block(block, layout)
+        if block.offset > layout.body_offset:
+            blocks = _blocks(block.file, layout, block_bytes)
+            yield from (_read_block(above, layout) for above in blocks if not above.last)
 
-    return drop_totals_row(_read_block(last, layout), earlier, last.file.path.name)
+    chunk = _read_block(block, layout)
+    return drop_totals_row(chunk, earlier, block.file.path.name) if block.last else chunk

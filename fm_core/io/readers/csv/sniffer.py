@@ -1,6 +1,6 @@
 """Detect a CSV file's delimiter and header from its first rows."""
 
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from fm_core.errors import DataError
 from fm_core.io.columns import check_width
@@ -12,8 +12,7 @@ _DELIMITERS = ("\t", ";", ",", "|", "::")
 """The candidates. Of two that fit equally well, the earlier one is the likelier."""
 
 
-@dataclass(frozen=True)
-class CSVFormat:
+class CSVFormat(NamedTuple):
     """How to read the rows of one file."""
 
     delimiter: str

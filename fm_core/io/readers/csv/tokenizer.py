@@ -14,13 +14,7 @@ from numba.cpython.unsafe import numbers
 from fm_core.data.csr import CSRBatch, indptr_of, take_rows
 from fm_core.data.table import Column
 from fm_core.io.notes import pluralize
-from fm_core.io.readers.csv.quoting import (
-    CELL_END,
-    PADDING,
-    ROW_END,
-    single_byte_delimiter,
-    unquote,
-)
+from fm_core.io.readers.csv import quoting
 from fm_core.io.text.blocks import TextBlock, count_byte, count_lines
 from fm_core.jit.compiler import inline, kernel, u64
 from fm_core.jit.hashing import factorize, mix64
@@ -114,16 +108,16 @@ def tokenize(
     No row may have data past the last position. A block without quotes or carriage returns is
     tokenized as it is. Any other block is first copied without its quoting.
     """
-    data, cell_end = single_byte_delimiter(block.text(), delimiter)
+    data, cell_end = quoting.single_byte_delimiter(block.text(), delimiter)
     width, padded_lines, notes = max(positions) + 1, 0, []
     is_plain = b'"' not in data and b"\r" not in data and delimiter != " "
     if not is_plain or not data.endswith(b"\n") or len(data) < 8:
-        padded_lines = len(PADDING) - (data[-1:] not in (b"", b"\n"))
-        data += PADDING
+        padded_lines = len(quoting.PADDING) - (data[-1:] not in (b"", b"\n"))
+        data += quoting.PADDING
     text, row_end = np.frombuffer(data, np.uint8), _LF
     if not is_plain:
-        text, _, open_quote, ambiguous_quote = unquote(data, cell_end, width)
-        cell_end, row_end = CELL_END, ROW_END
+        text, _, open_quote, ambiguous_quote = quoting.unquote(data, cell_end, width)
+        cell_end, row_end = quoting.CELL_END, quoting.ROW_END
         if open_quote >= 0:
             cause = 'a quote opens a cell and never closes it. Write " in a cell as "".'
             raise block.error(count_lines(data[:open_quote]), cause)
@@ -142,7 +136,7 @@ def tokenize(
         count = row.count(cell_end) + 1
         hint = f" Quote any cell that holds {delimiter!r}." if count > width else ""
         cause = f"the header has {width} cells, but this row has {count}.{hint}"
-        raise block.error(count_lines(above) + above.count(ROW_END), cause)
+        raise block.error(count_lines(above) + above.count(quoting.ROW_END), cause)
     if skipped := skipped - padded_lines * (width == 1):
         notes.insert(0, f"{block.file.path.name}: skipped {pluralize(skipped, 'blank line')}.")
     return _dictionary_encode(text, keys[:, :n_rows], offsets, positions), notes
