@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from fm_core.encoding.string_array import read_only
+from fm_core.jit.compiler import read_only
 
 if TYPE_CHECKING:
     from fm_core.encoding.encoder import Encoder
@@ -19,6 +19,7 @@ class FeatureAllocator:
     prior. When an encoder grows, the features of `base` keep their ids.
 
     Attributes:
+        base: The encoder that is being grown, if any.
         field: The position of the field that `add` gives features to.
         n_features: The number of features so far.
         groups: The number of each group, by its field and role.
@@ -27,6 +28,7 @@ class FeatureAllocator:
     """
 
     def __init__(self, new_weight: float, base: "Encoder | None" = None) -> None:
+        self.base = base
         self.notes: list[str] = []
         self._new_weight = self.weight = new_weight
         self.field = self.n_features = 0

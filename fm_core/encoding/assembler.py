@@ -13,8 +13,7 @@ from fm_core.data.csr import CSRBatch
 from fm_core.encoding.allocator import NO_FEATURE
 from fm_core.encoding.basis import MAX_NUMBER, LinearSpline
 from fm_core.encoding.parsing.cells import CellError
-from fm_core.encoding.string_array import read_only
-from fm_core.jit.compiler import inline, kernel
+from fm_core.jit.compiler import inline, kernel, read_only
 
 MAX_X = 1e9
 """A larger x is refused, so that the product of two stays far inside float32."""

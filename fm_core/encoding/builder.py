@@ -38,7 +38,7 @@ def build_encoder(stats: ColumnStats, options: Options, max_features: int) -> En
         for option in (*options.declared_types(), "open", "item_features", "drop", "item_field"):
             if getattr(options, option):
                 raise OptionError(f"{option} names columns, but libsvm and libffm rows have none.")
-        fields, index = fit_sparse_fields(stats.sparse, None, allocator, options.min_count, limit)
+        fields, index = fit_sparse_fields(stats.sparse, allocator, options.min_count, limit)
         return _finish(allocator, fields, target, index)
     declared = _declared_types(stats, options, target.column)
     open_names = require_columns("open", options.open, stats.columns)
@@ -52,7 +52,7 @@ def build_encoder(stats: ColumnStats, options: Options, max_features: int) -> En
         field = infer_field_type(column)(name, column.is_open, required=True, notation=notation)
         counted.append((field, field.count(column)))
         allocator.notes += column.notes
-    return _finish(allocator, _fit_fields(counted, allocator, options, limit), target)
+    return _finish(allocator, _fit_fields(counted, allocator, options, limit), target, index=None)
 
 
 def grow_encoder(
@@ -67,7 +67,7 @@ def grow_encoder(
         old, new = sources[base.sparse], sources[not base.sparse]
         raise DataError(f"The model was trained on {old}, not on {new}.")
     if base.sparse:
-        fields, index = fit_sparse_fields(stats.sparse, base, allocator, options.min_count, limit)
+        fields, index = fit_sparse_fields(stats.sparse, allocator, options.min_count, limit)
         return _finish(allocator, fields, target, index)
 
     names = [field.name for field in base.fields]
@@ -89,7 +89,7 @@ def grow_encoder(
             notation = notation._replace(day_first=options.day_first)
         column = ColumnProfile(name, counts, notation, evidence, min_counts[name])
         counted.append((replace(field, open=field.open or name in open_names), field.count(column)))
-    return _finish(allocator, _fit_fields(counted, allocator, options, limit), target)
+    return _finish(allocator, _fit_fields(counted, allocator, options, limit), target, index=None)
 
 
 def sparse_encoder(
@@ -102,9 +102,8 @@ def sparse_encoder(
     allocator = FeatureAllocator(new_weight=0)
     allocator.add("index", size * len(powers))
     names = [str(number) for number in range(n_fields)] or [LIBSVM_FIELD]
-    target = Target(SPARSE_LABEL, task)
-    if target.binary:
-        target = replace(target, positive="1", negative="0")
+    positive, negative = ("1", "0") if task == "binary" else (None, None)
+    target = Target(SPARSE_LABEL, task, positive, negative)
     index = SparseIndex(size, bool(n_fields), len(names), powers=powers)
     return _finish(allocator, [SparseField(name, open=True) for name in names], target, index)
 
@@ -179,10 +178,7 @@ def _fit_fields(
 
 
 def _finish(
-    allocator: FeatureAllocator,
-    fields: list[FieldType],
-    target: Target,
-    index: SparseIndex | None = None,
+    allocator: FeatureAllocator, fields: list[FieldType], target: Target, index: SparseIndex | None
 ) -> Encoder:
     """Put the fitted parts together, with one hash table for the values of all the fields."""
     keys, features = [np.empty(0, np.uint64)], [np.empty(0, np.uint32)]

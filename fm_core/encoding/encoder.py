@@ -117,13 +117,8 @@ class Encoder:
 
         The closure leaves out `self`, since a reference cycle would keep a retired model in memory.
         """
-        fields, hash_table, key_matcher = self.fields, self.hash_table, self.key_matcher
-
-        @lru_cache(32)
-        def of(only: frozenset[str] | None) -> DictRowEncoder:
-            return DictRowEncoder(RowLayout(fields, hash_table, only), key_matcher)
-
-        return of
+        fields, table, matcher = self.fields, self.hash_table, self.key_matcher
+        return lru_cache(32)(lambda only: DictRowEncoder(RowLayout(fields, table, only), matcher))
 
     @cached_property
     def _whole_row_encoder(self) -> DictRowEncoder:

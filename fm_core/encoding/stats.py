@@ -13,7 +13,7 @@ from fm_core.encoding.fields.sparse_index import entry_keys
 from fm_core.encoding.parsing.column_names import match_names
 from fm_core.encoding.parsing.numbers import DecimalEvidence
 from fm_core.encoding.string_array import StringArray
-from fm_core.encoding.target import select_rows, target_column
+from fm_core.encoding.target import named_column, select_rows, target_column
 from fm_core.encoding.value_counts import CountsByType, ValueCounts, combine, sum_by_code
 from fm_core.errors import DataError
 from fm_core.jit.hashing import factorize
@@ -65,8 +65,8 @@ class ColumnStats:
         if not chunk.n_rows:
             return ColumnStats()
         target = target_column(options, chunk.columns, chunk.sparse is not None)
-        selection = select_rows(chunk, target, options.weight, options.decimal)
-        keep, weights, unlabelled, weight_column = selection
+        weight_column = named_column("weight", options.weight, chunk.columns)
+        keep, weights, unlabelled = select_rows(chunk, target, weight_column, options.decimal)
         kept, rows = None if keep.all() else np.flatnonzero(keep), int(keep.sum())
         ignored = {*match_names(options.drop, chunk.columns).values(), weight_column}
         multi = set(match_names(options.multi, chunk.columns).values())

@@ -17,9 +17,9 @@ from fm_core.encoding.fields.base import FIELD_TYPES, FieldType
 from fm_core.encoding.fields.sparse_index import SparseIndex
 from fm_core.encoding.fields.vocabulary import Vocabulary
 from fm_core.encoding.parsing.numbers import Notation
-from fm_core.encoding.string_array import read_only
 from fm_core.encoding.target import Target
 from fm_core.errors import ArtifactError, quoted
+from fm_core.jit.compiler import read_only
 
 if TYPE_CHECKING:
     from fm_core.encoding.encoder import Encoder

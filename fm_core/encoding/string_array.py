@@ -11,7 +11,7 @@ from fm_core.data.csr import CSRBatch, indptr_of, take_rows
 from fm_core.encoding.parsing import cells
 from fm_core.encoding.parsing.scalars import number_text
 from fm_core.jit import hashing
-from fm_core.jit.compiler import kernel
+from fm_core.jit.compiler import kernel, read_only
 from fm_core.jit.hashing import ABSENT, find_into, hash_strings
 
 if TYPE_CHECKING:
@@ -40,13 +40,6 @@ def look_up(
 @kernel
 def _fill_keys(text: np.ndarray, namespaces: np.ndarray, keys: np.ndarray) -> None:
     hash_strings(text, namespaces, keys)
-
-
-def read_only(array: np.ndarray) -> np.ndarray:
-    """Return a contiguous, read-only view. Numba compiles a kernel again for each array type."""
-    view = np.ascontiguousarray(array).view(np.ndarray)
-    view.flags.writeable = False
-    return view
 
 
 @dataclass(frozen=True)

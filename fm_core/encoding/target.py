@@ -3,7 +3,6 @@
 import math
 from collections.abc import Collection
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import numpy as np
 
@@ -25,27 +24,16 @@ MEANS_YES = {
 }
 
 
-class RowSelection(NamedTuple):
-    """The rows of a chunk that training uses.
-
-    Attributes:
-        keep: Whether each row has a target and a weight above zero.
-        weights: The weights of the kept rows, or None without a weight column.
-        unlabelled: The number of rows with an empty target.
-        weight_column: The weight column's name as the chunk spells it.
-    """
-
-    keep: np.ndarray
-    weights: np.ndarray | None
-    unlabelled: int
-    weight_column: str | None
-
-
 def canonical_label(text: str) -> str:
     """Return a class label's one spelling, in which +1 and 1.0 are 1. Letter case is kept."""
     number = parse_number(text, ".")
     is_whole = math.isfinite(number) and number.is_integer() and abs(number) < MAX_EXACT_INTEGER
     return number_text(number) if is_whole else canonical(text)
+
+
+def named_column(option: str, name: str | None, columns: Collection[str]) -> str | None:
+    """Return the column that an option names, as `columns` spells it, or None if it is not set."""
+    return None if name is None else require_columns(option, [name], columns)[0]
 
 
 def target_column(options: Options, columns: Collection[str], sparse: bool) -> str | None:
@@ -78,21 +66,24 @@ def _is_labelled(column: Column) -> np.ndarray:
 
 def select_rows(
     chunk: Chunk, target: str | None, weight: str | None, decimal: str | None
-) -> RowSelection:
-    """Find the rows that have a target and a weight above zero."""
+) -> tuple[np.ndarray, np.ndarray | None, int]:
+    """Find the rows that have a cell in the column `target`, and a `weight` above zero.
+
+    Returns a mask of those rows, their weights if there is a weight column, and the number of rows
+    with an empty target.
+    """
     keep = np.ones(chunk.n_rows, bool)
     if target is not None:
         keep = _is_labelled(require_single_values(target, chunk.columns[target]))
     unlabelled = chunk.n_rows - int(keep.sum())
     if weight is None:
-        return RowSelection(keep, None, unlabelled, None)
-    [name] = require_columns("weight", [weight], chunk.columns)
-    weights = _read_numbers(chunk, name, Notation(decimal, chunk.decimal_hint), keep)
+        return keep, None, unlabelled
+    weights = _read_numbers(chunk, weight, Notation(decimal, chunk.decimal_hint), keep)
     if (weights < 0).any():
-        raise DataError(f"Column {quoted(name)} holds a negative weight, {weights.min():g}.")
+        raise DataError(f"Column {quoted(weight)} holds a negative weight, {weights.min():g}.")
     counted = weights.astype(np.float32) > 0
     keep[keep] = counted
-    return RowSelection(keep, weights[counted], unlabelled, name)
+    return keep, weights[counted], unlabelled
 
 
 @dataclass(frozen=True)
@@ -137,12 +128,10 @@ class Target:
         """
         if not chunk.n_rows:
             return np.empty(0, bool), np.empty(0, np.float32), np.empty(0, np.float32)
-        name = None
-        if self.column is not None:
-            [name] = require_columns("target", [self.column], chunk.columns)
+        name = named_column("target", self.column, chunk.columns)
         weighted = self.weight is not None and match_names([self.weight], chunk.columns)
-        weight = self.weight if weighted else None
-        keep, weights, *_ = select_rows(chunk, name, weight, self.weight_decimal)
+        weight = named_column("weight", self.weight, chunk.columns) if weighted else None
+        keep, weights, _ = select_rows(chunk, name, weight, self.weight_decimal)
         ones = np.ones(keep.sum(), np.float32)
         if name is None:
             targets = ones

@@ -9,8 +9,8 @@ import numpy as np
 from fm_core import defaults
 from fm_core.data.csr import CSRBatch, row_of_entries
 from fm_core.encoding.parsing.numbers import Notation
-from fm_core.encoding.string_array import StringArray, read_only
-from fm_core.jit.compiler import kernel
+from fm_core.encoding.string_array import StringArray
+from fm_core.jit.compiler import kernel, read_only
 from fm_core.jit.hashing import factorize, pair_keys
 
 

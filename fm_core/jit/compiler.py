@@ -1,4 +1,4 @@
-"""The decorators with which this package compiles functions.
+"""The decorators with which this package compiles functions, and helpers for kernels' arguments.
 
 Kernels run without Numba's runtime (NRT), so they count no references and cannot allocate. Callers
 pass scratch space in. Kernels check no bounds either, because indices are validated where data
@@ -63,6 +63,13 @@ def kernel(function: Function) -> Function:
 def inline(function: Function) -> Function:
     """Compile a helper into the kernels that call it."""
     return cast(Function, njit(function, **INLINED))
+
+
+def read_only(array: np.ndarray) -> np.ndarray:
+    """Return a contiguous, read-only view. Numba compiles a kernel again for each array type."""
+    view = np.ascontiguousarray(array).view(np.ndarray)
+    view.flags.writeable = False
+    return view
 
 
 def or_default(value: Any, default: Any) -> Any:

@@ -6,11 +6,9 @@ never 0, which marks an empty slot. Stored models hold these keys, so the hash f
 the model file's format.
 """
 
-from typing import NamedTuple
-
 import numpy as np
 
-from fm_core.jit.compiler import inline, intp, kernel, u64
+from fm_core.jit.compiler import inline, intp, kernel, read_only, u64
 from fm_core.jit.simd import load_u64, prefetch
 
 ABSENT = 0xFFFFFFFF
@@ -130,25 +128,17 @@ def _probe_codes(slots: np.ndarray, uniques: np.ndarray, key: int) -> int:
     return at
 
 
-class _Factorization(NamedTuple):
-    """The arrays that `_factorize` fills. Each has room for every key to be distinct."""
-
-    codes: np.ndarray
-    first_indices: np.ndarray
-    uniques: np.ndarray
-    """The key with code c is at position c + 1, because 0 marks an empty slot."""
-
-
 @kernel
 def _factorize(
-    keys: np.ndarray, slots: np.ndarray, result: _Factorization, start: int, count: int
+    keys: np.ndarray, slots: np.ndarray, result: tuple[np.ndarray, ...], start: int, count: int
 ) -> tuple[int, int]:
     """Give codes to `keys[start:]`, until the table `slots` is a third full.
 
     `slots` arrives empty, and the `count` keys found so far are inserted first. Mutates `slots` and
-    `result`. Returns the position at which to go on, and the new count of distinct keys.
+    the arrays of `result`, each of which has room for every key to be distinct. Returns the
+    position at which to go on, and the new count of distinct keys.
     """
-    codes, first_indices, uniques = result
+    codes, first_indices, uniques = result  # `uniques[c + 1]` has code c, as 0 marks an empty slot.
     for code in range(1, count + 1):
         slots[_probe_codes(slots, uniques, uniques[code])] = code
     for index in range(u64(start), u64(len(keys))):
@@ -166,8 +156,7 @@ def build_table(keys: np.ndarray, values: np.ndarray) -> np.ndarray:
     """Build a read-only table that is at most two thirds full. Of equal keys, the last one wins."""
     slots = np.zeros((1 << (3 * len(keys) // 2 + 1).bit_length(), 2), np.uint64)
     _insert(slots, np.array(keys, np.uint64), values.astype(np.uint32))
-    slots.flags.writeable = False
-    return slots
+    return read_only(slots)
 
 
 def find_all(slots: np.ndarray, keys: np.ndarray) -> np.ndarray:
@@ -191,7 +180,7 @@ def factorize(keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     and grows, because most columns have few values and a small table stays in the CPU's cache.
     """
     codes, first_indices = np.empty(len(keys), np.uint32), np.empty(len(keys), np.uint32)
-    result = _Factorization(codes, first_indices, np.empty(len(keys) + 1, np.uint64))
+    result = codes, first_indices, np.empty(len(keys) + 1, np.uint64)
     done, count, size = 0, 0, 1 << 13
     while done < len(keys):
         done, count = _factorize(keys, np.zeros(size, np.uint32), result, done, count)

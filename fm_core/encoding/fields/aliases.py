@@ -19,8 +19,6 @@ _MAX_BYTES = 64
 _MAX_VALUES = 100_000
 """Larger vocabularies get no aliases, since every value is parsed when an unseen one comes."""
 
-Meaning = tuple[str, float]
-
 
 class Aliases:
     """The other spellings of a vocabulary's values.
@@ -38,9 +36,6 @@ class Aliases:
         # The order is reversed so that the most frequent spelling wins.
         self._spellings = dict(zip(meanings[::-1], values[::-1], strict=True))
 
-    def __bool__(self) -> bool:
-        return bool(self._spellings)
-
     def resolve(self, text: str) -> str:
         """Return the vocabulary's spelling of a canonical text, or else the text itself."""
         if not self._spellings or text in self._own:
@@ -48,10 +43,10 @@ class Aliases:
         return self._spellings.get(_meaning(text), text)
 
     def resolve_all(self, texts: StringArray) -> StringArray:
-        return StringArray.of([self.resolve(text) for text in texts.to_list()]) if self else texts
+        return StringArray.of([*map(self.resolve, texts.to_list())]) if self._spellings else texts
 
 
-def _meaning(text: str) -> Meaning | None:
+def _meaning(text: str) -> tuple[str, float] | None:
     """Return the boolean or the moment that text stands for, if it stands for one."""
     if text in _BITS:
         return "boolean", _BITS[text]

@@ -1,7 +1,5 @@
 """The field type of libsvm and libffm rows."""
 
-from typing import TYPE_CHECKING
-
 import numpy as np
 
 from fm_core.encoding.allocator import FeatureAllocator
@@ -11,9 +9,6 @@ from fm_core.encoding.profile import ColumnProfile
 from fm_core.encoding.value_counts import CountsByType
 from fm_core.errors import DataError, OptionError
 from fm_core.jit.hashing import ABSENT, find_all, pair_keys
-
-if TYPE_CHECKING:
-    from fm_core.encoding.encoder import Encoder
 
 LIBSVM_FIELD = "features"
 
@@ -35,13 +30,9 @@ class SparseField(FieldType):
 
 
 def fit_sparse_fields(
-    counts: CountsByType,
-    base: "Encoder | None",
-    allocator: FeatureAllocator,
-    min_count: int | None,
-    limit: int,
+    counts: CountsByType, allocator: FeatureAllocator, min_count: int | None, limit: int
 ) -> tuple[list[FieldType], SparseIndex]:
-    """Give features to up to `limit` indices that `base` lacks, the most frequent first.
+    """Give features to up to `limit` indices that have none yet, the most frequent first.
 
     An index whose values exceed 1 in size is scaled by the largest (max-abs scaling).
     """
@@ -53,7 +44,7 @@ def fit_sparse_fields(
     field_aware, positions = format_name == "libffm", dict[str, int]()
     old_keys, old_scales = np.empty(0, np.uint64), np.empty(0, np.float32)
     features = np.full(len(entries), ABSENT, np.uint32)
-    if base is not None and (old := base.sparse_index):
+    if (base := allocator.base) and (old := base.sparse_index):
         if old.keys is None:
             raise OptionError("An imported model cannot be updated. Train on its data instead.")
         if old.field_aware != field_aware:

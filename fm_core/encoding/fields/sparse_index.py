@@ -15,9 +15,8 @@ from fm_core.encoding.assembler import MAX_X
 from fm_core.encoding.fields.numeric import NumericField
 from fm_core.encoding.parsing.cells import CellError, UnreadableError, UnseenCell
 from fm_core.encoding.parsing.column_names import clean_name
-from fm_core.encoding.string_array import read_only
 from fm_core.errors import DataError
-from fm_core.jit.compiler import inline, kernel, u64
+from fm_core.jit.compiler import inline, kernel, read_only, u64
 from fm_core.jit.hashing import ABSENT, factorize, find_into, pair_key
 
 _KEYS_AT_ONCE = 2048

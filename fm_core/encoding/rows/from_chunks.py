@@ -9,8 +9,8 @@ from fm_core.encoding.fields.vocabulary import VocabularyField
 from fm_core.encoding.parsing.column_names import match_names, no_field_error, quoted_list
 from fm_core.encoding.parsing.columns import evidence_of, require_single_values
 from fm_core.encoding.rows.layout import RowLayout
-from fm_core.encoding.string_array import StringArray, read_only
-from fm_core.jit.compiler import kernel, u64
+from fm_core.encoding.string_array import StringArray
+from fm_core.jit.compiler import kernel, read_only, u64
 from fm_core.jit.hashing import ABSENT, find_all
 
 _BLOCK_ROWS = 64

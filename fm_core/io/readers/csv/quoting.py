@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fm_core.io.text.blocks import count_lines, last_line_end
-from fm_core.jit.compiler import inline, kernel, u64
+from fm_core.jit.compiler import inline, kernel, read_only, u64
 
 CELL_END, ROW_END = 0xFE, 0xFF
 """These bytes mark the ends of cells and rows in unquoted text. UTF-8 uses neither."""
@@ -41,7 +41,7 @@ class UnquotedText(NamedTuple):
     """The result of `unquote`. Its offsets refer to the original bytes."""
 
     text: np.ndarray
-    """The cells' bytes, separated by CELL_END and ROW_END."""
+    """The cells' bytes, separated by CELL_END and ROW_END. Like the original, it is read-only."""
     rows_end: int
     """Where the last whole row ends."""
     open_quote: int
@@ -220,8 +220,7 @@ def unquote(data: bytes, delimiter: int, width: int, more_follows: bool = False)
     """Remove the quoting from rows of `width` cells. See `_Context` for the arguments."""
     out, context = np.empty(len(data), np.uint8), _Context(delimiter, width, more_follows)
     size, *places = _unquote(np.frombuffer(data, np.uint8), context, out)
-    out.flags.writeable = False  # Like bytes, it is read-only, so kernels compile only once.
-    return UnquotedText(out[:size], *places)
+    return UnquotedText(read_only(out[:size]), *places)
 
 
 def last_row_end(data: bytes, delimiter: str, width: int) -> int:
