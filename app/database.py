@@ -95,9 +95,8 @@ class Database:
             if not _is_damage(error):
                 raise
             self._set_aside(inode)
-            raise DamagedDatabaseError(
-                f"{self.path.name} was damaged, and starts again empty"
-            ) from error
+            reason = f"{self.path.name} was damaged, and starts again empty"
+            raise DamagedDatabaseError(reason) from error
         if is_new and self._expected:
             reason = f"{self.path.name} was missing or empty, so its records are lost."
             log_event("database_missing", logging.ERROR, reason=reason)

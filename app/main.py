@@ -20,15 +20,16 @@ from typing import Any, NamedTuple
 
 from fastapi import FastAPI
 from fastapi.routing import iter_route_contexts
+from starlette.staticfiles import StaticFiles
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from app import console
 from app.api import errors, openapi
 from app.api.auth import Authorizer
 from app.api.kserve import routes as kserve
 from app.api.middleware import RequestMiddleware, TimeoutMiddleware
 from app.api.path_prefix import PathPrefixMiddleware
 from app.api.routes import models, operations, scoring, training
+from app.console import pages
 from app.errors import APIError
 from app.service import Service
 from app.settings import Settings
@@ -64,9 +65,9 @@ class Application(FastAPI):
         self._runtime: Runtime | None = None
         self._start_lock = threading.Lock()
         errors.install_handlers(self)
-        for module in (scoring, training, models, operations, kserve, openapi):
+        for module in (scoring, training, models, operations, kserve, openapi, pages):
             self.include_router(module.router)
-        console.mount(self)
+        self.mount("/console/static", StaticFiles(packages=[("app.console", "static")]))
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         handler = self.runtime.entry if scope["type"] == "http" else super().__call__

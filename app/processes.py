@@ -6,19 +6,20 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from subprocess import DEVNULL, PIPE, Popen
 from typing import Any
 
 
-def child_command(module: str, *arguments: str, **variables: str) -> dict[str, Any]:
-    """Return the `args` and `env` with which `subprocess.Popen` runs one of our modules.
+def start_child(module: str, *arguments: object, tmpdir: Path, **options: Any) -> Popen[bytes]:
+    """Run one of our modules, with its output on a pipe. `options` go to `Popen`.
 
-    The child finds the same copy of the package as this process, even if it is not installed.
+    The child finds the same copy of the package as this process, even if it is not installed. Its
+    standard error is discarded, because the warnings of libraries may quote the data.
     """
     search_path = filter(None, [str(Path(__file__).parents[1]), os.environ.get("PYTHONPATH")])
-    return {
-        "args": [sys.executable, "-P", "-m", module, *arguments],
-        "env": os.environ | {"PYTHONPATH": os.pathsep.join(search_path)} | variables,
-    }
+    variables = os.environ | {"PYTHONPATH": os.pathsep.join(search_path), "TMPDIR": str(tmpdir)}
+    command = [sys.executable, "-P", "-m", module, *map(str, arguments)]
+    return Popen(command, env=variables, stdout=PIPE, stderr=DEVNULL, **options)
 
 
 @contextmanager

@@ -5,15 +5,8 @@ import re
 from pathlib import Path
 from typing import Any
 
-from pydantic import (
-    ByteSize,
-    Field,
-    PositiveFloat,
-    PositiveInt,
-    SecretStr,
-    ValidationInfo,
-    field_validator,
-)
+from pydantic import Field, ValidationInfo, field_validator
+from pydantic.types import ByteSize, PositiveFloat, PositiveInt, SecretStr
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from fm_core.errors import OptionError

@@ -79,16 +79,15 @@ class ErrorMiddleware:
 
 
 def install_handlers(app: "Application") -> None:
-    """Replace FastAPI's own error responses with ours."""
+    """Replace FastAPI's own error responses with ours.
 
-    async def respond(request: Request, error: Exception) -> Response:
-        return error_response(app, error, request.scope)
+    Its handlers pass every exception on: to `ErrorMiddleware` from a route, and to
+    `RequestMiddleware` from a user's middleware.
+    """
 
     async def reraise(_: Request, error: Exception) -> Response:
-        """Leave a failure in a user's middleware to `RequestMiddleware`, further out."""
         raise error
 
-    app.add_exception_handler(HTTPException, respond)
-    app.add_exception_handler(RequestValidationError, respond)
-    app.add_exception_handler(Exception, reraise)
+    for error_class in (HTTPException, RequestValidationError, Exception):
+        app.add_exception_handler(error_class, reraise)
     app.add_middleware(ErrorMiddleware, application=app)

@@ -26,21 +26,13 @@ _REQUEST_ID_HEADER = {
     "description": "Your own id for this request, which the response and the log repeat.",
     "schema": {"type": "string"},
 }
-_TRAIN_EXAMPLE = {
-    "name": "shop",
-    "target": "bought",
-    "rows": [
-        {
-            "colour": colour,
-            "cut": cut,
-            "price": price,
-            "bought": int((colour == "black") == (cut == "slim")),
-        }
-        for price in (20, 30, 40)
-        for colour in ("black", "red")
-        for cut in ("slim", "loose")
-    ],
-}
+_SALES = ("black", "slim", 1), ("black", "loose", 0), ("red", "slim", 0), ("red", "loose", 1)
+_TRAIN_ROWS = [
+    {"colour": colour, "cut": cut, "price": price, "bought": bought}
+    for price in (20, 30, 40)
+    for colour, cut, bought in _SALES
+]
+_TRAIN_EXAMPLE = {"name": "shop", "target": "bought", "rows": _TRAIN_ROWS}
 
 
 @router.get("/openapi.json")
@@ -112,9 +104,8 @@ def _with_models(base: dict[str, Any], serving: list[LoadedModel], has_key: bool
             examples = _json_body(document, path).setdefault("examples", {})
             examples[f"{loaded.name}: {label}"] = {"value": {"model": loaded.name} | example}
     if rows:
-        document["components"]["schemas"][ROW_TITLE] = (
-            rows[0] if len(rows) == 1 else {"anyOf": rows}
-        )
+        schemas = document["components"]["schemas"]
+        schemas[ROW_TITLE] = rows[0] if len(rows) == 1 else {"anyOf": rows}
     return document
 
 

@@ -6,24 +6,20 @@ responses here only document the API, because `Scorer` writes their JSON itself.
 
 from typing import Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import Field
 
 from app.errors import ErrorDetail
 from app.jobs.schemas import BaselineWarning
-from app.serving.schemas import RequestModel, VersionNumber
+from app.serving.schemas import RequestModel, Schema, VersionNumber
 
 
-class ResponseModel(BaseModel):
-    model_config = ConfigDict(defer_build=True)
-
-
-class UnknownCell(ResponseModel):
+class UnknownCell(Schema):
     row: int | None = Field(description="Null for the context of /rank.")
     field: str
     value: Any = Field(description="Null when the field was absent.")
 
 
-class Scored(ResponseModel):
+class Scored(Schema):
     model: str
     version: int
     unknown: list[UnknownCell] = Field([], description="The cells that a fallback scored.")
@@ -40,12 +36,12 @@ class Predictions(Scored):
     intervals: list[tuple[float, float]] | None = None
 
 
-class Pair(ResponseModel):
+class Pair(Schema):
     fields: tuple[str, str]
     contribution: float
 
 
-class Explained(ResponseModel):
+class Explained(Schema):
     prediction: float
     score: float = Field(description="The baseline plus the contributions.")
     baseline: float
@@ -61,7 +57,7 @@ class Explanations(Scored):
     explanations: list[Explained]
 
 
-class Ranked(ResponseModel):
+class Ranked(Schema):
     index: int
     prediction: float
     item: Any = Field(None, description="The item's id, when the catalogue was ranked.")
@@ -71,12 +67,12 @@ class Ranking(Scored):
     results: list[Ranked]
 
 
-class Accepted(ResponseModel):
+class Accepted(Schema):
     job_id: str
     status: Literal["queued"] = "queued"
 
 
-class ErrorResponse(ResponseModel):
+class ErrorResponse(Schema):
     error: str = Field(description="What went wrong, and what to do about it.")
     code: str
     detail: list[ErrorDetail]
@@ -87,7 +83,7 @@ class VersionChoice(RequestModel):
     version: VersionNumber | None = None
 
 
-class VersionSummary(ResponseModel):
+class VersionSummary(Schema):
     warning: BaselineWarning = None
     version: int
     created: str
@@ -99,7 +95,7 @@ class VersionSummary(ResponseModel):
     metrics: dict[str, Any] | None
 
 
-class ModelSummary(ResponseModel):
+class ModelSummary(Schema):
     name: str
     serving: int | None
     pinned: bool

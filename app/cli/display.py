@@ -27,9 +27,8 @@ def show_json(value: Any) -> None:
 
 def format_value(value: Any) -> str:
     if isinstance(value, dict):
-        return ", ".join(
-            f"{key} {format_value(item)}" for key, item in value.items() if item is not None
-        )
+        given = {key: item for key, item in value.items() if item is not None}
+        return ", ".join(f"{key} {format_value(item)}" for key, item in given.items())
     if isinstance(value, float):
         return f"{value:.4f}" if 0.01 <= abs(value) < 1e6 else f"{value:.4g}"
     return "" if value is None else printable(value)
@@ -80,11 +79,8 @@ def progress_bar() -> Iterator[Listener]:
     from rich import progress as bars
     from rich.console import Console
 
-    columns = (
-        bars.TextColumn("{task.description}", markup=False),
-        bars.BarColumn(),
-        bars.TimeElapsedColumn(),
-    )
+    label = bars.TextColumn("{task.description}", markup=False)
+    columns = label, bars.BarColumn(), bars.TimeElapsedColumn()
     with bars.Progress(*columns, console=Console(stderr=True), transient=True) as bar:
         task = bar.add_task("starting", total=None)
 

@@ -2,6 +2,7 @@
 
 import json
 import sys
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -14,8 +15,15 @@ from fm_core.storage.registry import Registry
 
 commands = typer.Typer()
 
+Out = Annotated[Path | None, typer.Option("--out", "-o", help="A .csv or .parquet file.")]
+_list_option = partial(typer.Option, metavar="A,B")
 
-def _parse_json_argument(text: str, flag: str, kind: type) -> Any:
+
+def _parse_rows(model: Any, text: str, flag: str, kind: type) -> Any:
+    """Parse an argument that holds one row or a list of rows, as JSON.
+
+    Unknown keys are refused. A file may have spare columns, but a typed key is meant to be used.
+    """
     try:
         value = json.loads(text)
     except ValueError as error:
@@ -23,15 +31,11 @@ def _parse_json_argument(text: str, flag: str, kind: type) -> Any:
     rows = value if isinstance(value, list) else [value]
     if not isinstance(value, kind) or not all(isinstance(row, dict) for row in rows):
         raise OptionError(f'{flag} must hold JSON objects, such as {{"user": 196}}.')
-    return value
-
-
-def _check_fields(model: Any, row: dict[str, Any]) -> dict[str, Any]:
-    """Refuse unknown keys. A file may have spare columns, but a typed key is meant to be used."""
     names = [field.name for field in model.encoder.fields]
-    for key in () if model.encoder.sparse else row.keys() - set(names):
-        raise OptionError(f"The model has no field {quoted(key)}.{did_you_mean(key, names)}")
-    return row
+    for row in () if model.encoder.sparse else rows:
+        for key in row.keys() - names:
+            raise OptionError(f"The model has no field {quoted(key)}.{did_you_mean(key, names)}")
+    return value
 
 
 def _open_files(files: list[Path] | str, encoding: str | None) -> Any:
@@ -45,12 +49,8 @@ def predict(
     files: Files,
     name: Name = None,
     version: Version = None,
-    out: Annotated[
-        Path | None, typer.Option("--out", "-o", help="A .csv or .parquet file.")
-    ] = None,
-    keep: Annotated[
-        list[str] | None, typer.Option(help="Input columns to carry through.", metavar="A,B")
-    ] = None,
+    out: Out = None,
+    keep: Annotated[list[str] | None, _list_option(help="Input columns to carry through.")] = None,
     interval: Annotated[float | None, typer.Option(help="Add an interval, such as 0.9.")] = None,
     encoding: Encoding = None,
 ) -> None:
@@ -61,9 +61,8 @@ def predict(
     source = _open_files(files, encoding)
     unknown = write_predictions(model, source, out or sys.stdout.buffer, split_list(keep), interval)
     if counts := ", ".join(f"{field}: {count}" for field, count in unknown.items() if count):
-        print_stderr(
-            f"Warning: Unseen or absent values were scored by their field's fallback ({counts})."
-        )
+        warning = f"Unseen or absent values were scored by their field's fallback ({counts})."
+        print_stderr(f"Warning: {warning}")
 
 
 @commands.command()
@@ -81,9 +80,7 @@ def rank(
         str | None, typer.Option(help="A file or a JSON list. The catalogue if omitted.")
     ] = None,
     top: Annotated[int, typer.Option(min=1)] = 10,
-    exclude: Annotated[
-        list[str] | None, typer.Option(help="Catalogue items to leave out.", metavar="A,B")
-    ] = None,
+    exclude: Annotated[list[str] | None, _list_option(help="Catalogue items to leave out.")] = None,
     name: Name = None,
     version: Version = None,
     encoding: Encoding = None,
@@ -91,18 +88,14 @@ def rank(
     """Print the best candidates for one context, as JSON."""
     model, rows = Registry().load(name, version), None
     if candidates is not None and candidates.lstrip().startswith("["):
-        rows = [
-            _check_fields(model, row)
-            for row in _parse_json_argument(candidates, "--candidates", list)
-        ]
+        rows = _parse_rows(model, candidates, "--candidates", list)
     elif candidates is not None:
         from app.jobs.preview import chunk_rows
         from fm_core.io import chunks
 
-        rows = [
-            row for chunk in chunks(_open_files(candidates, encoding)) for row in chunk_rows(chunk)
-        ]
-    shared = _check_fields(model, _parse_json_argument(context, "The context", dict))
+        source = _open_files(candidates, encoding)
+        rows = [row for chunk in chunks(source) for row in chunk_rows(chunk)]
+    shared = _parse_rows(model, context, "The context", dict)
     show_json({"results": model.rank(shared, rows, top, split_list(exclude))})
 
 
@@ -116,9 +109,7 @@ def explain(
 ) -> None:
     """Print each row's contributions by field, as one line of JSON."""
     model = Registry().load(name, version)
-    if rows.lstrip().startswith("{"):
-        source = _check_fields(model, _parse_json_argument(rows, "The row", dict))
-    else:
-        source = _open_files(rows, encoding)
+    is_json = rows.lstrip().startswith("{")
+    source = _parse_rows(model, rows, "The row", dict) if is_json else _open_files(rows, encoding)
     for explanation in model.explain(source, pairs):
         print(json.dumps(explanation))

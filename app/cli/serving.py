@@ -9,9 +9,13 @@ from typing import Annotated
 import typer
 
 from app.cli.display import print_stderr
+from app.demo import ensure_model
 from fm_core.storage.permissions import make_private_folder
+from fm_core.storage.registry import Registry
 
 commands = typer.Typer()
+
+Demo = Annotated[bool, typer.Option("--demo", help="Train a sample model if none is stored.")]
 
 
 @commands.command()
@@ -19,9 +23,7 @@ def serve(
     host: Annotated[str | None, typer.Option(help="FM_HOST, or 127.0.0.1.")] = None,
     port: Annotated[int | None, typer.Option(help="FM_PORT, or 8000.", min=0, max=65535)] = None,
     workers: Annotated[int | None, typer.Option(help="FM_WORKERS, or 1.", min=1)] = None,
-    demo: Annotated[
-        bool, typer.Option("--demo", help="Train a sample model if none is stored.")
-    ] = False,
+    demo: Demo = False,
 ) -> None:
     """Run the HTTP service."""
     from app import server
@@ -36,24 +38,15 @@ def serve(
         make_private_folder(spool)
         tempfile.tempdir = os.environ["TMPDIR"] = str(spool)
     JobStore(settings)  # A database that is too new fails here, with one clear line.
-    if demo:
-        _prepare_demo()
+    if demo and not (registry := Registry()).names():
+        print_stderr("Training the demo model. The first run also compiles the kernels.")
+        ensure_model(registry)
     on_terminal = sys.stdout is not None and sys.stdout.isatty()
     if demo or on_terminal:
         from app.cli.welcome import WelcomeMessage
 
         WelcomeMessage(settings, on_terminal).print_when_listening()
     server.run(settings, host, port, workers or settings.workers)
-
-
-def _prepare_demo() -> None:
-    from app import demo
-    from fm_core.storage.registry import Registry
-
-    registry = Registry()
-    if not registry.names():
-        print_stderr("Training the demo model. The first run also compiles the kernels.")
-    demo.ensure_model(registry)
 
 
 @commands.command()

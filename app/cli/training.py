@@ -16,6 +16,8 @@ from fm_core.storage.registry import Registry
 
 commands = typer.Typer()
 _METAVARS: dict[Any, str] = {int: "N", int | None: "N", float: "X", float | None: "X"}
+_BASE_HELP = "NAME or NAME:VERSION. The serving version of --name if omitted."
+Base = Annotated[str | None, typer.Option(help=_BASE_HELP)]
 
 
 def _choices(annotation: Any) -> list[str]:
@@ -75,14 +77,6 @@ def train(files: Files, as_json: AsJson = False, **flags: Any) -> None:
 
 @commands.command()
 @_with_option_flags
-def update(
-    files: Files,
-    base: Annotated[
-        str | None,
-        typer.Option(help="NAME or NAME:VERSION. The serving version of --name if omitted."),
-    ] = None,
-    as_json: AsJson = False,
-    **flags: Any,
-) -> None:
+def update(files: Files, base: Base = None, as_json: AsJson = False, **flags: Any) -> None:
     """Continue a stored version on new rows only, and store the result as a new version."""
     _train_and_show(files, flags, parse_base(base) if base else (flags["name"], None), as_json)

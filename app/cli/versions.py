@@ -27,6 +27,8 @@ Name = Annotated[
 Number = Annotated[int | None, typer.Argument(metavar="[VERSION]", min=1)]
 NameFlag = Annotated[str | None, typer.Option("--name", help="In place of NAME.")]
 NumberFlag = Annotated[int | None, typer.Option("--version", help="In place of VERSION.", min=1)]
+Task = Literal["regression", "binary"] | None
+Link = Literal["logistic", "probit"] | None
 
 
 def _show_serving(entry: ModelEntry) -> None:
@@ -139,19 +141,13 @@ def export(
 def import_model(
     file: Annotated[Path, typer.Argument(exists=True, dir_okay=False)],
     name: Annotated[str, typer.Option(help="The model's name.")] = DEFAULT_NAME,
-    task: Annotated[
-        Literal["regression", "binary"] | None, typer.Option(help="For a text model.")
-    ] = None,
+    task: Annotated[Task, typer.Option(help="For a text model.")] = None,
     normalised: Annotated[bool | None, typer.Option(help="Whether xLearn normalised rows.")] = None,
-    link: Annotated[
-        Literal["logistic", "probit"] | None,
-        typer.Option(help="libFM: logistic for SGD, probit for ALS."),
-    ] = None,
+    link: Annotated[Link, typer.Option(help="libFM: logistic for SGD, probit for ALS.")] = None,
     promote: Annotated[bool, typer.Option(help="Whether the new version serves.")] = True,
     as_json: AsJson = False,
 ) -> None:
     """Store an exported file, or xLearn's or libFM's text model, as a new version."""
-    result = import_version(
-        Registry(), file, name, promote, task=task, normalised=normalised, link=link
-    )
+    options = {"task": task, "normalised": normalised, "link": link}
+    result = import_version(Registry(), file, name, promote, **options)
     (show_json if as_json else show_result)(result)

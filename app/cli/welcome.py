@@ -69,12 +69,9 @@ class WelcomeMessage:
             auth_header = '-H "Authorization: Bearer $FM_API_KEY"'
 
         def curl(route: str, needs_key: bool, *arguments: str) -> str:
-            words = [
-                shlex.join(["curl", url + route]),
-                auth_header * needs_key,
-                shlex.join(arguments),
-            ]
-            return " ".join(filter(None, words))
+            header = [auth_header] if needs_key else []
+            words = ["curl", shlex.quote(url + route), *header, *map(shlex.quote, arguments)]
+            return " ".join(words)
 
         if self._request:
             body = "-H", "Content-Type: application/json", "-d", json.dumps(self._request)

@@ -10,17 +10,11 @@ if TYPE_CHECKING:
     from jinja2 import Environment
 
 _CONTENT_SECURITY_POLICY = (
-    "default-src 'none'",
-    "script-src 'self'",
-    "style-src 'self'",
-    "img-src 'self'",
-    "connect-src 'self'",
-    "base-uri 'self'",
-    "form-action 'none'",
-    "frame-ancestors 'none'",
+    "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; "
+    "base-uri 'self'; form-action 'none'; frame-ancestors 'none'"
 )
 _HEADERS = {
-    "Content-Security-Policy": "; ".join(_CONTENT_SECURITY_POLICY),
+    "Content-Security-Policy": _CONTENT_SECURITY_POLICY,
     "Cache-Control": "no-store",
     "Referrer-Policy": "no-referrer",
 }
@@ -57,8 +51,7 @@ def _format_value(value: Any) -> Any:
 def _environment() -> "Environment":
     from jinja2 import Environment, PackageLoader  # Start-up need not wait for it.
 
-    environment = Environment(
-        loader=PackageLoader("app.console"), autoescape=True, trim_blocks=True, lstrip_blocks=True
-    )
+    loader = PackageLoader("app.console")
+    environment = Environment(loader=loader, autoescape=True, trim_blocks=True, lstrip_blocks=True)
     environment.filters |= {"shown": _format_value, "words": _humanize}
     return environment

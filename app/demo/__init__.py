@@ -9,16 +9,16 @@ from typing import TYPE_CHECKING
 
 import fm_core
 from fm_core.options import DEFAULT_NAME
+from fm_core.storage.registry import Registry
 
 if TYPE_CHECKING:
     from fm_core.predictor import Predictor
-    from fm_core.storage.registry import Registry
 
 SAMPLE = Path(__file__).with_name("flights.csv")
 TARGET = "late"
 
 
-def ensure_model(registry: "Registry") -> None:
+def ensure_model(registry: Registry) -> None:
     """Train and publish the demo model, unless a model is already stored."""
     if not registry.names():
         model = fm_core.train(SAMPLE, target=TARGET)

@@ -7,18 +7,18 @@ worker survives. This module is also the child's program.
 import asyncio
 import json
 import logging
-import subprocess
 import sys
 import threading
 from contextlib import suppress
 from pathlib import Path
+from subprocess import DEVNULL, TimeoutExpired
 from typing import Any, BinaryIO
 
 from app.errors import APIError, overloaded, to_api_error
 from app.jobs.folders import JobFolders
 from app.jobs.publishing import import_version
 from app.logs import describe_exception, log_event
-from app.processes import child_command
+from app.processes import start_child
 from fm_core.errors import DataError
 from fm_core.options import Options
 from fm_core.storage.registry import Registry
@@ -55,14 +55,10 @@ def _run_child(
 ) -> dict[str, Any]:
     arguments_path, output = path.with_name(".order.json"), None
     arguments_path.write_text(json.dumps(arguments))
-    with subprocess.Popen(
-        **child_command(__name__, task, str(path), str(arguments_path), TMPDIR=str(path.parent)),
-        stdin=subprocess.DEVNULL,
-        stdout=subprocess.PIPE,
-        stderr=subprocess.DEVNULL,  # The warnings of libraries may quote the data.
-    ) as child:
+    child = start_child(__name__, task, path, arguments_path, tmpdir=path.parent, stdin=DEVNULL)
+    with child:
         while output is None and not cancelled.is_set():
-            with suppress(subprocess.TimeoutExpired):
+            with suppress(TimeoutExpired):
                 output, _ = child.communicate(timeout=_POLL_SECONDS)
         child.kill()
     answer = json.loads(output) if output and not child.returncode else {}

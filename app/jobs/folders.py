@@ -12,24 +12,15 @@ import uuid
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import IO, BinaryIO
+from typing import BinaryIO
 
 from app.jobs.files import store_upload
 from app.jobs.schemas import JobStatus
-from fm_core.errors import FMError
 from fm_core.storage.atomic import sync_folder
-from fm_core.storage.permissions import open_private
+from fm_core.storage.locks import file_lock
 
-_JOB_ID = re.compile("[0-9a-f]{32}")
+_is_job_id = re.compile("[0-9a-f]{32}").fullmatch
 _PRIVATE = 0o700
-
-
-def open_lock_file(path: Path) -> IO[bytes]:
-    """Open a file for a `flock` that holds across the hosts that share it over NFS.
-
-    NFS needs a regular file that is readable for a shared lock and writable for an exclusive one.
-    """
-    return os.fdopen(open_private(path), "r+b")
 
 
 class JobFolders:
@@ -41,16 +32,10 @@ class JobFolders:
             self.root.mkdir(_PRIVATE, parents=True, exist_ok=True)
 
     @contextmanager
-    def _locked(self, operation: int) -> Iterator[None]:
-        with open_lock_file(self._lock_path) as lock:
-            fcntl.flock(lock, operation)
-            yield
-
-    @contextmanager
     def create(self, name: str) -> Iterator[Path]:
         """Yield a new folder, which `remove_stale` spares meanwhile and a failure removes."""
         self.root.mkdir(_PRIVATE, parents=True, exist_ok=True)
-        with self._locked(fcntl.LOCK_SH):
+        with file_lock(self._lock_path, fcntl.LOCK_SH):
             (self.root / name).mkdir(_PRIVATE)
             try:
                 self._marker(name).touch()
@@ -64,11 +49,7 @@ class JobFolders:
     def temporary_upload(self, filename: str, content: BinaryIO) -> Iterator[Path]:
         """Store an upload in a file that lasts for the block."""
         with self.create(uuid.uuid4().hex) as folder:
-            try:
-                yield store_upload(folder, filename, content)
-            except FMError as error:
-                error.args = (str(error).replace(f"{folder}{os.sep}", ""),)
-                raise
+            yield store_upload(folder, filename, content)
             self.remove(folder.name)
 
     def make_private(self, name: str) -> None:
@@ -84,13 +65,14 @@ class JobFolders:
 
         While an upload is arriving this does nothing, and leaves the work to the next call.
         """
-        if names := [path.name for path in self.root.glob("*") if _JOB_ID.fullmatch(path.name)]:
-            with suppress(BlockingIOError), self._locked(fcntl.LOCK_EX | fcntl.LOCK_NB):
-                statuses = get_statuses(names)
-                for name in names:
-                    is_ours = name in statuses or os.path.lexists(self._marker(name))
-                    if is_ours and statuses.get(name) not in ("queued", "running"):
-                        self.remove(name)
+        if not (names := [path.name for path in self.root.glob("*") if _is_job_id(path.name)]):
+            return
+        with suppress(BlockingIOError), file_lock(self._lock_path, fcntl.LOCK_EX | fcntl.LOCK_NB):
+            statuses = get_statuses(names)
+            for name in names:
+                is_ours = name in statuses or os.path.lexists(self._marker(name))
+                if is_ours and statuses.get(name) not in ("queued", "running"):
+                    self.remove(name)
 
     def _marker(self, name: str) -> Path:
         """The marker repeats the folder's name, so that a user's renamed copy is not marked."""

@@ -21,9 +21,8 @@ def preview_file(path: Path, options: Options) -> dict[str, Any]:
 
     If these options would not train, perhaps because no target is chosen yet, `problem` says why.
     """
-    read_first_part = next(
-        iter(parts(with_read_options(path, options.encoding), _SAMPLE_BYTES)), None
-    )
+    source = with_read_options(path, options.encoding)
+    read_first_part = next(iter(parts(source, _SAMPLE_BYTES)), None)
     if read_first_part is None:
         raise DataError("The file has no rows.")
     chunk = read_first_part()

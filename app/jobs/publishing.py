@@ -14,17 +14,8 @@ from fm_core.storage.registry import Registry
 if TYPE_CHECKING:
     from fm_core.predictor import Predictor
 
-_RESULT_KEYS = (
-    "task",
-    "positive",
-    "chosen",
-    "rows",
-    "fields",
-    "metrics",
-    "baselines",
-    "challenge",
-    "notes",
-)
+_MODEL_KEYS = ("task", "positive", "chosen", "rows", "fields")
+_QUALITY_KEYS = ("metrics", "baselines", "challenge", "notes")
 
 
 def parse_base(text: str) -> tuple[str, int | None]:
@@ -59,13 +50,9 @@ def train_version(
     options = parse_options(given)
     entry = registry.entries().get(options.name)
     champion = entry.serving if entry and options.promote == "if_better" else None
+    serving = registry.open(options.name, champion) if champion else None
     model = run(
-        source,
-        options,
-        progress=progress,
-        base=base_model,
-        champion=registry.open(options.name, champion) if champion else None,
-        scratch=scratch,
+        source, options, progress=progress, base=base_model, champion=serving, scratch=scratch
     )
     progress(Progress("storing"))
     promote = model.report["challenge"]["better"] if champion else options.promote != "never"
@@ -93,6 +80,6 @@ def version_result(
 ) -> dict[str, Any]:
     """Summarize a stored version, as a finished job and the command line report it."""
     promoted = version in registry.entry(name).promotions
-    reported = {key: model.report.get(key) for key in _RESULT_KEYS}
+    reported = {key: model.report.get(key) for key in _MODEL_KEYS + _QUALITY_KEYS}
     warning = baseline_warning(model.report)
     return {"warning": warning, "model": name, "version": version, "promoted": promoted} | reported

@@ -3,7 +3,6 @@
 import io
 import time
 import uuid
-from collections.abc import Sequence
 from typing import Any, BinaryIO
 
 from app.jobs.files import resolve_data_path, store_upload
@@ -32,7 +31,7 @@ class JobQueue:
         request = parse_request(TrainRequest, body)
         if request.path is not None:
             resolve_data_path(self._settings.data_dir, request.path)
-            return self._submit(request, "path", [(request.path, None)])
+            return self._submit(request, "path", [], request.path)
         validate_training_rows(request.rows or [], self._settings)
         return self._submit(request, "rows", [("request.json", io.BytesIO(body))])
 
@@ -42,9 +41,9 @@ class JobQueue:
         return self._submit(parse_request(TrainOptions, options), "upload", files)
 
     def _submit(
-        self, request: TrainOptions, source: Any, files: Sequence[tuple[str, BinaryIO | None]]
+        self, request: TrainOptions, source: Any, uploads: list[tuple[str, BinaryIO]], *paths: str
     ) -> str:
-        """Store the job. A file with content is copied into its folder, and a path is not."""
+        """Store the job. Uploads are copied into its folder, and paths are only recorded."""
         not_options = {"rows", "path", "base"}
         options = request.model_dump(mode="json", exclude_unset=True, exclude=not_options)
         base = None if request.base is None else parse_base(request.base)
@@ -53,10 +52,8 @@ class JobQueue:
             options.setdefault("name", base[0])
         job_id = uuid.uuid4().hex
         with self._store.folders.create(job_id) as folder:
-            names = [
-                store_upload(folder, name, data).name if data else name for name, data in files
-            ]
-            spec = JobSpec(options=options, base=base, source=source, files=names)
+            stored = [store_upload(folder, name, content).name for name, content in uploads]
+            spec = JobSpec(options=options, base=base, source=source, files=[*stored, *paths])
             self._store.add(job_id, options.get("name", request.name), spec)
         self._runner.task.wake()
         return job_id

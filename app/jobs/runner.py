@@ -11,7 +11,6 @@ from typing import IO, Any
 
 from app.errors import APIError
 from app.jobs.files import resolve_data_path
-from app.jobs.folders import open_lock_file
 from app.jobs.publishing import version_result
 from app.jobs.schemas import JobRecord, JobStatus
 from app.jobs.store import JobStore
@@ -21,6 +20,7 @@ from app.periodic import PeriodicTask
 from app.serving.model_cache import ModelCache
 from app.settings import Settings
 from fm_core.errors import FMError
+from fm_core.storage.permissions import open_private
 
 _POLL_SECONDS = 1.0
 """How often to look for jobs that another worker has accepted."""
@@ -38,7 +38,8 @@ class JobRunner:
         self.task.wake()
 
     def _run_queued_jobs(self) -> None:
-        with open_lock_file(self._settings.home / "runner.lock") as lock:
+        """Run jobs if the lock is free. Its file is opened for writing, as NFS needs for a lock."""
+        with os.fdopen(open_private(self._settings.home / "runner.lock"), "r+b") as lock:
             try:
                 fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
             except BlockingIOError:

@@ -2,9 +2,9 @@
 
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, model_validator
+from pydantic import Field, model_validator
 
-from app.serving.schemas import AnyObject
+from app.serving.schemas import AnyObject, Schema
 from fm_core.options import Options
 
 JobStatus = Literal["queued", "running", "succeeded", "failed", "cancelled"]
@@ -37,10 +37,8 @@ class TrainRequest(TrainOptions):
         return self
 
 
-class JobSpec(BaseModel):
+class JobSpec(Schema):
     """What a job is to do."""
-
-    model_config = ConfigDict(defer_build=True)
 
     options: dict[str, Any]
     base: tuple[str, int | None] | None = None
@@ -48,9 +46,7 @@ class JobSpec(BaseModel):
     files: list[str] = Field(description="Inside FM_DATA_DIR for a path, else in the job's folder.")
 
 
-class JobRecord(BaseModel):
-    model_config = ConfigDict(defer_build=True)
-
+class JobRecord(Schema):
     warning: BaselineWarning = None
     job_id: str
     status: JobStatus

@@ -46,11 +46,8 @@ class StallDetector:
         return self._process.status() in (psutil.STATUS_STOPPED, psutil.STATUS_TRACING_STOP)
 
     def _begin_period(self) -> None:
-        self._period_start, self._reported, self._runnable_samples = (
-            time.monotonic(),
-            False,
-            list[bool](),
-        )
+        self._period_start, self._reported = time.monotonic(), False
+        self._runnable_samples: list[bool] = []
         self._cpu_before, self._io_before = self._cpu_seconds(), self._io_counters()
 
     def _has_worked(self, now: float) -> bool:

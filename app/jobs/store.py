@@ -35,11 +35,8 @@ CREATE TABLE jobs (
     result TEXT,
     error TEXT
 )"""
-_SCHEMA = [
-    _TABLE,
-    "CREATE INDEX by_status ON jobs (status, number)",
-    f"PRAGMA user_version = {FORMAT}",
-]
+_INDEX = "CREATE INDEX by_status ON jobs (status, number)"
+_SCHEMA = [_TABLE, _INDEX, f"PRAGMA user_version = {FORMAT}"]
 
 
 def _now() -> str:
@@ -73,13 +70,12 @@ class JobStore:
 
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
+        path = settings.home / "jobs.sqlite"
         has_run_before = (settings.home / "runner.lock").exists()
-        self._database = Database(
-            settings.home / "jobs.sqlite", _SCHEMA, _check_format, expected=has_run_before
-        )
+        self._database = Database(path, _SCHEMA, _check_format, expected=has_run_before)
         with suppress(sqlite3.OperationalError), self._database.transaction() as database:
             check_integrity(database)
-        make_private(self._database.path)
+        make_private(path)
         self.folders = JobFolders(settings.home)
 
     def _select(self, clause: str, *values: Any) -> list[JobRecord]:
@@ -131,14 +127,10 @@ class JobStore:
         """Queue a job, and remove the oldest finished ones past FM_MAX_KEPT_JOBS."""
         with self._database.transaction() as database:
             self._require_room(database)
-            number = database.execute(
-                "INSERT INTO jobs (job_id, model, work, created) VALUES (?, ?, ?, ?)",
-                (job_id, model, spec.model_dump_json(), _now()),
-            ).lastrowid
-            database.execute(
-                f"DELETE FROM jobs WHERE number <= ? - ? AND NOT {_ACTIVE}",
-                (number, self._settings.max_kept_jobs),
-            )
+            insert = "INSERT INTO jobs (job_id, model, work, created) VALUES (?, ?, ?, ?)"
+            added = database.execute(insert, (job_id, model, spec.model_dump_json(), _now()))
+            prune = f"DELETE FROM jobs WHERE number <= ? - ? AND NOT {_ACTIVE}"
+            database.execute(prune, (added.lastrowid, self._settings.max_kept_jobs))
 
     def start(self, job_id: str) -> bool:
         """Mark the job as running. Returns False if it was cancelled first."""

@@ -13,7 +13,7 @@ from typing import IO, Any
 from app.jobs.stall_detector import StallDetector
 from app.jobs.store import JobStore
 from app.logs import log_event
-from app.processes import child_command
+from app.processes import start_child
 from app.settings import Settings
 
 _POLL_SECONDS = 0.2
@@ -33,12 +33,11 @@ class Supervisor:
 
         Returns the error to report if the child turns out to have stored no version.
         """
-        niceness, scratch = str(self._settings.job_niceness), str(self._input["scratch"])
-        with subprocess.Popen(
-            **child_command("app.jobs.train_process", niceness, TMPDIR=scratch),
+        with start_child(
+            "app.jobs.train_process",
+            self._settings.job_niceness,
+            tmpdir=self._input["scratch"],
             stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.DEVNULL,  # The warnings of libraries may quote the data.
             pass_fds=[lock.fileno()],
             process_group=0,  # Linux would give a new session a full share of the CPU.
         ) as child:

@@ -38,15 +38,9 @@ def _train(job: dict[str, Any], send: Any) -> None:
     source = files = list(map(Path, job["files"]))
     if job["source"] == "rows":
         source = json.loads(files[0].read_bytes())["rows"]
-    train_version(
-        Registry(job["home"], job["keep_versions"]),
-        source,
-        job["options"],
-        report,
-        base=job["base"],
-        scratch=Path(job["scratch"]),
-        job_id=job["job_id"],
-    )
+    registry, scratch = Registry(job["home"], job["keep_versions"]), Path(job["scratch"])
+    options, base, job_id = job["options"], job["base"], job["job_id"]
+    train_version(registry, source, options, report, base=base, scratch=scratch, job_id=job_id)
 
 
 def main() -> None:

@@ -62,9 +62,8 @@ class LogBuffer:
             with self._changed:
                 self._size -= len(self._queue.popleft())
                 self._last_progress = now = time.monotonic()
-                if self._dropped and (
-                    not self._queue or now - self._last_notice > _NOTICE_INTERVAL_SECONDS
-                ):
+                is_notice_due = now - self._last_notice > _NOTICE_INTERVAL_SECONDS
+                if self._dropped and (is_notice_due or not self._queue):
                     self._append(self._notice(self._dropped))
                     self._dropped, self._last_notice = 0, now
                 self._changed.notify_all()

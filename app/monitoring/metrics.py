@@ -29,15 +29,12 @@ Item = TypeVar("Item")
 Totals = dict[tuple[Any, ...], float]
 """Each value by its metric's name and labels. A histogram's key ends in a bucket or in `SUM`."""
 
+_BY_FIELD = ("model", "field")
 COUNTERS = {
     "fm_requests": ("Requests answered.", "method", "route", "status"),
     "fm_rows": ("Rows whose prediction was returned.", "model"),
-    "fm_rejected_values": (
-        "Cells reported in a 422; no field means an unknown one.",
-        "model",
-        "field",
-    ),
-    "fm_unknown_values": ("Cells scored by a fallback.", "model", "field"),
+    "fm_rejected_values": ("Cells reported in a 422; no field means an unknown one.", *_BY_FIELD),
+    "fm_unknown_values": ("Cells scored by a fallback.", *_BY_FIELD),
     "fm_jobs_finished": ("Training jobs that ended.", "status"),
 }
 """Each counter's description and label names."""
@@ -55,6 +52,7 @@ HISTOGRAMS: dict[str, tuple[str, str, Sequence[float]]] = {
 }
 """Each histogram's description, label name and bucket bounds."""
 _TABLE = "totals (key TEXT PRIMARY KEY, value REAL)"
+_ADD = "INSERT INTO totals VALUES (:key, :n) ON CONFLICT (key) DO UPDATE SET value = value + :n"
 SUM = "sum"
 _MAX_QUEUED = 200_000
 """This bounds the memory of each queue if the background thread is stuck."""
@@ -140,16 +138,10 @@ class Metrics:
 
     def save(self) -> None:
         """Add the unsaved totals to the database. After a failure, the next call tries again."""
-        with self._lock:
-            if not self._unsaved:
-                return
-            with suppress(sqlite3.OperationalError):
+        with self._lock, suppress(sqlite3.OperationalError):
+            if rows := [{"key": json.dumps(key), "n": n} for key, n in self._unsaved.items()]:
                 with self._database.transaction() as database:
-                    database.executemany(
-                        "INSERT INTO totals VALUES (?, ?) "
-                        "ON CONFLICT (key) DO UPDATE SET value = value + excluded.value",
-                        [(json.dumps(key), value) for key, value in self._unsaved.items()],
-                    )
+                    database.executemany(_ADD, rows)
                 self._unsaved.clear()
 
     def totals(self) -> Totals:

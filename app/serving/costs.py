@@ -38,21 +38,18 @@ def scoring_seconds(predictor: "Predictor", entries: int) -> float:
     return entries * seconds
 
 
-def scores_each_pair(predictor: "Predictor") -> bool:
-    """Whether a row's cost grows with the square of its entries."""
-    return predictor.parameters.spec.scores_each_pair
-
-
-def count_pairs(rows: CSRBatch) -> int:
-    return int((np.diff(rows.indptr) ** 2).sum()) // 2
+def scored_pairs(predictor: "Predictor", rows: CSRBatch) -> int:
+    """Count the rows' pairs of entries, or return 0 unless the model scores each pair."""
+    spec = predictor.parameters.spec
+    return int((np.diff(rows.indptr) ** 2).sum()) // 2 if spec.scores_each_pair else 0
 
 
 def has_slow_rows(predictor: "Predictor") -> bool:
     """Whether a few rows of a small body could be too much for the event loop."""
-    fields = predictor.encoder.fields
+    fields, spec = predictor.encoder.fields, predictor.parameters.spec
     if len(fields) > _MANY_FIELDS:
         return True
-    return scores_each_pair(predictor) and any(f.form is EntryForm.BAG for f in fields)
+    return spec.scores_each_pair and any(f.form is EntryForm.BAG for f in fields)
 
 
 def ranking_seconds(predictor: "Predictor", candidates: CSRBatch | None, top: int) -> float:

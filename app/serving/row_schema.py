@@ -2,7 +2,8 @@
 
 from collections.abc import Sequence
 from difflib import get_close_matches
-from typing import TYPE_CHECKING, Any
+from functools import partial
+from typing import Any
 
 from pydantic.json_schema import GenerateJsonSchema
 from pydantic_core import CoreSchema, SchemaValidator, ValidationError
@@ -10,10 +11,8 @@ from pydantic_core import core_schema as core
 
 from app.errors import APIError, ErrorDetail, HintedErrorDetail, first_errors, shortened
 from app.settings import Settings
+from fm_core.encoding.encoder import Encoder
 from fm_core.errors import DataError, did_you_mean, quoted
-
-if TYPE_CHECKING:
-    from fm_core.encoding.encoder import Encoder
 
 _VALIDATION_BLOCK_ROWS = 1000
 """Training rows are validated in blocks, because other threads wait for the GIL meanwhile."""
@@ -32,14 +31,10 @@ def _cell_schemas(settings: Settings) -> dict[str, CoreSchema]:
     short_list = f"a list of at most {settings.max_fields} values"
 
     def one_of(expected: str, *choices: CoreSchema) -> CoreSchema:
-        return core.nullable_schema(
-            core.union_schema(
-                list(choices),
-                mode="left_to_right",
-                custom_error_type="invalid_value",
-                custom_error_message=f"expected {expected} or null",
-            )
-        )
+        union = core.union_schema(list(choices), mode="left_to_right")
+        union["custom_error_type"] = "invalid_value"
+        union["custom_error_message"] = f"expected {expected} or null"
+        return core.nullable_schema(union)
 
     value = one_of(f"{short_text}, a finite number", text, integer, number, boolean)
     values = core.list_schema(value, max_length=settings.max_fields, fail_fast=True, strict=True)
@@ -102,32 +97,22 @@ class RowSchema:
     need a key, unless `public` says that the training values are no secret, as with the demo.
     """
 
-    def __init__(self, encoder: "Encoder", settings: Settings, public: bool = False) -> None:
+    def __init__(self, encoder: Encoder, settings: Settings, public: bool = False) -> None:
         self._encoder, self._max_errors, self._public = encoder, settings.max_errors, public
         self.names = [field.name for field in encoder.fields]
         self._known = set(self.names)
         self._open = {field.name for field in encoder.fields if field.open}
-        self._vocabularies = {
-            field.name: encoder.values(field.name)
-            for field in encoder.fields
-            if field.has_vocabulary
-            and not field.open
-            and 0 < field.size <= settings.max_listed_values
-        }
+        closed = [field for field in encoder.fields if field.has_vocabulary and not field.open]
+        small = [field.name for field in closed if 0 < field.size <= settings.max_listed_values]
+        self._vocabularies = {name: encoder.values(name) for name in small}
         cells = _cell_schemas(settings)
         self._row: CoreSchema
         if encoder.sparse:  # A row holds libsvm entries, such as {"3": 1, "17": 0.5}.
             index, limit = core.str_schema(max_length=20), settings.max_fields
             self._row = core.dict_schema(index, cells["number"], max_length=limit, fail_fast=True)
         else:
-            self._row = core.typed_dict_schema(
-                {
-                    field.name: core.typed_dict_field(cells[field.json_cell])
-                    for field in encoder.fields
-                },
-                total=False,
-                extra_behavior="forbid",
-            )
+            by_name = {f.name: core.typed_dict_field(cells[f.json_cell]) for f in encoder.fields}
+            self._row = core.typed_dict_schema(by_name, total=False, extra_behavior="forbid")
         self._validator = SchemaValidator(core.list_schema(self._row, fail_fast=True))
 
     def validate(self, rows: list[Any], first_row: int | None) -> list[dict[str, Any]]:
@@ -152,24 +137,21 @@ class RowSchema:
         """
         allow = 'Send "unknown": "fallback" to score it anyway'
         location = describe_location(row, field)
+        cell_detail = partial(ErrorDetail, row=row, field=field)
         if absent:
             message = f"{location} is absent. Send null for a missing value. {allow}."
-            return ErrorDetail(code="absent_field", message=message, row=row, field=field)
+            return cell_detail(code="absent_field", message=message)
         if self._encoder.sparse:
             message = f"{describe_location(row)}: index {field} was not seen in training. {allow}."
-            return ErrorDetail(code="unknown_value", message=message, row=row, field=field)
+            return cell_detail(code="unknown_value", message=message)
         text, known = shortened(value), self._vocabularies.get(field, [])
         by_folded = {name.casefold(): name for name in known}
         near = [by_folded[name] for name in get_close_matches(text.casefold(), by_folded)]
 
         def detail(hint: str, near: list[str]) -> ErrorDetail:
-            message = (
-                f"{location}: {quoted(value)} was not seen in training."
-                f"{hint} {allow}, or train with this field in `open`."
-            )
-            return ErrorDetail(
-                code="unknown_value", message=message, row=row, field=field, value=text, near=near
-            )
+            problem = f"{location}: {quoted(value)} was not seen in training."
+            message = f"{problem}{hint} {allow}, or train with this field in `open`."
+            return cell_detail(code="unknown_value", message=message, value=text, near=near)
 
         hinted = detail(did_you_mean(text, known), near)
         if self._public or not known:
@@ -193,18 +175,13 @@ class RowSchema:
                     cell["enum"] = [*values, None]
             size = f", {field.size} values" if field.has_vocabulary else ""
             cell |= {"title": field.name, "description": field.kind + size + ", open" * field.open}
-        required = [
-            field.name for field in self._encoder.fields if field.required and not field.open
-        ]
+        required = [f.name for f in self._encoder.fields if f.required and not f.open]
         return schema | {"required": required}
 
     def example(self, with_values: bool) -> dict[str, Any]:
         """Return a valid row. It holds null in place of any value that may not be shown."""
         if not with_values:
             return {} if self._encoder.sparse else dict.fromkeys(self.names)
-        unlisted = {
-            field.name: None
-            for field in self._encoder.fields
-            if field.has_vocabulary and field.name not in self._vocabularies
-        }
+        with_vocabulary = [field.name for field in self._encoder.fields if field.has_vocabulary]
+        unlisted = {name: None for name in with_vocabulary if name not in self._vocabularies}
         return self._encoder.example() | unlisted

@@ -1,4 +1,7 @@
-"""The bodies of scoring requests. Their rows are validated later, by `app.serving.row_schema`."""
+"""The base classes of schemas, and the bodies of scoring requests.
+
+The rows in a body are validated later, by `app.serving.row_schema`.
+"""
 
 from typing import Annotated, Any, Literal, Self
 
@@ -14,8 +17,14 @@ AnyObject = Annotated[Any, WithJsonSchema({"type": "object"})]
 VersionNumber = Annotated[StrictInt, Field(ge=1, lt=2**31)]
 
 
-class RequestModel(BaseModel):
-    model_config = ConfigDict(extra="forbid", allow_inf_nan=False, defer_build=True)
+class Schema(BaseModel):
+    """A Pydantic model that is built when first used, so that start-up need not wait for it."""
+
+    model_config = ConfigDict(defer_build=True)
+
+
+class RequestModel(Schema):
+    model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
 
 
 class ScoringRequest(RequestModel):

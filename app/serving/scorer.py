@@ -41,19 +41,15 @@ class Scorer:
     def __init__(
         self, loaded: LoadedModel, request: ScoringRequest, settings: Settings, metrics: Metrics
     ) -> None:
-        self._loaded, self._settings, self._metrics = loaded, settings, metrics
+        self.loaded, self._settings, self._metrics = loaded, settings, metrics
         self._fallback = request.unknown == "fallback"
         self._unknown: list[JSONObject] = []
         self._fallback_counts = Counter[str]()
         self._errors: list[ErrorDetail] = []
 
-    @property
-    def is_sparse(self) -> bool:
-        return self._loaded.predictor.encoder.sparse
-
     def predict(self, request: PredictRequest) -> Steps[bytes]:
         """Answer /predict. Intervals never run on the event loop, as the first one is slow."""
-        if request.interval is not None or costs.has_slow_rows(self._loaded.predictor):
+        if request.interval is not None or costs.has_slow_rows(self.loaded.predictor):
             yield _LEAVE_THE_LOOP
         rows, level = request.rows, request.interval
         get_rows = partial(_pop_block, rows)
@@ -68,7 +64,7 @@ class Scorer:
         self, n_rows: int, get_rows: Callable[[slice], list[Any]], level: float | None = None
     ) -> Steps[tuple[list[float], list[list[float]]]]:
         """Return each row's prediction, and its interval if there is a `level`."""
-        predictor = self._loaded.predictor
+        predictor = self.loaded.predictor
         predictions: list[float] = []
         intervals: list[list[float]] = []
 
@@ -85,7 +81,7 @@ class Scorer:
 
     def explain(self, request: ExplainRequest) -> Steps[bytes]:
         """Answer /explain. Each block becomes JSON at once, which is far smaller than dicts."""
-        predictor, names, rows = self._loaded.predictor, self._loaded.schema.names, request.rows
+        predictor, names, rows = self.loaded.predictor, self.loaded.schema.names, request.rows
         self._check_row_count(len(rows))
         self._check_response_size(len(rows), costs.explanation_bytes(names, request.pairs))
         predictions: list[float] = []
@@ -109,7 +105,7 @@ class Scorer:
 
     def rank(self, request: RankRequest) -> Steps[bytes]:
         """Answer /rank. The context is encoded once, apart from the fields that vary."""
-        predictor, candidates, own = self._loaded.predictor, request.candidates, None
+        predictor, candidates, own = self.loaded.predictor, request.candidates, None
         self._check_row_count(len(candidates or ()))
         fields = predictor.ranker.split_fields(request.context, candidates)
         shared = self._encode_block([fields.context], None, fields.context_fields)
@@ -186,10 +182,9 @@ class Scorer:
 
     def _encode_block(self, rows: list[Any], first: int | None, only: list[str] | None) -> CSRBatch:
         """Validate and encode rows. `first` is the first one's number, or None for a context."""
-        loaded = self._loaded
         try:
-            valid = loaded.schema.validate(rows, first)
-            encoded, unknown = loaded.predictor.encoder.encode_rows(valid, only)
+            valid = self.loaded.schema.validate(rows, first)
+            encoded, unknown = self.loaded.predictor.encoder.encode_rows(valid, only)
             if unknown:
                 self._handle_unknown(unknown, first)
         except CellError as error:
@@ -199,46 +194,41 @@ class Scorer:
             raise self._record_rejected(APIError.from_details([detail])) from None
         except APIError as error:
             raise self._record_rejected(error) from None
-        n_pairs = costs.count_pairs(encoded) if costs.scores_each_pair(loaded.predictor) else 0
-        if n_pairs > _MAX_SCORED_PAIRS:
+        if costs.scored_pairs(self.loaded.predictor, encoded) > _MAX_SCORED_PAIRS:
             message = "This model scores each pair of a row's values. Send shorter lists."
             raise APIError(413, "too_large", message)
         return encoded
 
     def _handle_unknown(self, unknown: list[Any], first: int | None) -> None:
         """Collect unseen values and absent fields, as errors or as cells scored by a fallback."""
-        schema = self._loaded.schema
+        schema = self.loaded.schema
 
         def number(cell: Any) -> int | None:
             return None if first is None else first + cell.row
 
         refused = [] if self._fallback else [c for c in unknown if not schema.is_open(c.field)]
         refused.sort(key=lambda cell: cell.row)
-        self._errors += [
-            schema.unknown_detail(number(cell), cell.field, cell.value, cell.absent)
-            for cell in refused[: self._settings.max_errors - len(self._errors)]
-        ]
+        for cell in refused[: self._settings.max_errors - len(self._errors)]:
+            detail = schema.unknown_detail(number(cell), cell.field, cell.value, cell.absent)
+            self._errors.append(detail)
         self._fallback_counts.update(schema.metric_label(cell.field) for cell in unknown)
-        room = self._settings.max_listed_unknown - len(self._unknown)
-        self._unknown += [
-            {"row": number(cell), "field": cell.field, "value": cell.value}
-            for cell in unknown[:room]
-        ]
+        for cell in unknown[: self._settings.max_listed_unknown - len(self._unknown)]:
+            self._unknown.append({"row": number(cell), "field": cell.field, "value": cell.value})
 
     def _record_rejected(self, error: APIError) -> APIError:
-        fields = [self._loaded.schema.metric_label(detail.field) for detail in error.details]
-        self._metrics.record_rejected(self._loaded.name, fields)
+        fields = [self.loaded.schema.metric_label(detail.field) for detail in error.details]
+        self._metrics.record_rejected(self.loaded.name, fields)
         return error
 
     def _record(self, predictions: list[float]) -> None:
         _require_finite(predictions)
-        self._metrics.record_predictions(self._loaded.name, predictions)
+        self._metrics.record_predictions(self.loaded.name, predictions)
         if self._fallback_counts:
-            self._metrics.record_fallbacks(self._loaded.name, self._fallback_counts)
+            self._metrics.record_fallbacks(self.loaded.name, self._fallback_counts)
 
     def with_metadata(self, answer: JSONObject) -> JSONObject:
         """Add the model, the version and any cells that a fallback scored."""
-        answer["model"], answer["version"] = self._loaded.name, self._loaded.version
+        answer["model"], answer["version"] = self.loaded.name, self.loaded.version
         if self._unknown:
             answer |= {"unknown": self._unknown, "unknown_count": self._fallback_counts.total()}
         return answer

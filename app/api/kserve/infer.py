@@ -29,7 +29,8 @@ def _infer_steps(
 
     def get_rows(block: slice) -> list[Any]:
         rows = tensors.block_rows(columns, block)
-        return list(map(tensors.parse_sparse_row, rows)) if scorer.is_sparse else rows
+        is_sparse = scorer.loaded.predictor.encoder.sparse
+        return list(map(tensors.parse_sparse_row, rows)) if is_sparse else rows
 
     predictions, _ = yield from scorer.predict_rows(request.inputs[0].shape[0], get_rows)
     answer = scorer.with_metadata({"predictions": predictions})

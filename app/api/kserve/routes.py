@@ -54,10 +54,8 @@ def version_metadata(name: NamePath, version: int, service: ServiceDep) -> dict[
     return tensors.metadata(service.models.get(name, version), service.registry.entry(name).numbers)
 
 
-_INFER: dict[str, Any] = {
-    "dependencies": SCORER,
-    "openapi_extra": documented_body(tensors.InferRequest),
-}
+_INFER_BODY = documented_body(tensors.InferRequest)
+_INFER: dict[str, Any] = {"name": "infer", "dependencies": SCORER, "openapi_extra": _INFER_BODY}
 
 
 @router.post("/models/{name}/infer", **_INFER)
@@ -68,7 +66,7 @@ async def infer(
     return await answer_tensors(request, service, name, None, json_length)
 
 
-@router.post("/models/{name}/versions/{version}/infer", name="infer", **_INFER)
+@router.post("/models/{name}/versions/{version}/infer", **_INFER)
 async def infer_version(
     name: NamePath,
     version: int,

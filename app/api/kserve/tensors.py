@@ -6,11 +6,12 @@ import struct
 from typing import Annotated, Any, Literal
 
 import numpy as np
-from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt
+from pydantic import Field, NonNegativeInt
 
 from app.errors import APIError
 from app.serving.model_cache import LoadedModel
 from app.serving.parsing import parse_request
+from app.serving.schemas import Schema
 from fm_core.encoding.parsing.scalars import NARROW_FLOATS, shortest_decimal, to_scalar
 from fm_core.errors import quoted
 
@@ -29,18 +30,14 @@ _LENGTH_PREFIX = struct.Struct("<I")
 Columns = dict[str, list[Any]]
 
 
-class _TensorModel(BaseModel):
-    model_config = ConfigDict(defer_build=True)
-
-
-class InferParameters(_TensorModel):
+class InferParameters(Schema):
     binary_data_size: NonNegativeInt | None = None
     binary_data: bool | None = None
     binary_data_output: bool = False
     unknown: Literal["reject", "fallback"] = "reject"
 
 
-class InferInput(_TensorModel):
+class InferInput(Schema):
     name: str
     shape: Annotated[list[NonNegativeInt], Field(min_length=1, max_length=2)]
     datatype: str
@@ -48,12 +45,12 @@ class InferInput(_TensorModel):
     parameters: InferParameters | None = None
 
 
-class InferOutput(_TensorModel):
+class InferOutput(Schema):
     name: Literal["prediction"]
     parameters: InferParameters | None = None
 
 
-class InferRequest(_TensorModel):
+class InferRequest(Schema):
     """One input tensor for each field, of shape [rows] or [rows, 1]."""
 
     id: Annotated[str, Field(max_length=1000)] | None = None
@@ -164,11 +161,8 @@ def write_response(request: InferRequest, answer: dict[str, Any]) -> tuple[bytes
         output["parameters"] = {"binary_data_size": len(binary)}
     else:
         output["data"] = predictions
-    response = {
-        "model_name": answer["model"],
-        "model_version": str(answer["version"]),
-        "outputs": [output],
-    }
+    name, version = answer["model"], str(answer["version"])
+    response = {"model_name": name, "model_version": version, "outputs": [output]}
     if request.id is not None:
         response["id"] = request.id
     if "unknown" in answer:
@@ -178,17 +172,12 @@ def write_response(request: InferRequest, answer: dict[str, Any]) -> tuple[bytes
 
 def metadata(loaded: LoadedModel, versions: list[int]) -> dict[str, Any]:
     """Describe a model in the protocol's terms, with one input tensor for each field."""
+    fields = loaded.predictor.encoder.fields
+    inputs = [(f.name, "FP64" if f.json_cell == "number" else "BYTES") for f in fields]
     return {
         "name": loaded.name,
         "versions": list(map(str, versions)),
         "platform": "fm-service",
-        "inputs": [
-            {
-                "name": f.name,
-                "datatype": "FP64" if f.json_cell == "number" else "BYTES",
-                "shape": [-1],
-            }
-            for f in loaded.predictor.encoder.fields
-        ],
+        "inputs": [{"name": name, "datatype": kind, "shape": [-1]} for name, kind in inputs],
         "outputs": [{"name": OUTPUT, "datatype": "FP64", "shape": [-1]}],
     }

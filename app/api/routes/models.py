@@ -29,11 +29,9 @@ async def _chosen_version(
 
 ChosenVersion = Annotated[int | None, Depends(_chosen_version)]
 _OPTIONAL_BODY = documented_body(VersionChoice)["requestBody"] | {"required": False}
-_TAKES_VERSION: dict[str, Any] = {
-    "dependencies": ADMIN,
-    "response_model": ModelSummary,
-    "openapi_extra": {"requestBody": _OPTIONAL_BODY},
-}
+_CHANGES_MODEL: dict[str, Any] = {"dependencies": ADMIN, "response_model": ModelSummary}
+_TAKES_VERSION: dict[str, Any] = _CHANGES_MODEL | {"openapi_extra": {"requestBody": _OPTIONAL_BODY}}
+_IMPORT_BODY = documented_body(upload=ImportOptions)
 
 
 @router.get("", dependencies=LISTER, response_model=dict[str, list[ModelSummary]])
@@ -79,7 +77,7 @@ def promote(name: NamePath, service: ServiceDep, version: ChosenVersion) -> Any:
     return service.registry.promote(name, version).describe()
 
 
-@router.post("/{name}/rollback", dependencies=ADMIN, response_model=ModelSummary)
+@router.post("/{name}/rollback", **_CHANGES_MODEL)
 def rollback(name: NamePath, service: ServiceDep) -> Any:
     """Serve the version that served before this one."""
     return service.registry.rollback(name).describe()
@@ -91,13 +89,13 @@ def pin(name: NamePath, service: ServiceDep, version: ChosenVersion) -> Any:
     return service.registry.pin(name, version).describe()
 
 
-@router.post("/{name}/unpin", dependencies=ADMIN, response_model=ModelSummary)
+@router.post("/{name}/unpin", **_CHANGES_MODEL)
 def unpin(name: NamePath, service: ServiceDep) -> Any:
     """Let new versions serve again."""
     return service.registry.unpin(name).describe()
 
 
-@router.delete("/{name}", dependencies=ADMIN, response_model=ModelSummary)
+@router.delete("/{name}", **_CHANGES_MODEL)
 def delete_model(name: NamePath, request: Request, service: ServiceDep) -> Any:
     """Remove a model with all of its versions."""
     if request.query_params:  # `?version=2` must never delete every version.
@@ -105,7 +103,7 @@ def delete_model(name: NamePath, request: Request, service: ServiceDep) -> Any:
     return service.registry.delete(name).describe()
 
 
-@router.delete("/{name}/versions/{version}", dependencies=ADMIN, response_model=ModelSummary)
+@router.delete("/{name}/versions/{version}", **_CHANGES_MODEL)
 def delete_version(name: NamePath, version: int, service: ServiceDep) -> Any:
     """Remove a version that does not serve."""
     return service.registry.delete(name, version).describe()
@@ -120,12 +118,7 @@ def export(name: NamePath, service: ServiceDep, version: VersionQuery = None) ->
     return FileResponse(loaded.path, media_type="application/octet-stream", filename=filename)
 
 
-@router.post(
-    "/{name}/import",
-    dependencies=ADMIN,
-    status_code=201,
-    openapi_extra=documented_body(upload=ImportOptions),
-)
+@router.post("/{name}/import", dependencies=ADMIN, status_code=201, openapi_extra=_IMPORT_BODY)
 async def import_model(name: NamePath, request: Request, service: ServiceDep) -> dict[str, Any]:
     """Store an exported file, or xLearn's or libFM's text model, as a new version."""
     async with read_upload(request, max_files=1) as (text, [file]):

@@ -9,13 +9,11 @@ from app.serving.scorer import Scorer
 
 router = APIRouter(tags=["Scoring"], dependencies=SCORER)
 _JSON = "application/json"
+_Predicted = schemas.Prediction | schemas.Predictions
+_Explained = schemas.Explanation | schemas.Explanations
 
 
-@router.post(
-    "/predict",
-    response_model=schemas.Prediction | schemas.Predictions,
-    openapi_extra=documented_body(PredictRequest),
-)
+@router.post("/predict", response_model=_Predicted, openapi_extra=documented_body(PredictRequest))
 async def predict(request: Request, service: ServiceDep) -> Response:
     """Score one row or many. For a binary task, this is the probability of the positive label."""
     answer = await service.dispatcher.predict(await request.body(), request.receive)
@@ -30,11 +28,7 @@ async def rank(request: Request, service: ServiceDep) -> Response:
     return Response(await service.dispatcher.run(steps, body, request.receive), media_type=_JSON)
 
 
-@router.post(
-    "/explain",
-    response_model=schemas.Explanation | schemas.Explanations,
-    openapi_extra=documented_body(ExplainRequest),
-)
+@router.post("/explain", response_model=_Explained, openapi_extra=documented_body(ExplainRequest))
 async def explain(request: Request, service: ServiceDep) -> Response:
     """Return each field's Shapley value against the average training row, and the top pairs."""
     body = await request.body()
