@@ -94,9 +94,7 @@ class Options(BaseModel):
         if self.encoding is not None:
             check_encoding(self.encoding)
         if "auto" not in (self.model, self.solver):
-            from fm_core.models import (
-                ModelSpec,  # It imports Numba, which most commands do without.
-            )
+            from fm_core.models import ModelSpec  # Most commands do without its Numba.
 
             if self.solver not in (solvers := ModelSpec.by_name[self.model].solvers):
                 works = ", ".join(solvers)

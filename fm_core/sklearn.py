@@ -118,25 +118,23 @@ class _FMEstimator(BaseEstimator):
         for option in _COLUMN_OPTIONS:
             options[option] = None if options[option] is None else self._named(options[option])
         seed = options.pop("random_state")
-        options["seed"] = (
-            seed if isinstance(seed, int) else int(check_random_state(seed).randint(2**31))
-        )
+        if not isinstance(seed, int):
+            seed = int(check_random_state(seed).randint(2**31))
 
         columns, y_name = dict(chunk.columns), getattr(y, "name", None)
         target = SPARSE_LABEL if self.sparse_input_ else _unused(str(y_name or "target"), columns)
         columns[target] = targets
         if sample_weight is not None:
-            weights = (
-                np.full(chunk.n_rows, sample_weight)
-                if np.isscalar(sample_weight)
-                else sample_weight
-            )
-            weights = column_or_1d(check_array(weights, ensure_2d=False, dtype=np.float64))
+            if np.isscalar(sample_weight):
+                sample_weight = np.full(chunk.n_rows, sample_weight)
+            weights = column_or_1d(check_array(sample_weight, ensure_2d=False, dtype=np.float64))
             check_consistent_length(weights, targets.codes)
             options["weight"] = _unused("sample_weight", columns)
             columns[options["weight"]] = column_from_array(weights)
         options = {name: value for name, value in options.items() if value is not None}
-        self.model_ = fm_core.train(replace(chunk, columns=columns), target=target, **options)
+        self.model_ = fm_core.train(
+            replace(chunk, columns=columns), target=target, seed=seed, **options
+        )
         return self
 
     def _predict(self, X: Any) -> np.ndarray:

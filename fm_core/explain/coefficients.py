@@ -35,11 +35,9 @@ class Coefficients:
             table = table[-indices.size :]
         is_factor = np.tile(spec.factor_mask(), parameters.draws)
         # Factors enter the score in pairs, so each takes the root of the scale.
-        root = (self._scale / parameters.draws) ** 0.5
+        scales = (self._scale / parameters.draws) ** 0.5 * self._x_scales.astype(np.float64)
         return {
-            name: (table[at, is_factor] * (root * float(self._x_scales[at]))).reshape(
-                spec.factor_shape
-            )
+            name: table[at, is_factor].reshape(spec.factor_shape) * float(scales[at])
             for name, at in self._encoder.feature_names(field)
         }
 

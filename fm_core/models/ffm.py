@@ -64,11 +64,8 @@ class FFMKernel(NamedTuple):
                 pairs += met * value_at(rows.values, entry)
                 all_squares += squares
         count = f32(rows.indptr[row + 1] - rows.indptr[row])
-        store(
-            self.scratch,
-            0,
-            f32(2) * reduce_sum(all_squares) / (f32(block) * count * count + f32(1)),
-        )
+        mean_square = f32(2) * reduce_sum(all_squares) / (f32(block) * count * count + f32(1))
+        store(self.scratch, 0, mean_square)
         return linear_term(weights, stride, draw, rows, row) + reduce_sum(pairs)
 
     def learn(
@@ -77,27 +74,20 @@ class FFMKernel(NamedTuple):
         width, block = self.factors.shape[1], or_default(self.wide, QUAD)
         first, mean_square = u64(rows.indptr[row]), item(self.scratch, 0)
         for entry in entries(rows, row):
-            by_weight = gradient * value_at(rows.values, entry)
-            step = optimizer.step(
-                state, rows.indices[entry], by_weight, by_weight * by_weight * mean_square
-            )
+            feature, by_weight = rows.indices[entry], gradient * value_at(rows.values, entry)
+            step = optimizer.step(state, feature, by_weight, by_weight * by_weight * mean_square)
             store(self.scratch, 2 * np.intp(entry - first) + 2, step)
             for lane in range(0, block, QUAD):
                 own, facing = rows.indices[entry] * width + lane, rows.fields[entry] * block + lane
                 for other in range(first, entry):
-                    here, there = (
-                        own + rows.fields[other] * block,
-                        rows.indices[other] * width + facing,
-                    )
+                    here = own + rows.fields[other] * block
+                    there = rows.indices[other] * width + facing
                     ours, theirs = load(self.factors, here, QUAD), load(self.factors, there, QUAD)
                     pull = by_weight * value_at(rows.values, other)
                     their_step = load(self.scratch, 2 * np.intp(other - first) + 2, 2)
                     store(self.factors, here, optimizer.moved(ours, theirs * pull, f32(0), step))
-                    store(
-                        self.factors,
-                        there,
-                        optimizer.moved(theirs, ours * pull, f32(0), their_step),
-                    )
+                    moved = optimizer.moved(theirs, ours * pull, f32(0), their_step)
+                    store(self.factors, there, moved)
 
 
 class FFM(ModelSpec):

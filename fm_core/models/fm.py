@@ -70,10 +70,8 @@ class FMKernel(NamedTuple):
             for lane in range(0, width, LINE):
                 at = feature * width + lane
                 pull = load(self.sums, lane, LINE) * gradient if lane else first
-                moved = optimizer.moved(
-                    load(self.factors, at, LINE), pull * x, gradient * x * x, step
-                )
-                store(self.factors, at, moved)
+                factors = load(self.factors, at, LINE)
+                store(self.factors, at, optimizer.moved(factors, pull * x, gradient * x * x, step))
 
 
 class FM(ModelSpec):

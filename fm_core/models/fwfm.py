@@ -60,9 +60,8 @@ class FwFMKernel(NamedTuple):
             for lane in range(0, width, LINE):
                 mixed = zeros(LINE)
                 for other in range(fields):
-                    mixed += load(self.sums, other * width + lane, LINE) * self.field_weight(
-                        own, other
-                    )
+                    theirs = load(self.sums, other * width + lane, LINE)
+                    mixed += theirs * self.field_weight(own, other)
                 store(self.mixed, own * width + lane, mixed)
                 pairs += mixed * load(self.sums, own * width + lane, LINE)
             with_itself += self.field_weight(own, own) * self.squares[own]
@@ -74,11 +73,8 @@ class FwFMKernel(NamedTuple):
     ) -> None:
         fields, width = len(self.squares), self.width
         for entry in entries(rows, row):
-            feature, field, x = (
-                rows.indices[entry],
-                rows.fields[entry],
-                value_at(rows.values, entry),
-            )
+            feature, x = rows.indices[entry], value_at(rows.values, entry)
+            field = rows.fields[entry]
             squares = zeros(LINE)
             for lane in range(0, width, LINE):
                 mixed = load(self.mixed, field * width + lane, LINE)
@@ -87,11 +83,10 @@ class FwFMKernel(NamedTuple):
             step = optimizer.step(state, feature, gradient * x, mean_square)
             own = self.field_weight(field, field) * gradient * x * x
             for lane in range(0, width, LINE):
-                factors = load(self.factors, feature * width + lane, LINE)
+                at = feature * width + lane
                 pull = load(self.mixed, field * width + lane, LINE) * (gradient * x)
-                store(
-                    self.factors, feature * width + lane, optimizer.moved(factors, pull, own, step)
-                )
+                moved = optimizer.moved(load(self.factors, at, LINE), pull, own, step)
+                store(self.factors, at, moved)
         for first in range(fields):
             for second in range(first + 1):
                 products = zeros(LINE)

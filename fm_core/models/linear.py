@@ -34,9 +34,8 @@ class LinearKernel(NamedTuple):
         self, rows: CSRBatch, row: int, gradient: float, optimizer: Any, state: np.ndarray
     ) -> None:
         for entry in entries(rows, row):
-            optimizer.step(
-                state, rows.indices[entry], gradient * value_at(rows.values, entry), f32(0)
-            )
+            by_weight = gradient * value_at(rows.values, entry)
+            optimizer.step(state, rows.indices[entry], by_weight, f32(0))
 
 
 class Linear(ModelSpec):

@@ -65,10 +65,7 @@ class Ranker:
         elif candidates is not None:
             varying = {key for row in candidates if isinstance(row, dict) for key in row}
         elif self._catalogue is None:
-            message = (
-                "This model stores no catalogue. Send `candidates`, or train with `item_field`."
-            )
-            raise OptionError(message)
+            raise OptionError("Send `candidates`, or train with `item_field` to store a catalogue.")
         elif clash := (varying := set(self._catalogue.fields)) & context.keys():
             raise OptionError(f"The catalogue gives {min(clash)!r}. Omit it from the context.")
         return RankingFields(

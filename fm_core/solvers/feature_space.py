@@ -80,10 +80,8 @@ class FeatureSpace:
         """Parameters of one draw, from linear weights (weights) and factors (features, rank)."""
         padded = aligned_zeros(self.n_features, spec.width)
         padded[:, : spec.rank] = factors[: self.n_features]
-        table = linear.astype(np.float32)[:, None]
-        return Parameters(
-            spec, self.field_of, np.array([bias]), table, padded, crosses=self.crosses
-        )
+        biases, table = np.array([bias]), linear.astype(np.float32)[:, None]
+        return Parameters(spec, self.field_of, biases, table, padded, crosses=self.crosses)
 
 
 @dataclass(frozen=True)
@@ -104,6 +102,5 @@ class Hyperparameters:
     def describe(self) -> dict[str, Any]:
         """The settings as the report shows them under `chosen`."""
         chosen = {"model": self.spec.name, "solver": self.solver, "rank": self.rank} | vars(self)
-        return {
-            name: value for name, value in chosen.items() if name != "spec" and value is not None
-        }
+        del chosen["spec"]
+        return {name: value for name, value in chosen.items() if value is not None}

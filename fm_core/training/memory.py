@@ -16,6 +16,7 @@ def table_bytes(space: FeatureSpace, spec: ModelSpec, floats_per_weight: int = 1
     return 4 * (space.n_weights * floats_per_weight + space.n_features * spec.width)
 
 
-def sweep_bytes(space: FeatureSpace, spec: ModelSpec, n_rows: int) -> int:
-    """One chain's or one gradient's working tables, for the rows and for the features."""
-    return 4 * (spec.rank + 4) * (n_rows + 4 * space.n_features)
+def batch_bytes(space: FeatureSpace, spec: ModelSpec, n_rows: int, copies: int) -> float:
+    """All the rows, with `copies` of a chain's or a gradient's tables for rows and for features."""
+    tables = 4 * (spec.rank + 4) * (n_rows + 4 * space.n_features)
+    return ENTRY_BYTES * n_rows * space.row_length + tables * copies

@@ -45,18 +45,17 @@ def _constant_baseline(data: TrainingData, validation: Validation) -> np.ndarray
     return np.full(len(weights), mean)
 
 
+def no_findings() -> dict[str, Any]:
+    """The report's entries for a fit without validation rows."""
+    return {"metrics": None, "baselines": {}, "curve": []}
+
+
 def validation_report(
     data: TrainingData, predictions: np.ndarray | None, linear: np.ndarray | None, curve: Curve
 ) -> dict[str, Any]:
     """The report's entries, from the model's and a linear model's validation predictions."""
     if data.validation is None or predictions is None:
-        return {
-            "held_out_rows": 0,
-            "metrics": None,
-            "baselines": {},
-            "curve": [],
-            "calibration": [],
-        }
+        return {"held_out_rows": 0, **no_findings(), "calibration": []}
     evaluator, scale = Evaluator(data, data.validation), data.encoder.target.scale
     decoded = evaluator.decode(predictions)
     baselines = {"constant": _constant_baseline(data, data.validation), "linear": linear}

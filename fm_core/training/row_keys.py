@@ -45,9 +45,8 @@ def coverage(seen: np.ndarray) -> float:
 
 def surely_unseen(seen: np.ndarray, keys: np.ndarray) -> np.ndarray:
     """Which keys would be in the sketch if their rows had been seen, but are not."""
-    return (keys <= coverage(seen) * 2**64) & (
-        np.searchsorted(seen, keys) == np.searchsorted(seen, keys, "right")
-    )
+    is_absent = np.searchsorted(seen, keys) == np.searchsorted(seen, keys, "right")
+    return is_absent & (keys <= coverage(seen) * 2**64)
 
 
 def fingerprint(encoder: Encoder, key_sum: int) -> str:

@@ -88,11 +88,8 @@ class CoordinateSearch:
                 for (index, hyper), trial in zip(batch, trials, strict=True):
                     # While all diverge, go on in the first direction, which lowers the rate.
                     if best is None or self._improves(trial, best) or (best.failure and not index):
-                        centre, best, winner = (
-                            hyper,
-                            trial,
-                            None if hyper is start else moves[index],
-                        )
+                        centre, best = hyper, trial
+                        winner = None if hyper is start else moves[index]
                 # The winning move is tried again first, and then those that have not been tried.
                 moves.sort(key=lambda move: (move != winner, move in used))
                 batch = []

@@ -128,9 +128,8 @@ class _Splitter(NamedTuple):
         validates = (uniforms < self.share) | ~np.isnan(theirs)
         weighted_targets = (data.weights * data.targets).sum(dtype=np.float64)
         totals, keys = np.array([len(data.rows.indices), weighted_targets]), row_keys.keys_of(data)
-        summary = _ChunkSummary(
-            data.take(np.flatnonzero(validates)), theirs[validates], totals, keys
-        )
+        validation = data.take(np.flatnonzero(validates))
+        summary = _ChunkSummary(validation, theirs[validates], totals, keys)
         others = np.flatnonzero(~validates)
         owners = rng.permutation(np.arange(len(others)) + rng.integers(pieces)) % pieces
         by_owner = others[np.argsort(owners.astype(np.uint16), kind="stable")]
@@ -182,9 +181,8 @@ def split(scan: Scan, context: TrainingContext, champion: Predictor | None) -> T
     share, n_parallel = validation_share(options, scan.n_rows), workers.count
     if not context.on_cluster:
         n_parallel = max(1, min(n_parallel, scan.n_rows // defaults.ROWS_PER_THREAD))
-    splitter = workers.broadcast(
-        _Splitter(scan.encoder, scan.loss, scan.mean_weight, share, champion)
-    )
+    splitter = _Splitter(scan.encoder, scan.loss, scan.mean_weight, share, champion)
+    shared = workers.broadcast(splitter)
     wanted = max(scan.nbytes / _SHARD_BYTES, _FEWEST_ROUNDS * n_parallel if n_parallel > 1 else 1)
     groups = min(math.ceil(wanted / _SHARDS_PER_GROUP), len(chunks))
     pieces = math.ceil(wanted / groups / n_parallel) * n_parallel
@@ -197,7 +195,7 @@ def split(scan: Scan, context: TrainingContext, champion: Predictor | None) -> T
     totals, seen, key_sum, n_rows = np.zeros(2), np.empty(0, np.uint64), 0, 0
     for group in range(groups):
         members, cuts = range(group, len(chunks), groups), []
-        calls = ((splitter, release(at), pieces, [options.seed, 0, at]) for at in members)
+        calls = ((shared, release(at), pieces, [options.seed, 0, at]) for at in members)
         for summary, handles in workers.persist(_Splitter.cut, calls, pieces):
             cuts.append(handles)
             set_aside.append(summary.validation)

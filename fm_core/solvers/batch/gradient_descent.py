@@ -66,9 +66,8 @@ def solve(
             parts = gradient(x, squared, weights, by_score * data.weights)
             by_flat = np.concatenate([np.ravel(part) for part in parts])
             by_flat[1:] += l2 * flat[1:]
-            return (
-                losses @ data.weights + l2 / 2 * flat[1:] @ flat[1:]
-            ) / weight_sum, by_flat / weight_sum
+            penalised = losses @ data.weights + l2 / 2 * flat[1:] @ flat[1:]
+            return penalised / weight_sum, by_flat / weight_sum
 
     factors = np.random.default_rng(seed).normal(0, space.init_scale, count * hyper.rank)
     flat = np.concatenate([[space.initial_score], np.zeros(count), factors])

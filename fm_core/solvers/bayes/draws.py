@@ -20,9 +20,8 @@ def empty_draws(space: FeatureSpace, spec: ModelSpec, draws: int, chains: int) -
     }
     bias, linear = np.zeros(draws), np.zeros((space.n_weights, draws), np.float32)
     factors = aligned_zeros(space.n_features, draws * spec.width)
-    return Parameters(
-        spec, space.field_of, bias, linear, factors, crosses=space.crosses, state=state
-    )
+    tables = bias, linear, factors
+    return Parameters(spec, space.field_of, *tables, crosses=space.crosses, state=state)
 
 
 def factors_of(parameters: Parameters, draw: int) -> np.ndarray:

@@ -55,9 +55,8 @@ class Chain:
         if not state.use(loss.augmented_rows(state.design.data, state.scores(), rng)):
             self._draw_noise()
         state.move_bias(rng.normal())
-        state.move_weights(
-            self._weights.groups, normals_like(rng, state.weights.values), relaxation
-        )
+        noise = normals_like(rng, state.weights.values)
+        state.move_weights(self._weights.groups, noise, relaxation)
         self._weights.draw(rng, fixed_priors)
         for index, block in enumerate(state.blocks):
             noise = normals_like(rng, block.values)
@@ -90,9 +89,8 @@ class Chain:
         errors, self._has_noise = self.state.errors, True
         precisions, squares = errors[:, PRECISION], errors[:, RESIDUAL] ** 2
         scatter = float((precisions * squares).sum()) / (2 * self._noise_precision)
-        drawn = self._rng.standard_gamma(1 + len(errors) / 2) / (
-            defaults.NOISE_PRIOR_RATE + scatter
-        )
+        shape, rate = 1 + len(errors) / 2, defaults.NOISE_PRIOR_RATE + scatter
+        drawn = self._rng.standard_gamma(shape) / rate
         precisions *= drawn / self._noise_precision
         self._noise_precision = drawn
         if self._is_symmetric and not self.sweeps % defaults.NOISE_SCALE_SWEEPS:

@@ -55,11 +55,8 @@ class IncrementalUpdate:
         places = np.r_[:old, space.n_features : space.n_features + len(base.linear) - old]
         is_old = np.zeros(space.n_weights, bool)
         is_old[places] = True
-        model.bias[:], model.linear[places], model.factors[:old] = (
-            base.bias,
-            base.linear,
-            base.factors,
-        )
+        model.bias[:], model.linear[places] = base.bias, base.linear
+        model.factors[:old] = base.factors
         for name, known in ((WEIGHT_PRECISIONS, places), (FACTOR_PRECISIONS, slice(old))):
             model.state[name][:] = l2
             model.state[name][:, known] = base.state[name]
@@ -88,9 +85,8 @@ class IncrementalUpdate:
         """Move one chain's draws, and add what the new rows teach to its posterior precisions."""
         model, rng = self.parameters, np.random.default_rng([seed, chain])
         used, used_factors, each = self._used, self._used_factors, model.draws // self.chains
-        of_weights, of_factors = (
-            model.state[n][chain] for n in (WEIGHT_PRECISIONS, FACTOR_PRECISIONS)
-        )
+        of_weights = model.state[WEIGHT_PRECISIONS][chain]
+        of_factors = model.state[FACTOR_PRECISIONS][chain]
         precisions = [of_weights[used, None], *in_blocks(of_factors[used_factors])]
         for draw in range(chain * each, (chain + 1) * each):
             factors = factors_of(model, draw)

@@ -54,9 +54,8 @@ class Prior:
             self._precisions[:] = precisions.clip(*_PRECISIONS)
             self._draw_rates(rng)
         spread = rng.standard_normal(sums.shape) / np.sqrt(self._precisions)
-        self._means[:] = self._has_mean * (
-            sums / (self._sizes + 1) + spread / np.sqrt(self._sizes + 1)
-        )
+        drawn = sums / (self._sizes + 1) + spread / np.sqrt(self._sizes + 1)
+        self._means[:] = self._has_mean * drawn
 
     def _draw_rates(self, rng: np.random.Generator) -> None:
         blocks, groups, width = self._precisions.shape

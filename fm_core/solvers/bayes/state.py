@@ -121,9 +121,7 @@ class SweepState:
         self, groups: np.ndarray, index: int, noise: np.ndarray, relaxation: float = 0
     ) -> None:
         """The same for the block of factors number `index`."""
-        block, used = (
-            self.blocks[index]._replace(noise=noise),
-            min(BLOCK, self.rank - index * BLOCK),
-        )
+        block = self.blocks[index]._replace(noise=noise)
+        used = min(BLOCK, self.rank - index * BLOCK)
         rows = RowState(self.design.columns, self.errors, self._sums[index])
         sweep.sweep_factors(rows, groups, block, used, f32(relaxation), self._gram)

@@ -168,9 +168,8 @@ def add_weight_scores(columns: CSRBatch, weights: np.ndarray, scores: np.ndarray
     """Add each row's linear term to `scores`."""
     for feature in range(len(weights)):
         for entry in entries(columns, feature):
-            scores[columns.indices[entry]] += item(weights, feature) * value_at(
-                columns.values, entry
-            )
+            row, x = columns.indices[entry], value_at(columns.values, entry)
+            scores[row] += item(weights, feature) * x
 
 
 @kernel

@@ -100,9 +100,8 @@ def merge(state: np.ndarray, factors: np.ndarray, copies: Copies, gain: float) -
         for copy in own:
             copy_at = slots[copy] * STATE_WIDTH
             moved += item(state, copy_at + WEIGHT) - weight
-            pulled += item(state, copy_at + FTRL_SUM) / math.sqrt(
-                item(state, copy_at + WEIGHT_SQUARES)
-            )
+            root = math.sqrt(item(state, copy_at + WEIGHT_SQUARES))
+            pulled += item(state, copy_at + FTRL_SUM) / root
             pulled -= pull
         scale = _merge_squares(state, at + WEIGHT_SQUARES, slots, own, gain)
         store(state, at + WEIGHT, weight + scale * moved)

@@ -86,9 +86,8 @@ def _move_context(
         squares += gap * gap
     for entry in entries(contexts, row):
         feature, pull = contexts.indices[entry], gradient * value_at(contexts.values, entry)
-        step = optimizer.step(
-            state, feature, f32(0), pull * pull * reduce_sum(squares) / f32(width)
-        )
+        mean_square = pull * pull * reduce_sum(squares) / f32(width)
+        step = optimizer.step(state, feature, f32(0), mean_square)
         for lane in range(0, width, LINE):
             at = feature * width + lane
             gap = load(positive.sums, lane, LINE) - load(negative.sums, lane, LINE)

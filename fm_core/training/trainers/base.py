@@ -45,12 +45,8 @@ class Trainer(ABC):
     def __init__(
         self, context: TrainingContext, data: TrainingData, model: type[ModelSpec], solver: Solver
     ) -> None:
-        self.context, self.options, self.model, self.solver = (
-            context,
-            context.options,
-            model,
-            solver,
-        )
+        self.context, self.options = context, context.options
+        self.model, self.solver = model, solver
         self.data, self.space, self.validation = data, data.space, data.validation
         self.base: Parameters | None = None
         if context.base:

@@ -27,19 +27,16 @@ class BatchTrainer(Trainer):
 
     def memory_needed(self, hyper: Hyperparameters) -> float:
         """Two trials run at once. The SciPy solvers keep several arrays of doubles for each."""
-        tables = memory.sweep_bytes(self.space, hyper.spec, self.data.n_rows)
-        return memory.ENTRY_BYTES * self.data.n_entries + tables * (
-            2 if self.solver == "als" else 8
-        )
+        copies = 2 if self.solver == "als" else 8
+        return memory.batch_bytes(self.space, hyper.spec, self.data.n_rows, copies)
 
     def fit(self, hyper: Hyperparameters) -> FitResult:
         context, seed, predictions = self.context, self.options.seed, None
         rows = self.data.gather(context.workers)
         if validation := self.validation:
-            names, trials = ["l2"] if self.options.l2 is None else [], defaults.BATCH_TRIALS
-            search = CoordinateSearch(
-                validation, names, trials, context.workers.count, context.progress
-            )
+            names = ["l2"] if self.options.l2 is None else []
+            trials, threads = defaults.BATCH_TRIALS, context.workers.count
+            search = CoordinateSearch(validation, names, trials, threads, context.progress)
             best = search.best(partial(_trial, self.space, rows, seed, validation), hyper)
             hyper, predictions, rows = best.hyper, best.predictions, stack(rows, validation.data)
         parameters = _solve(self.space, hyper, rows, seed, context.progress)

@@ -101,8 +101,7 @@ class GibbsTrainer(Trainer):
         return Hyperparameters(spec, "gibbs", self.options.epochs or sweeps)
 
     def memory_needed(self, hyper: Hyperparameters, chains: int | None = None) -> float:
-        tables = memory.sweep_bytes(self.space, hyper.spec, self.data.n_rows)
-        return memory.ENTRY_BYTES * self._n_entries + tables * (chains or self._chains)
+        return memory.batch_bytes(self.space, hyper.spec, self.data.n_rows, chains or self._chains)
 
     def is_affordable(self) -> bool:
         """Whether sampling would end in good time, with enough draws, on any number of threads."""
@@ -119,13 +118,8 @@ class GibbsTrainer(Trainer):
         size = memory.table_bytes(self.space, hyper.spec)
         quick = defaults.DRAW_CACHE_LINES / hyper.spec.cache_lines(self.space.row_length)
         wanted = np.clip(quick, defaults.USUAL_DRAWS, defaults.MAX_DRAWS)
-        return int(
-            min(
-                wanted,
-                defaults.GIBBS_MODEL_BYTES // size,
-                self.context.budget.count_fitting(3 * size),
-            )
-        )
+        fitting = self.context.budget.count_fitting(3 * size)
+        return int(min(wanted, defaults.GIBBS_MODEL_BYTES // size, fitting))
 
     def fit(self, hyper: Hyperparameters) -> FitResult:
         context, space, validation = self.context, self.space, self.validation
@@ -186,10 +180,7 @@ class GibbsTrainer(Trainer):
         """The posterior mean after `sweeps`, and its errors on the way. A third is burn-in."""
         stops = _evenly(defaults.VALIDATION_POINTS, 0, sweeps)
         each = self.context.map_in_threads(lambda s: s.predictions_at(stops, validation), samplers)
-        sums = np.cumsum(
-            [np.zeros(len(validation.data)), *np.sum(each, axis=0) / len(each)], axis=0
-        )
-        curve = []
+        sums, curve = np.cumsum([np.zeros(len(validation.data)), *np.mean(each, 0)], axis=0), []
         for count, stop in enumerate(stops, 1):
             predictions = (sums[count] - sums[count // 3]) / (count - count // 3)
             curve.append((stop, validation.error(predictions)))
@@ -203,19 +194,16 @@ class GibbsTrainer(Trainer):
         variances, histograms = np.empty(parameters.draws), dict[int, ScoreHistogram]()
 
         def keep(index: int) -> None:
-            sampler, chain = samplers[index], samplers[index].chain
+            chain, state = samplers[index].chain, samplers[index].chain.state
             for draw, stop in enumerate(stops, index * len(stops)):
-                sampler.run_until(stop)
-                keep_draw(parameters, draw, chain.state)
+                samplers[index].run_until(stop)
+                keep_draw(parameters, draw, state)
                 variances[draw] = chain.noise_variance()
                 if loss.refits_bias:
-                    histograms[draw] = ScoreHistogram.of(
-                        chain.state.scores(), chain.state.design.data
-                    )
-            keep_precisions(parameters, index, chain.state)
+                    histograms[draw] = ScoreHistogram.of(state.scores(), state.design.data)
+            keep_precisions(parameters, index, state)
 
         self.context.map_in_threads(keep, range(len(samplers)))
         parameters.state[NOISE] = variances.mean(keepdims=True)
-        return parameters.shifted(
-            bias_correction(loss, map(histograms.__getitem__, sorted(histograms)))
-        )
+        in_order = (histograms[draw] for draw in range(parameters.draws))
+        return parameters.shifted(bias_correction(loss, in_order))

@@ -30,14 +30,11 @@ class IncrementalTrainer(Trainer):
         return len(self.base.state[WEIGHT_PRECISIONS])
 
     def default_hyperparameters(self) -> Hyperparameters:
-        sweeps = self.options.epochs or defaults.UPDATE_SWEEPS[self.solver]
-        return Hyperparameters(
-            self.spec(self.base.spec.rank), self.solver, sweeps, l2=self.options.l2
-        )
+        spec, sweeps = self.spec(self.base.spec.rank), defaults.UPDATE_SWEEPS[self.solver]
+        return Hyperparameters(spec, self.solver, self.options.epochs or sweeps, l2=self.options.l2)
 
     def memory_needed(self, hyper: Hyperparameters) -> float:
-        tables = memory.sweep_bytes(self.space, hyper.spec, self.data.n_rows)
-        return memory.ENTRY_BYTES * self.data.n_entries + tables * self._chains
+        return memory.batch_bytes(self.space, hyper.spec, self.data.n_rows, self._chains)
 
     def fit(self, hyper: Hyperparameters) -> FitResult:
         self.context.progress(Progress("fitting"))

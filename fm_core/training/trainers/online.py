@@ -165,13 +165,9 @@ class OnlineTrainer(Trainer):
         threads = max(1, min(context.workers.count, context.budget.count_fitting(2 * size)))
         trials = int(np.clip(2 * sample_rows // self.data.n_rows, *defaults.ONLINE_TRIALS))
         fit = self._online_fit(start, sum(map(len, sample)))
-        run = partial(
-            _trial, fit, sample, validation, max(context.budget.count_fitting(2 * threads), size)
-        )
-        names = self._open_names(start)
-        return CoordinateSearch(validation, names, trials, threads, context.progress).best(
-            run, start
-        )
+        room, names = max(context.budget.count_fitting(2 * threads), size), self._open_names(start)
+        search = CoordinateSearch(validation, names, trials, threads, context.progress)
+        return search.best(partial(_trial, fit, sample, validation, room), start)
 
     def _search_on_sample(
         self, start: Hyperparameters, validation: Validation, sample_rows: int
@@ -179,9 +175,8 @@ class OnlineTrainer(Trainer):
         """Since l2 is charged for each row, the same prior needs more of it on fewer rows."""
         is_open = self.options.l2 is None
         ratio = max(1, self.data.n_rows / sample_rows) if is_open else 1
-        best = self._search(
-            validation, sample_rows, replace(start, l2=(start.l2 or 0) * ratio)
-        ).hyper
+        scaled = replace(start, l2=(start.l2 or 0) * ratio)
+        best = self._search(validation, sample_rows, scaled).hyper
         l2 = _rounded((best.l2 or 0) / ratio) if is_open else start.l2
         return replace(best, epochs=start.epochs, l2=l2)
 
@@ -201,9 +196,8 @@ class OnlineTrainer(Trainer):
         sgd = ParallelSGD(workers, self.context.local, n_parallel, shards, self.space.n_weights)
 
         def run(hyper: Hyperparameters) -> BestEpoch:
-            return replace(fit, hyper=hyper).run(
-                sgd.epochs(), self.validation, progress, sgd.spare_rows
-            )
+            attempt = replace(fit, hyper=hyper)
+            return attempt.run(sgd.epochs(), self.validation, progress, sgd.spare_rows)
 
         return self._with_retries(run, hyper)
 

@@ -24,6 +24,7 @@ from fm_core.solvers.online.learner import STATE, Learner
 from fm_core.solvers.online.optimizers import STATE_WIDTH, WEIGHT, make_optimizer
 from fm_core.training import memory
 from fm_core.training.ranking_metrics import NDCG, RankingEvaluator
+from fm_core.training.report import no_findings
 from fm_core.training.split import validation_count
 from fm_core.training.trainers.base import FitResult, Trainer
 
@@ -57,21 +58,17 @@ class RankingTrainer(Trainer):
         return memory.INTERACTION_ENTRY_BYTES * self.data.n_entries + tables
 
     def fit(self, hyper: Hyperparameters) -> FitResult:
-        log = self._interactions()
-        findings: dict[str, Any] = {"metrics": None, "baselines": {}, "curve": []}
+        log, findings = self._interactions(), no_findings()
         epochs = self.options.epochs or _update_epochs(log)
         if count := validation_count(self.options, len(log)):
             validation, rest = map(log.take, np.split(np.arange(len(log)), [count]))
-            epochs, findings = self._validate(
-                replace(hyper, epochs=epochs or hyper.epochs), validation, rest
-            )
+            longest = replace(hyper, epochs=epochs or hyper.epochs)
+            epochs, findings = self._validate(longest, validation, rest)
         hyper = replace(hyper, epochs=epochs or defaults.USUAL_RANKING_EPOCHS)
         for epoch, learner in self._path(hyper, log):  # noqa: B007 (the last one is the model)
             self.context.progress(Progress("fitting", epoch, hyper.epochs))
-        parameters = learner.parameters(self.space.field_of)
-        parameters.state.update(
-            {_PAIR_KEYS: log.pair_weights.keys, _PAIR_TOTALS: log.pair_weights.totals}
-        )
+        parameters, pairs = learner.parameters(self.space.field_of), log.pair_weights
+        parameters.state.update({_PAIR_KEYS: pairs.keys, _PAIR_TOTALS: pairs.totals})
         return FitResult(parameters, replace(hyper, l2=self._l2(hyper.epochs)).describe(), findings)
 
     @cached_property
@@ -98,9 +95,8 @@ class RankingTrainer(Trainer):
     def _path(self, hyper: Hyperparameters, log: Interactions) -> Iterator[tuple[int, Learner]]:
         """After each epoch, its number and a running average of the weights, changed in place."""
         seed, rate, l1 = self.options.seed, hyper.learning_rate or 0, self.options.l1 or 0
-        learner = Learner.initial(
-            hyper.spec, self.space.n_features, defaults.RANKING_INIT_SCALE, seed
-        )
+        n_features, scale = self.space.n_features, defaults.RANKING_INIT_SCALE
+        learner = Learner.initial(hyper.spec, n_features, scale, seed)
         if base := self.base:
             known = len(base.factors)
             learner.factors[:known], learner.state[:known] = base.factors, base.state[STATE]
@@ -136,11 +132,8 @@ class RankingTrainer(Trainer):
         popularity = np.bincount(log.items, log.weights, self._items.n_rows).astype(np.float32)
         baseline = evaluator.metrics(lambda contexts: np.tile(popularity, (contexts.n_rows, 1)))
         curve = [{"step": step, "loss": 1 - found[NDCG]} for step, found in metrics.items()]
-        return best, {
-            "metrics": metrics[best],
-            "baselines": {"popularity": baseline},
-            "curve": curve,
-        }
+        baselines = {"popularity": baseline}
+        return best, {"metrics": metrics[best], "baselines": baselines, "curve": curve}
 
     def _evaluate(self, learner: Learner, evaluator: RankingEvaluator) -> dict[str, float]:
         parameters = learner.parameters(self.space.field_of)
