@@ -32,7 +32,6 @@ from fm_core.storage.registry import Registry
 OVERLOAD = 10
 MOST_BYTES, HEALTH_P99, REFUSAL_P99, RECOVERY = 1e9, 0.1, 1.0, 2.0
 HEALTH = b"GET /health HTTP/1.1\r\nHost: localhost\r\n\r\n"
-PIECE = 256 << 10
 
 
 class Kind(NamedTuple):
@@ -76,9 +75,8 @@ class Caller:
             reader, writer = (
                 self._idle.pop() if self._idle else await opening("127.0.0.1", self._port)
             )
-            for at in range(0, len(request), PIECE):
-                writer.write(memoryview(request)[at : at + PIECE])
-                await writer.drain()
+            writer.write(request)
+            await writer.drain()  # As most clients do, it sends the whole body before it reads.
             head = await reader.readuntil(b"\r\n\r\n")
             await reader.readexactly(int(re.findall(rb"content-length: (\d+)", head)[0]))
         except (OSError, EOFError):
