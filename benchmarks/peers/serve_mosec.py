@@ -22,7 +22,7 @@ class Request(msgspec.Struct):
     instances: list[dict[str, str]] = []
 
 
-class Scorer(Worker):
+class ScoringWorker(Worker):
     def __init__(self) -> None:
         super().__init__()
         self.model = NumpyFM(Path(SETTINGS["model"]))
@@ -45,6 +45,6 @@ class Scorer(Worker):
 if __name__ == "__main__":
     server = Server()
     server.append_worker(
-        Scorer, max_batch_size=SETTINGS["batch"], max_wait_time=1, route="/predict"
+        ScoringWorker, max_batch_size=SETTINGS["batch"], max_wait_time=1, route="/predict"
     )
     server.run()
