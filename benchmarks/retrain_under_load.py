@@ -45,7 +45,9 @@ def _load(server: Server, body: str, report: list[Any]) -> Iterator[None]:
 
 
 def _memory(server: Server) -> int:
-    server.client.get("/metrics")  # it waits for each worker's background tasks, which release old versions
+    server.client.get(
+        "/metrics"
+    )  # it waits for each worker's background tasks, which release old versions
     return sum(worker.memory_info().rss for worker in psutil.Process(server.pid).children())
 
 

@@ -8,6 +8,7 @@ from typing import BinaryIO
 
 from app.errors import APIError
 from fm_core.errors import DataError, quoted
+from fm_core.file_discovery import data_files
 from fm_core.storage.atomic import atomic_write
 
 
@@ -17,8 +18,6 @@ def resolve_data_path(data_dir: Path, pattern: str) -> list[Path]:
     Links are followed, but never out of `data_dir`. The returned paths keep their links, because a
     folder's name may hold the value of a column.
     """
-    from fm_core.io.discovery import data_files  # Start-up need not wait for the file readers.
-
     root = data_dir.resolve()
     outside = APIError(403, "path_refused", f"{quoted(pattern)} is not inside FM_DATA_DIR.")
     given = PurePath(pattern)

@@ -15,8 +15,8 @@ import polars as pl
 from fm_core.data.table import Chunk, Column, Part
 from fm_core.encoding.parsing.column_names import match_names
 from fm_core.errors import DataError, quoted
+from fm_core.file_discovery import data_files, is_marker, partition_cells
 from fm_core.io import formats
-from fm_core.io.discovery import data_files, is_marker, partition_cells
 from fm_core.io.notes import emit_warnings
 from fm_core.io.readers import dataframes, matrices, records
 from fm_core.io.readers.base import CELL_BYTES

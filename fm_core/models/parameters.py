@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from fm_core.data.csr import CSRBatch, join_rows, take_rows, values_of
-from fm_core.jit.compiler import inline, kernel
+from fm_core.jit.compiler import inline, kernel, read_only
 from fm_core.losses import Loss, Squared
 from fm_core.models.base import ModelSpec
 from fm_core.models.linear import linear_term
@@ -60,13 +60,6 @@ def _score_draws(
         scores[row] += _crosses_term(linear, crosses, row, draws[row])
 
 
-def _read_only(array: np.ndarray) -> np.ndarray:
-    """Loaded arrays are read-only, and Numba would compile a second kernel for writable ones."""
-    view = array.view()
-    view.flags.writeable = False
-    return view
-
-
 def with_fields(rows: CSRBatch, field_of: np.ndarray) -> CSRBatch:
     """The rows with a field for each entry. A libffm row keeps those that it was written with."""
     return rows if len(rows.fields) else rows._replace(fields=field_of[rows.indices])
@@ -103,7 +96,7 @@ class Parameters:
     @cached_property
     def tables(self) -> tuple[np.ndarray, ...]:
         """The factors, field weights and linear weights, as kernels take them."""
-        return tuple(map(_read_only, (self.factors, self.field_weights, self.linear)))
+        return tuple(map(read_only, (self.factors, self.field_weights, self.linear)))
 
     def shifted(self, amount: float) -> "Parameters":
         """The same tables, with `amount` added to every score."""

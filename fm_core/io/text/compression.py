@@ -11,7 +11,7 @@ from pathlib import PurePosixPath
 from typing import IO, Any
 
 from fm_core.errors import DataError
-from fm_core.io.discovery import is_marker
+from fm_core.file_discovery import is_marker
 
 if sys.version_info >= (3, 14):
     from compression import zstd
