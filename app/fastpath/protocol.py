@@ -22,8 +22,8 @@ from app.serving.parsing import SMALL_BODY
 PendingRequest = tuple["FastPathProtocol", bytes, bytes, bytes | None]
 """A connection, the bytes that it sent, the body within them, and the caller's request id."""
 
-_BATCH_BYTES = 192 << 10
-"""The total size of the bodies that are scored in one call."""
+_BATCH_SECONDS, _MAX_BATCH_BYTES = 0.002, 512 << 10
+"""A batch is sized to take this long. Longer ones would keep the event loop from other requests."""
 _MAX_HEAD_BYTES = 4096
 _is_plain_head = re.compile(rb"POST /predict HTTP/1\.1(?:\r\n[A-Za-z0-9-]+: [ -~]*)+").fullmatch
 _UNSUPPORTED_HEADERS = {b"transfer-encoding", b"expect", b"upgrade", b"content-encoding"}
@@ -36,6 +36,7 @@ class RequestBatcher:
         self._fast_path, self._service = fast_path, fast_path.service
         self._request_ids = RequestIds()
         self._pending: list[PendingRequest] = []
+        self._batch_bytes: float = _MAX_BATCH_BYTES
         self._parse_head_cached = lru_cache(1024)(self._parse_head)
 
     def _parse_head(self, head: bytes) -> tuple[int, bytes | None] | None:
@@ -74,10 +75,10 @@ class RequestBatcher:
         """
         pending, self._pending = self._pending, []
         tiny = [request for request in pending if len(request[2]) <= TINY_BODY]
-        batches, size = [tiny] if tiny else [], _BATCH_BYTES
+        batches, size = [tiny] if tiny else [], self._batch_bytes
         for request in pending if len(tiny) < len(pending) else ():
             if len(request[2]) > TINY_BODY:
-                if size >= _BATCH_BYTES:
+                if size >= self._batch_bytes:
                     batches.append([])
                     size = 0
                 batches[-1].append(request)
@@ -93,11 +94,15 @@ class RequestBatcher:
         batch = [request for request in batch if request[0].pending is request[1]]
         if not batch:
             return
+        bodies, began = [request[2] for request in batch], perf_counter()
         try:
-            answers = self._fast_path.predictor.answer([request[2] for request in batch])
+            answers = self._fast_path.predictor.answer(bodies)
         except Exception as error:
             log_event("fault", logging.ERROR, **describe_exception(error))
             answers = [None] * len(batch)
+        if len(bodies[0]) > TINY_BODY:
+            bytes_per_second = sum(map(len, bodies)) / (perf_counter() - began)
+            self._batch_bytes = min(bytes_per_second * _BATCH_SECONDS, _MAX_BATCH_BYTES)
         server_headers = batch[0][0].server_state.default_headers
         template = (
             b"HTTP/1.1 200 OK\r\n%bcontent-length: %%d\r\ncontent-type: application/json\r\n"

@@ -83,10 +83,10 @@ class FwFMKernel(NamedTuple):
             step = optimizer.step(state, feature, gradient * x, mean_square)
             own = self.field_weight(field, field) * gradient * x * x
             for lane in range(0, width, LINE):
-                at = feature * width + lane
+                factors = load(self.factors, feature * width + lane, LINE)
                 pull = load(self.mixed, field * width + lane, LINE) * (gradient * x)
-                moved = optimizer.moved(load(self.factors, at, LINE), pull, own, step)
-                store(self.factors, at, moved)
+                moved = optimizer.moved(factors, pull, own, step)
+                store(self.factors, feature * width + lane, moved)
         for first in range(fields):
             for second in range(first + 1):
                 products = zeros(LINE)
