@@ -46,8 +46,8 @@ def score_histogram(parameters: Parameters, loss: Loss, data: Dataset) -> ScoreH
 def bias_correction(loss: Loss, histograms: Iterable[ScoreHistogram]) -> float:
     """What to add to every score, found by bisection.
 
-    It is 0 if the rows have only one class, or if the loss does not refit its bias. The histograms
-    are then not read, so a generator of them costs nothing.
+    It is 0 if the rows have only one class. It is also 0 if the loss does not refit its bias, and
+    the histograms are then not read, so a generator of them costs nothing.
     """
     if not loss.refits_bias:
         return 0.0
