@@ -2,6 +2,7 @@
 
 import json
 import re
+import select
 import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
@@ -166,13 +167,14 @@ def test_work_stops_when_its_caller_leaves(serve, published):
 
 
 def test_health_overtakes_a_hundred_requests_for_intervals(serve, published):
-    server, request = serve(max_wait_seconds=100), post("/predict", empty_rows(60, interval=0.9))
+    server, request = serve(max_wait_seconds=100), post("/predict", empty_rows(600, interval=0.9))
     with ExitStack() as stack:
         probe, *callers = [stack.enter_context(SocketClient(server)) for _ in range(101)]
-        assert probe.ask(request).status == 200
+        # Both models are loaded first, so that only the queues decide the order.
+        assert probe.ask(request).status == probe.ask(ONE_ROW).status == 200
         for caller in callers:
             caller.sendall(request)
         assert probe.ask(HEALTH).status == probe.ask(ONE_ROW).status == 200
-        rows = re.search(r'fm_rows_total\{model="wide"\} (\d+)', server.client.get("/metrics").text)
-        assert int(rows[1]) < 60 * 100
+        answered, _, _ = select.select(callers, [], [], 0)
+        assert len(answered) < len(callers)
         assert callers[0].reply().status == 200
