@@ -1,15 +1,17 @@
 -- For wrk: post each line of a file in turn, then print the result as JSON.
-local requests, position = {}, 0
+-- The second argument is the head of a request, up to the value of its X-Request-ID.
+local endings, head, count = {}, nil, 0
 
 function init(arguments)
+  head = arguments[2]
   for body in io.lines(arguments[1]) do
-    requests[#requests + 1] = wrk.format("POST", nil, { ["Content-Type"] = "application/json" }, body)
+    endings[#endings + 1] = "\r\nContent-Length: " .. #body .. "\r\n\r\n" .. body
   end
 end
 
 function request()
-  position = position % #requests + 1
-  return requests[position]
+  count = count + 1
+  return head .. count .. endings[count % #endings + 1]
 end
 
 function done(summary, latency)

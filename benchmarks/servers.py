@@ -5,6 +5,7 @@ import os
 import secrets
 import socket
 import subprocess
+import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator, Mapping
@@ -17,6 +18,7 @@ import httpx2
 from benchmarks.harness import CORES, FM, HERE, Command
 
 CONNECTIONS = 32
+API_KEY = secrets.token_urlsafe()
 START_LIMIT = 180  # seconds, which leave time to compile kernels
 
 
@@ -71,13 +73,18 @@ def _answers(ready: Callable[[httpx2.Client], httpx2.Response], client: httpx2.C
 
 
 @contextmanager
-def our_service(home: Path, *flags: str, pinned: bool = True) -> Iterator[Server]:
-    """`fm serve` on the models under `home`, with its defaults. The client sends the admin key."""
+def our_service(
+    home: Path, *flags: str, pinned: bool = True, keyed: bool = False
+) -> Iterator[Server]:
+    """`fm serve` on the models under `home`, with its defaults. The client sends the admin key.
+
+    If it is `keyed`, scoring needs `API_KEY`.
+    """
     key = secrets.token_urlsafe()
     with running(
         lambda port: [FM, "serve", "--host", "127.0.0.1", "--port", port, *flags],
         lambda client: client.get("/ready"),
-        {"FM_HOME": str(home), "FM_ADMIN_KEY": key},
+        {"FM_HOME": str(home), "FM_ADMIN_KEY": key} | ({"FM_API_KEY": API_KEY} if keyed else {}),
         pinned,
     ) as server:
         server.client.headers["Authorization"] = f"Bearer {key}"
@@ -85,13 +92,32 @@ def our_service(home: Path, *flags: str, pinned: bool = True) -> Iterator[Server
 
 
 def wrk(server: Server, route: str, bodies: Path, seconds: int) -> Load:
-    """Post the lines of `bodies` in rotation, after a second of warming up."""
-    for length in (1, seconds):
-        load = ["wrk", "-t1", f"-c{CONNECTIONS}", f"-d{length}s", "-s", HERE / "rotate.lua"]
-        url = str(server.client.base_url.join(route))
-        output = subprocess.check_output(
-            ["taskset", "-c", str(CORES[-1]), *load, url, "--", bodies]
-        )
+    """Post the lines of `bodies` in rotation. Each request is written whole."""
+    command = ["wrk", "-t1", f"-c{CONNECTIONS}", f"-d{seconds}s", "-s", HERE / "rotate.lua"]
+    return _load([*command, str(server.client.base_url), "--", bodies, _head(server, route)])
+
+
+def in_two_writes(server: Server, route: str, bodies: Path, seconds: int) -> Load:
+    """Do as `wrk` does, but send each body after its head, which wrk cannot."""
+    arguments = server.client.base_url.port, CONNECTIONS, seconds, bodies, _head(server, route)
+    return _load([sys.executable, "-S", HERE / "two_writes.py", *map(str, arguments)])
+
+
+def _head(server: Server, route: str) -> str:
+    """A request's head, with a key and a trace. The caller ends it with a new id each time."""
+    lines = [
+        f"POST {route} HTTP/1.1",
+        "Host: 127.0.0.1",
+        "Content-Type: application/json",
+        f"Authorization: Bearer {API_KEY}",
+        f"traceparent: 00-{secrets.token_hex(16)}-{secrets.token_hex(8)}-01",
+        f"X-Request-ID: {secrets.token_hex(12)}-",
+    ]
+    return "\r\n".join(lines)
+
+
+def _load(command: Command) -> Load:
+    output = subprocess.check_output(["taskset", "-c", str(CORES[-1]), *command])
     return Load(**json.loads(output.splitlines()[-1]))
 
 

@@ -1,16 +1,18 @@
 """The HTTP service on one core, beside mosec and a textbook FastAPI app round a NumPy FM."""
 
+import json
 import statistics
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
 from functools import cache
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import polars as pl
 import psutil
 
 import fm_core
+from benchmarks.accuracy import load_cases
 from benchmarks.clicks import TARGET
 from benchmarks.harness import (
     CLICK_FM,
@@ -23,7 +25,16 @@ from benchmarks.harness import (
     seconds_of,
 )
 from benchmarks.peers.numpy_fm import NumpyFM
-from benchmarks.servers import CONNECTIONS, Load, Server, our_service, running, train_over_http, wrk
+from benchmarks.servers import (
+    CONNECTIONS,
+    Load,
+    Server,
+    in_two_writes,
+    our_service,
+    running,
+    train_over_http,
+    wrk,
+)
 from fm_core.options import DEFAULT_NAME
 from fm_core.storage.registry import Registry
 
@@ -31,26 +42,35 @@ SMALL_SHARE = 0.005  # 10,000 of 2M rows
 BODIES = {1: 20_000, 100: 2000}  # how many different bodies rotate, by rows a request
 MOSEC_BATCHES = (1, CONNECTIONS // 2, CONNECTIONS)
 STARTS = RUNS = 3
+HOURS_A_WEEK = 168
+
+Client = Callable[[Server, str, Path, int], Load]
 
 
 class Deployment(NamedTuple):
-    """One model, stored for our service, and one of the same size for the peers."""
+    """One model, stored for our service, and one of the same size for the peers.
+
+    `kinds` names the fields of lists and of dates. It is None if the rows hold only seen texts.
+    """
 
     home: Path
     rows: pl.DataFrame
     description: str
+    kinds: dict[str, list[str]] | None = None
 
     def bodies(self, size: int) -> Path:
-        rows = self.rows.head(BODIES[size] * size)
+        rows = self.rows.head(min(BODIES[size], len(self.rows) // size) * size)
         if size == 1:
             bodies = rows.select(features=pl.struct(pl.all()))
         else:
             batch = pl.int_range(pl.len()) // size
             bodies = rows.group_by(batch).agg(instances=pl.struct(rows.columns)).select("instances")
+        if self.kinds:
+            bodies = bodies.with_columns(unknown=pl.lit("fallback"))
         bodies.write_ndjson(path := self.home / f"bodies-{size}.jsonl")
         return path
 
-    def peer(self, script: str, **settings: int) -> AbstractContextManager[Server]:
+    def peer(self, script: str, **settings: Any) -> AbstractContextManager[Server]:
         body = {"features": self.rows.row(0, named=True)}
         return running(
             lambda port: peer_command(script, model=self.home, port=port, **settings),
@@ -72,35 +92,98 @@ def _deploy(bench: Bench, small: bool) -> Deployment:
     return Deployment(home, rows.head(200_000), description)
 
 
+@cache
+def _deploy_case(bench: Bench, name: str) -> Deployment:
+    """The default model of a case, with its test rows as a client would type them."""
+    assert bench.cases
+    [case] = [case for case in load_cases(bench.cases) if case.name == name]
+    model = fm_core.train(case.train, **case.options)
+    Registry(home := bench.home / name).publish(model, DEFAULT_NAME)
+    kind_of = {field.name: field.kind for field in model.encoder.fields}
+    lists, dates = ([n for n in kind_of if kind_of[n] == kind] for kind in ("multi", "datetime"))
+    train, test = (
+        pl.read_csv(path, infer_schema_length=None)
+        .select(list(kind_of))
+        .with_columns(pl.col(lists).str.split("|"))
+        for path in (case.train, case.test)
+    )
+    known = {c.name: (c.explode() if c.name in lists else c).unique().to_list() for c in train}
+    known |= {field: list(range(HOURS_A_WEEK)) for field in dates}
+    texts = {field: list(map(json.dumps, values)) for field, values in known.items()}
+    NumpyFM.save(home, texts, CLICK_FM["rank"])
+    return Deployment(home, test, f"{name}, default model", {"lists": lists, "dates": dates})
+
+
+def serve_criteo(bench: Bench) -> Iterator[str]:
+    """/predict of test rows with unseen values and nulls, on defaults. Needs --cases."""
+    return _serve_case(bench, "criteo", wrk)
+
+
+def serve_lists(bench: Bench) -> Iterator[str]:
+    """The same for movielens-u1-side, which has lists."""
+    return _serve_case(bench, "movielens-u1-side", wrk)
+
+
+def serve_dates(bench: Bench) -> Iterator[str]:
+    """The same for flights-july, which has dates and new ids."""
+    return _serve_case(bench, "flights-july", wrk)
+
+
+def serve_apart(bench: Bench) -> Iterator[str]:
+    """The same for criteo, with each body sent after its headers."""
+    return _serve_case(bench, "criteo", in_two_writes, ", body sent after its headers")
+
+
+def _serve_case(bench: Bench, name: str, client: Client, remark: str = "") -> Iterator[str]:
+    if bench.cases is None:
+        yield line(f"/predict, {name}{remark}", "skipped: give --cases", "", "")
+        return
+    for size in BODIES:
+        yield _against_mosec(bench, _deploy_case(bench, name), size, client, remark)[0]
+
+
 def serve_one(bench: Bench) -> Iterator[str]:
-    """/predict with one row of 39 fields a request."""
-    return _throughput(bench, 1)
+    """/predict with one row of 39 seen values a request, on an AdaGrad model."""
+    return _serve_clicks(bench, 1)
 
 
 def serve_hundred(bench: Bench) -> Iterator[str]:
-    """/predict with 100 rows a request."""
-    return _throughput(bench, 100)
+    """The same with 100 rows a request."""
+    return _serve_clicks(bench, 100)
 
 
-def _throughput(bench: Bench, size: int) -> Iterator[str]:
-    def measure(starting: AbstractContextManager[Server], bodies: Path) -> Load:
-        with starting as server:
-            loads = [wrk(server, "/predict", bodies, bench.load_seconds) for _ in range(RUNS)]
-        rates, tails, failures = zip(*loads, strict=True)
-        return Load(statistics.median(rates), statistics.median(tails), sum(failures))
-
-    large, small = _deploy(bench, False), _deploy(bench, True)
-    bodies = large.bodies(size)
-    ours = measure(our_service(large.home), bodies)
-    mosec = {n: measure(large.peer("serve_mosec.py", batch=n), bodies) for n in MOSEC_BATCHES}
-    batch = max(mosec, key=lambda n: mosec[n].rate)
-    textbook = measure(large.peer("serve_textbook.py"), bodies)
-    chosen = measure(our_service(small.home), small.bodies(size))
-
-    path, best = f"/predict, {size} row{'s' * (size > 1)}", f"mosec, batches of {batch}"
-    yield _compare(f"{path}, {large.description}", ours, best, mosec[batch])
+def _serve_clicks(bench: Bench, size: int) -> Iterator[str]:
+    large = _deploy(bench, False)
+    result, ours = _against_mosec(bench, large, size, wrk)
+    yield result
+    textbook = _measure(bench, large.peer("serve_textbook.py"), large.bodies(size), wrk)
     yield _compare("The same", ours, "textbook FastAPI", textbook)
-    yield _compare(f"{path}, `auto` on small data: {small.description}", chosen, best, mosec[batch])
+
+
+def _against_mosec(
+    bench: Bench, deployment: Deployment, size: int, client: Client, remark: str = ""
+) -> tuple[str, Load]:
+    """Return the table's line, and our own figures."""
+    bodies, kinds = deployment.bodies(size), deployment.kinds
+    ours = _measure(bench, our_service(deployment.home, keyed=True), bodies, client)
+    mosec = {
+        n: _measure(bench, deployment.peer("serve_mosec.py", batch=n, kinds=kinds), bodies, client)
+        for n in MOSEC_BATCHES
+    }
+    batch = max(mosec, key=lambda n: mosec[n].rate)
+    path = f"/predict, {size} row{'s' * (size > 1)}, {deployment.description}{remark}"
+    return _compare(path, ours, f"mosec, batches of {batch}", mosec[batch]), ours
+
+
+def _measure(
+    bench: Bench, starting: AbstractContextManager[Server], bodies: Path, client: Client
+) -> Load:
+    """The medians of a few runs, after a second of warming up."""
+    with starting as server:
+        client(server, "/predict", bodies, 1)
+        loads = [client(server, "/predict", bodies, bench.load_seconds) for _ in range(RUNS)]
+    rates, tails, failures = zip(*loads, strict=True)
+    return Load(statistics.median(rates), statistics.median(tails), sum(failures))
 
 
 def _compare(path: str, ours: Load, peer: str, theirs: Load) -> str:

@@ -16,7 +16,8 @@ import numpy as np
 import polars as pl
 
 import fm_core
-from fm_core.encoding.rows.from_json import JSONRowEncoder
+from fm_core.encoding.rows.from_json import json_encoder_of
+from fm_core.encoding.rows.json_texts import JSONLimits
 from fm_core.errors import BaselineWarning, DataWarning
 from fm_core.io.prediction_writer import write_predictions
 from fm_core.models import ModelSpec
@@ -56,7 +57,7 @@ def _serve(model: Predictor, data: Path) -> Predictor:
     model.save(path := data.with_name("model.fm"))
     stored = fm_core.load(path)
     stored.warm()
-    JSONRowEncoder.of(stored.encoder, longest_text=100)
+    json_encoder_of(stored.encoder, JSONLimits(max_length=100, max_items=100, max_listed=100))
     write_predictions(stored, data, data.with_name("predictions.csv"))
     row = stored.encoder.example()
     if stored.has_intervals:

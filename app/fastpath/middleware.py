@@ -29,16 +29,16 @@ class FastPathMiddleware:
     def __init__(
         self, app: ASGIApp, service: Service, auth: Authorizer, is_customized: Callable[[], bool]
     ) -> None:
-        self._app, self._auth, self._is_customized = app, auth, is_customized
+        self._app, self._auth, self.is_customized = app, auth, is_customized
         self.service, self.predictor = service, FastPredictor(service)
         service.dispatcher.try_predict = lambda body: self.predictor.answer([body])[0]
 
-    def accepts(self, scope: Scope) -> bool:
-        """Whether a /predict request with the scope's headers may take the fast path."""
-        return not self._is_customized() and self._auth.may_score(scope)
+    def accepts_key(self, authorization: bytes | None) -> bool:
+        """Whether a request with this Authorization header may be scored."""
+        return self._auth.may_score({"headers": [(b"authorization", authorization or b"")]})
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if scope[ROUTE_PATH] != _ROUTE.path or scope["method"] != "POST" or self._is_customized():
+        if scope[ROUTE_PATH] != _ROUTE.path or scope["method"] != "POST" or self.is_customized():
             await self._app(scope, receive, send)
             return
         scope["route"] = _ROUTE

@@ -10,6 +10,8 @@ import re
 from collections import defaultdict
 from collections.abc import Sequence
 from functools import lru_cache
+from itertools import accumulate, compress, pairwise
+from time import thread_time
 
 from pydantic_core import to_json
 
@@ -19,21 +21,35 @@ from app.serving import costs
 from app.serving.model_cache import LoadedModel
 from app.serving.parsing import parse_request
 from app.serving.schemas import PredictRequest
+from fm_core.encoding.rows.json_texts import EncodedTexts
 from fm_core.errors import DataError
+
+Envelope = tuple[bytes, bytes]
+"""A body up to its rows' opening bracket, and from their closing bracket on."""
 
 _match_up_to_rows = re.compile(rb"[^{\[]{0,20}\{[^{\[]{0,300}[{\[]").match
 """Matches up to the rows' opening bracket. The rows are the only list or object in a body."""
 _CLOSING_BRACKETS = {ord("{"): b"}", ord("["): b"]"}
 _MAX_BYTES_AFTER_ROWS = 300
-_MAX_SCORING_SECONDS = 0.01
+_MAX_SECONDS, _MAX_SCORED_PAIRS = 0.01, 1_000_000
 """Longer work is declined, because this code runs on the event loop."""
 
 
+def _envelope_of(body: bytes) -> Envelope | None:
+    if not (before := _match_up_to_rows(body)):
+        return None
+    start = before.end()
+    end = body.rfind(_CLOSING_BRACKETS[body[start - 1]], start, body.rfind(b"}"))
+    return (before[0], body[end:]) if end > 0 and len(body) - end < _MAX_BYTES_AFTER_ROWS else None
+
+
 @lru_cache(256)
-def _parse_envelope(envelope: bytes) -> PredictRequest | None:
+def _parse_envelope(before: bytes, after: bytes) -> PredictRequest | None:
     """Parse a body whose rows were cut out. Callers repeat their envelopes, so this is cached."""
+    if b"{" in after or b"[" in after:  # A repeated key could put other rows in their place.
+        return None
     try:
-        request = parse_request(PredictRequest, envelope)
+        request = parse_request(PredictRequest, before + after)
     except APIError:
         return None
     return request if request.interval is None and request.rows in ([], [{}]) else None
@@ -44,55 +60,91 @@ class FastPredictor:
         self._models, self._metrics = service.models, service.metrics
         self._max_rows = service.settings.max_rows
 
-    def answer(self, bodies: Sequence[bytes]) -> list[bytes | None]:
+    def answer(self, bodies: Sequence[bytes]) -> Sequence[bytes | None]:
         """Return the response body for each request body, or None where it is declined.
 
         The rows of all bodies that have the same envelope are scored in one call.
         """
-        answers: list[bytes | None] = [None] * len(bodies)
-        groups: dict[bytes, dict[int, bytes]] = defaultdict(dict)
+        if envelope := _envelope_of(bodies[0]):
+            before, after = envelope
+            if all([body.startswith(before) and body.endswith(after) for body in bodies]):
+                return self._answer_group(envelope, bodies)
+        groups: dict[Envelope, list[int]] = defaultdict(list)
         for index, body in enumerate(bodies):
-            if (before := _match_up_to_rows(body)) and 0 not in body:
-                start = before.end()
-                end = body.rfind(_CLOSING_BRACKETS[body[start - 1]], start, body.rfind(b"}"))
-                if end > 0 and len(body) - end < _MAX_BYTES_AFTER_ROWS:
-                    groups[before[0] + body[end:]][index] = body[start - 1 : end + 1]
-        for envelope, texts in groups.items():
-            request = _parse_envelope(envelope)
-            if request and (loaded := self._models.get_cached(request.model, request.version)):
-                scored = self._score(loaded, list(texts.values()), request.instances is None)
-                for index, answer in zip(texts, scored, strict=False):
-                    answers[index] = answer
+            if envelope := _envelope_of(body):
+                groups[envelope].append(index)
+        answers: list[bytes | None] = [None] * len(bodies)
+        for envelope, indices in groups.items():
+            scored = self._answer_group(envelope, [bodies[index] for index in indices])
+            for index, answer in zip(indices, scored, strict=True):
+                answers[index] = answer
         return answers
 
-    def _score(self, loaded: LoadedModel, texts: list[bytes], single: bool) -> list[bytes | None]:
-        """Answer each JSON text of rows. An empty list declines them all.
+    def _answer_group(self, envelope: Envelope, bodies: Sequence[bytes]) -> Sequence[bytes | None]:
+        """Score the bodies together. If one spoils that, try each alone while there is time."""
+        request = _parse_envelope(*envelope)
+        if not request or not (loaded := self._models.get_cached(request.model, request.version)):
+            return [None] * len(bodies)
+        start, end = len(envelope[0]) - 1, 1 - len(envelope[1])
+        texts = [body[start:end] for body in bodies]
+        if scored := self._score(loaded, request, texts):
+            return scored
+        answers: list[bytes | None] = []
+        deadline = thread_time() + _MAX_SECONDS
+        for text in texts:
+            has_time = len(texts) > 1 and thread_time() < deadline
+            answers += (has_time and self._score(loaded, request, [text])) or [None]
+        return answers
 
-        `single` says that each text is one row, sent as `features`, and not a list of rows. The
-        encoder gives a negative row count for a text that it declines.
-        """
+    def _score(
+        self, loaded: LoadedModel, request: PredictRequest, texts: list[bytes]
+    ) -> Sequence[bytes | None]:
+        """Answer each JSON text of rows. An empty list declines them all."""
         if loaded.json_encoder is None:
             return []
         try:
-            rows, row_counts = loaded.json_encoder.encode(texts)
+            encoded = loaded.json_encoder.read(texts, request.unknown == "fallback")
         except DataError:
             return []
-        seconds = costs.scoring_seconds(loaded.predictor, len(rows.indices))
-        if not 0 < max(row_counts) <= self._max_rows or seconds > _MAX_SCORING_SECONDS:
+        predictor, rows = loaded.predictor, encoded.rows
+        if max(encoded.unseen_counts) < 0:
+            return [None] * len(texts)
+        if (
+            max(encoded.row_counts) > self._max_rows
+            or costs.scoring_seconds(predictor, len(rows.indices)) > _MAX_SECONDS
+            or costs.scored_pairs(predictor, rows) > _MAX_SCORED_PAIRS
+        ):
             return []
-        predictions = loaded.predictor.predict_encoded(rows).tolist()
+        predictions = predictor.predict_encoded(rows).tolist()
         if not math.isfinite(sum(predictions)):
             return []
+        self._record(loaded, encoded, predictions)
+        return _write_answers(loaded, encoded, predictions, request.instances is None)
+
+    def _record(self, loaded: LoadedModel, encoded: EncodedTexts, predictions: list[float]) -> None:
+        """Count the texts that are answered. The ordinary route will count the declined ones."""
+        if min(encoded.unseen_counts) < 0:
+            texts = zip(encoded.row_counts, encoded.unseen_counts, strict=True)
+            is_answered = [count >= 0 for n_rows, count in texts for _ in range(n_rows)]
+            predictions = list(compress(predictions, is_answered))
         self._metrics.record_predictions(loaded.name, predictions)
-        template = b'{"prediction":%b' if single else b'{"predictions":%b'
-        template += b',"model":"%b","version":%d}' % (loaded.name.encode(), loaded.version)
-        answers: list[bytes | None] = []
-        start = 0
-        for n_rows in row_counts:
-            if n_rows < 0:
-                answers.append(None)
-            else:
-                value = predictions[start] if single else predictions[start : start + n_rows]
-                answers.append(template % to_json(value))
-                start += n_rows
-        return answers
+        if encoded.unseen_by_field:
+            self._metrics.record_fallbacks(loaded.name, encoded.unseen_by_field)
+
+
+def _write_answers(
+    loaded: LoadedModel, encoded: EncodedTexts, predictions: list[float], single: bool
+) -> list[bytes | None]:
+    """Write each text's answer. `single` says that it is one row, and not a list of rows."""
+    if single and len(predictions) == len(encoded.row_counts):
+        values = to_json(predictions)[1:-1].split(b",")
+    else:
+        spans = pairwise(accumulate(encoded.row_counts, initial=0))
+        values = [to_json(predictions[start:end])[1:-1] for start, end in spans]
+    template = b'{"prediction":%b' if single else b'{"predictions":[%b]'
+    template += b',"model":"%b","version":%d' % (loaded.name.encode(), loaded.version)
+    plain, with_unseen = template + b"}", template + b',"unknown":[%b],"unknown_count":%d}'
+    return [
+        plain % value if not count else with_unseen % (value, unseen, count) if count > 0 else None
+        for value, unseen, count in zip(values, encoded.unseen, encoded.unseen_counts, strict=True)
+    ]

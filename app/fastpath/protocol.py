@@ -1,19 +1,19 @@
 """Answer small /predict requests in uvicorn's HTTP protocol, below ASGI.
 
-For one row, an ASGI task costs several times more than scoring. So a request that arrives whole in
-one read is held until the end of the event loop's iteration, and is scored together with the others
-from that iteration. There is no batching delay. Any request that is not answered here is passed to
-uvicorn byte for byte.
+For one row, an ASGI task costs several times more than scoring. So a whole request is held until
+the end of the event loop's iteration, and is scored together with the others from that iteration.
+There is no batching delay. Any request that is not answered here is passed to uvicorn byte for
+byte.
 """
 
 import logging
-import re
 from functools import cache, lru_cache, partial
-from time import perf_counter
+from time import monotonic, perf_counter
 from typing import Any
 
 from app.api.middleware import NO_SNIFF_HEADER, RequestIds
 from app.connections.protocol import GuardedProtocol
+from app.fastpath.heads import MAX_HEAD_BYTES, match_head
 from app.fastpath.middleware import FastPathMiddleware
 from app.logs import describe_exception, log_event
 from app.serving.admission.loop_queue import TINY_BODY
@@ -24,49 +24,28 @@ PendingRequest = tuple["FastPathProtocol", bytes, bytes, bytes | None]
 
 _BATCH_SECONDS, _MAX_BATCH_BYTES = 0.002, 512 << 10
 """A batch is sized to take this long. Longer ones would keep the event loop from other requests."""
-_MAX_HEAD_BYTES = 4096
-_is_plain_head = re.compile(rb"POST /predict HTTP/1\.1(?:\r\n[A-Za-z0-9-]+: [ -~]*)+").fullmatch
-_UNSUPPORTED_HEADERS = {b"transfer-encoding", b"expect", b"upgrade", b"content-encoding"}
+_MAX_AWAITED_BYTES = 8 << 20
+"""Past this total, unfinished requests go to uvicorn, where they count against a memory budget."""
 
 
 class RequestBatcher:
-    """Collects the requests of one iteration of the event loop, from all of its connections."""
+    """Collects the requests of one iteration of the event loop, from all of its connections.
+
+    `awaited_bytes` is the full size of all the requests that have only partly arrived.
+    """
 
     def __init__(self, fast_path: FastPathMiddleware) -> None:
         self._fast_path, self._service = fast_path, fast_path.service
         self._request_ids = RequestIds()
         self._pending: list[PendingRequest] = []
         self._batch_bytes: float = _MAX_BATCH_BYTES
-        self._parse_head_cached = lru_cache(1024)(self._parse_head)
+        self.max_body_bytes = min(SMALL_BODY, self._service.settings.max_body_bytes)
+        self.accepts_key, self.awaited_bytes = lru_cache(64)(fast_path.accepts_key), 0
 
-    def _parse_head(self, head: bytes) -> tuple[int, bytes | None] | None:
-        """Return the body's length and the caller's request id, or None to decline the request."""
-        if not _is_plain_head(head):
-            return None
-        lines = [line.partition(b": ") for line in head.split(b"\r\n")[1:]]
-        headers = {name.lower(): value.strip() for name, _, value in lines}
-        length = headers.get(b"content-length", b"")
-        if (
-            len(headers) == len(lines)
-            and length.isdigit()
-            and int(length) <= min(SMALL_BODY, self._service.settings.max_body_bytes)
-            and _UNSUPPORTED_HEADERS.isdisjoint(headers)
-            and headers.get(b"connection", b"keep-alive").lower() == b"keep-alive"
-            and self._fast_path.accepts({"headers": headers.items()})
-        ):
-            return int(length), headers.get(b"x-request-id")
-        return None
-
-    def add(self, connection: "FastPathProtocol", data: bytes) -> bool:
-        """Take the data if it is exactly one plain /predict request, and say whether it was."""
-        head, _, body = data.partition(b"\r\n\r\n")
-        parsed = len(head) <= _MAX_HEAD_BYTES and self._parse_head_cached(head)
-        if not parsed or parsed[0] != len(body):
-            return False
+    def add(self, request: PendingRequest) -> None:
         if not self._pending:
-            connection.loop.call_soon(self._submit, perf_counter())
-        self._pending.append((connection, data, body, parsed[1]))
-        return True
+            request[0].loop.call_soon(self._submit, perf_counter())
+        self._pending.append(request)
 
     def _submit(self, started: float) -> None:
         """Queue the tiny bodies as one batch, and the others in batches of limited size.
@@ -83,11 +62,13 @@ class RequestBatcher:
                     size = 0
                 batches[-1].append(request)
                 size += len(request[2])
-        queue = self._service.dispatcher.loop_queue
+        queue, is_open = self._service.dispatcher.loop_queue, not self._fast_path.is_customized()
         for batch in batches:
-            if not queue.submit(len(batch[0][2]), partial(self._answer, batch, started)):
-                for connection, *_ in batch:
-                    connection.pass_to_uvicorn()
+            answer = partial(self._answer, batch, started)
+            if not (is_open and queue.submit(len(batch[0][2]), answer)):
+                for connection, data, *_ in batch:
+                    if connection.pending is data:
+                        connection.pass_to_uvicorn()
 
     def _answer(self, batch: list[PendingRequest], started: float) -> None:
         """Answer the requests whose connections still wait, and pass declined ones to uvicorn."""
@@ -113,41 +94,71 @@ class RequestBatcher:
             if answer is None:
                 connection.pass_to_uvicorn()
             else:
-                request_id = self._request_ids.assign(given_id)
-                connection.respond(template % (len(answer), request_id.encode(), answer))
-                record(("POST", "/predict", 200, seconds, request_id))
+                request_id = given_id or self._request_ids.assign(None).encode()
+                connection.respond(template % (len(answer), request_id, answer))
+                record(("POST", "/predict", 200, seconds, request_id.decode()))
 
 
 _shared_batcher = cache(RequestBatcher)
 
 
 class FastPathProtocol(GuardedProtocol):
-    """One connection. While it is idle, it offers what it reads to the `RequestBatcher` first.
+    """One connection. While it is idle, it gives plain /predict requests to the `RequestBatcher`.
 
-    `pending` holds the bytes of the request that the batcher has taken and not yet answered.
+    `pending` holds the bytes of the request that the batcher has taken and not yet answered. Many
+    clients send a body after its head, so the start of a request may wait here for the rest. It
+    waits only until the watchdog's next check, and the ordinary time limits then take over.
     """
 
     def __init__(self, *arguments: Any, **keywords: Any) -> None:
         super().__init__(*arguments, **keywords)
         self._batcher = _shared_batcher(self.app.runtime.fast_path)
         self._was_active, self.pending = False, b""
+        self._unfinished = b""
+        self._expected: tuple[int, int, bytes | None] = 0, 0, None
 
     def connection_lost(self, exc: Exception | None) -> None:
         self.pending = b""
+        self._take_unfinished()
         super().connection_lost(exc)
 
     def data_received(self, data: bytes) -> None:
-        if self.pending:
-            self.pass_to_uvicorn()
-        is_idle = not self.in_request and (self.cycle is None or self.cycle.response_complete)
-        if is_idle and not self.flow.write_paused and self._batcher.add(self, data):
+        batcher = self._batcher
+        if self._unfinished:
+            data = self._take_unfinished() + data
+            start, end, request_id = self._expected
+        else:
+            if self.pending:
+                self.pass_to_uvicorn()
+            is_idle = not self.in_request and (self.cycle is None or self.cycle.response_complete)
+            head = is_idle and not self.flow.write_paused and match_head(data, 0, MAX_HEAD_BYTES)
+            if not head:
+                return super().data_received(data)
+            length, request_id, key = head.groups()
+            start = head.end()
+            end = start + int(length)
+            if end - start > batcher.max_body_bytes or not batcher.accepts_key(key):
+                return super().data_received(data)
+        if len(data) == end:
             self.pending, self._was_active = data, True
+            batcher.add((self, data, data[start:], request_id))
+        elif len(data) < end and batcher.awaited_bytes + end <= _MAX_AWAITED_BYTES:
+            self._unfinished, self._expected = data, (start, end, request_id)
+            self.waiting_since = monotonic()
+            batcher.awaited_bytes += end
         else:
             super().data_received(data)
+        return None
+
+    def _take_unfinished(self) -> bytes:
+        data, self._unfinished = self._unfinished, b""
+        if data:
+            self._batcher.awaited_bytes -= self._expected[1]
+        return data
 
     def pass_to_uvicorn(self) -> None:
-        """Let uvicorn handle the pending request as if it had just arrived."""
-        data, self.pending = self.pending, b""
+        """Let uvicorn handle the pending or unfinished request as if it had just arrived."""
+        data, self.pending = self.pending or self._take_unfinished(), b""
         if data and not self.transport.is_closing():
             super().data_received(data)
 
@@ -162,6 +173,8 @@ class FastPathProtocol(GuardedProtocol):
         return not (self.pending or self._was_active) and super().waits_for_client
 
     def check_timeouts(self, now: float) -> None:
+        if self._unfinished:
+            self.pass_to_uvicorn()
         super().check_timeouts(now)
         self._was_active = False
 

@@ -14,7 +14,7 @@ import socket
 import sqlite3
 import threading
 from collections import Counter, defaultdict, deque
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeVar
@@ -93,7 +93,7 @@ class Metrics:
         self._saved: Totals = {}
         self._requests = deque[RequestRecord](maxlen=_MAX_QUEUED)
         self._predictions = deque[tuple[str, list[float]]](maxlen=_MAX_QUEUED)
-        self._cells = deque[tuple[str, str, Counter[str]]](maxlen=_MAX_QUEUED)
+        self._cells = deque[tuple[str, str, Mapping[str, int]]](maxlen=_MAX_QUEUED)
         self._unsaved: Totals = defaultdict(float)
         self._lock = threading.Lock()
         self.record_request = self._requests.append
@@ -104,7 +104,7 @@ class Metrics:
     def record_rejected(self, model: str, fields: list[str]) -> None:
         self._cells.append(("fm_rejected_values", model, Counter(fields)))
 
-    def record_fallbacks(self, model: str, fields: Counter[str]) -> None:
+    def record_fallbacks(self, model: str, fields: Mapping[str, int]) -> None:
         self._cells.append(("fm_unknown_values", model, fields))
 
     def record_job(self, status: str) -> None:

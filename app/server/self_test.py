@@ -41,7 +41,7 @@ class _EchoApp:
         )
         self.runtime = SimpleNamespace(fast_path=self)
         self.predictor = SimpleNamespace(answer=self._answer)
-        self.accepts = lambda _: True
+        self.accepts_key, self.is_customized = lambda _: True, lambda: False
 
     def _answer(self, bodies: list[bytes]) -> list[bytes | None]:
         self.fast_answers += bodies.count(b"{}")

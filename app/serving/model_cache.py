@@ -19,7 +19,8 @@ from app.errors import APIError
 from app.logs import describe_exception, log_event
 from app.serving.row_schema import RowSchema
 from app.settings import Settings
-from fm_core.encoding.rows.from_json import JSONRowEncoder
+from fm_core.encoding.rows.from_json import json_encoder_of
+from fm_core.encoding.rows.json_texts import JSONEncoder, JSONLimits
 from fm_core.errors import ArtifactError, FMError
 from fm_core.storage.entries import ModelEntry, select_model
 from fm_core.storage.registry import Registry
@@ -57,7 +58,7 @@ class LoadedModel:
     version: int
     predictor: "Predictor"
     schema: RowSchema
-    json_encoder: JSONRowEncoder | None
+    json_encoder: JSONEncoder | None
     path: str
     stamp: FileStamp
 
@@ -235,8 +236,12 @@ class ModelCache:
     def _open(self, name: str, version: int, path: str, stamp: FileStamp) -> LoadedModel:
         predictor = self.registry.open(name, version)
         predictor.warm()
-        schema = RowSchema(predictor.encoder, self._settings, public=is_demo(predictor))
-        json_encoder = JSONRowEncoder.of(predictor.encoder, self._settings.max_value_length)
+        settings = self._settings
+        schema = RowSchema(predictor.encoder, settings, public=is_demo(predictor))
+        limits = JSONLimits(
+            settings.max_value_length, settings.max_fields, settings.max_listed_unknown
+        )
+        json_encoder = json_encoder_of(predictor.encoder, limits)
         return LoadedModel(name, version, predictor, schema, json_encoder, path, stamp)
 
     def _put(self, key: CacheKey, stamp: FileStamp, loaded: LoadedModel) -> None:

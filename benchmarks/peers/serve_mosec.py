@@ -14,7 +14,7 @@ SETTINGS = json.loads(sys.argv[1])
 os.environ.update(MOSEC_ADDRESS="127.0.0.1", MOSEC_PORT=SETTINGS["port"], MOSEC_LOG_LEVEL="error")
 
 from mosec import Server, Worker  # noqa: E402
-from numpy_fm import NumpyFM  # noqa: E402
+from numpy_fm import FallbackFM, NumpyFM  # noqa: E402
 
 
 class Request(msgspec.Struct):
@@ -22,11 +22,17 @@ class Request(msgspec.Struct):
     instances: list[dict[str, str]] = []
 
 
+class UntidyRequest(msgspec.Struct):
+    features: dict[str, Any] = {}
+    instances: list[dict[str, Any]] = []
+
+
 class ScoringWorker(Worker):
     def __init__(self) -> None:
         super().__init__()
-        self.model = NumpyFM(Path(SETTINGS["model"]))
-        self.decoder = msgspec.json.Decoder(Request)
+        folder, kinds = Path(SETTINGS["model"]), SETTINGS.get("kinds")
+        self.model = FallbackFM(folder, **kinds) if kinds else NumpyFM(folder)
+        self.decoder = msgspec.json.Decoder(UntidyRequest if kinds else Request)
 
     def deserialize(self, data: bytes) -> list[dict[str, str]]:
         request = self.decoder.decode(data)

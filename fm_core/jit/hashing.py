@@ -81,6 +81,17 @@ def hash_strings(text: np.ndarray, namespaces: np.ndarray, keys: np.ndarray) -> 
 
 
 @inline
+def hash_span(text: np.ndarray, start: int, end: int, namespace: int) -> int:
+    """Return the key that `hash_strings` gives to `text[start:end]`, which need not end in NUL."""
+    key = mix64(u64(namespace) + u64(1))
+    while end - start >= 8:
+        key = mix64(key ^ load_u64(text, start))
+        start += 8
+    kept_bits = (u64(1) << u64(8 * (end - start))) - u64(1)
+    return mix64(key ^ (load_u64(text, start) & kept_bits)) | u64(1)
+
+
+@inline
 def find_into(slots: np.ndarray, keys: np.ndarray, found: np.ndarray) -> int:
     """Write each key's value, or ABSENT, into `found`. Return how many keys were absent."""
     absent = 0

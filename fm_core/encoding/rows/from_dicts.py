@@ -33,6 +33,44 @@ def _getter(names: list[str]) -> Callable[[Row], tuple[Any, ...]]:
     return itemgetter(*names) if len(names) > 1 else lambda row: (row[names[0]],)
 
 
+def _find(
+    table: np.ndarray, text: str, count: int, namespaces: np.ndarray
+) -> tuple[np.ndarray, int]:
+    """Look up `count` texts that are joined by NUL, and that take the namespaces in turn.
+
+    Returns their features and the number of misses, which is -1 if a text held a NUL itself.
+    """
+    found, data = np.empty(count, np.uint32), np.frombuffer((text + ENDING).encode(), np.uint8)
+    return found, look_up(table, data, namespaces, np.empty(count, np.uint64), found)
+
+
+def _retry_canonical(
+    table: np.ndarray,
+    found: np.ndarray,
+    texts: Sequence[str],
+    fields: list[Any],
+    namespaces: np.ndarray,
+) -> list[int]:
+    """Look the misses up again in canonical form, and return the places of the unseen ones."""
+    missed = np.flatnonzero(found == ABSENT)
+    turns = missed % len(fields)
+    pairs = zip(missed.tolist(), turns.tolist(), strict=True)
+    respelled = [fields[turn].canonical(texts[at]) for at, turn in pairs]
+    again, _ = _find(table, _join(respelled), len(missed), namespaces[turns])
+    found[missed] = again
+    return missed[again == ABSENT].tolist()
+
+
+def find_values(
+    table: np.ndarray, texts: Sequence[str], fields: list[Any], namespaces: np.ndarray
+) -> np.ndarray:
+    """Return each text's feature, or ABSENT. The texts take the fields and namespaces in turn."""
+    found, misses = _find(table, _join(texts), len(texts), namespaces)
+    if misses:
+        _retry_canonical(table, found, texts, fields, namespaces)
+    return found
+
+
 class DictRowEncoder:
     """Encodes dicts with the fields of one layout."""
 
@@ -72,26 +110,6 @@ class DictRowEncoder:
             self._key_matcher.require_a_field(rows)
         return rows
 
-    def _find(self, text: str, count: int, namespaces: np.ndarray) -> tuple[np.ndarray, int]:
-        """Look up `count` texts that are joined by NUL, and that take the namespaces in turn.
-
-        Returns their features and the number of misses, which is -1 if a text held a NUL itself.
-        """
-        found, data = np.empty(count, np.uint32), np.frombuffer((text + ENDING).encode(), np.uint8)
-        return found, look_up(self._table, data, namespaces, np.empty(count, np.uint64), found)
-
-    def _retry_canonical(
-        self, found: np.ndarray, texts: list[str], fields: list[Any], namespaces: np.ndarray
-    ) -> list[int]:
-        """Look the misses up again in canonical form, and return the places of the unseen ones."""
-        missed = np.flatnonzero(found == ABSENT)
-        turns = missed % len(fields)
-        pairs = zip(missed.tolist(), turns.tolist(), strict=True)
-        respelled = [fields[turn].canonical(texts[at]) for at, turn in pairs]
-        again, _ = self._find(_join(respelled), len(missed), namespaces[turns])
-        found[missed] = again
-        return missed[again == ABSENT].tolist()
-
     def _encode_one_hot(
         self, rows: Sequence[Row], text: str | None, unknown: list[UnseenCell]
     ) -> np.ndarray:
@@ -100,8 +118,9 @@ class DictRowEncoder:
         `text` is all their cells joined by NUL, or None unless every cell is a string.
         """
         fields, namespaces, count = self._one_hot, self._namespaces, len(rows) * len(self._one_hot)
+        table = self._table
         try:
-            found, misses = (NO_IDS, -1) if text is None else self._find(text, count, namespaces)
+            found, misses = (NO_IDS, -1) if text is None else _find(table, text, count, namespaces)
         except UnicodeError:
             misses = -1
         if not misses:
@@ -111,8 +130,8 @@ class DictRowEncoder:
             texts = text.split("\0")
         else:
             texts, lacking = self._one_hot_texts(rows)
-            found, misses = self._find(_join(texts), count, namespaces)
-        for at in self._retry_canonical(found, texts, fields, namespaces) if misses else ():
+            found, misses = _find(table, _join(texts), count, namespaces)
+        for at in _retry_canonical(table, found, texts, fields, namespaces) if misses else ():
             row, field = at // len(fields), fields[at % len(fields)]
             found[at] = field.fallback
             unknown.append(UnseenCell(row, field.name, rows[row][field.name]))
@@ -164,7 +183,7 @@ class DictRowEncoder:
 
     def _encode_bags(self, rows: Sequence[Row], unknown: list[UnseenCell]) -> CSRBatch:
         """Return the features of each bag cell, one field after another."""
-        lengths, parts = [0], []
+        table, lengths, parts = self._table, [0], []
         for namespace, field in self._bags:
             texts: list[str] = []
             owners: list[int] = []
@@ -180,8 +199,10 @@ class DictRowEncoder:
                 texts += entries
                 owners += [row] * len(entries)
                 lengths.append(len(entries))
-            found, misses = self._find(_join(texts), len(texts), namespace)
-            for at in self._retry_canonical(found, texts, [field], namespace) if misses > 0 else ():
+            found, misses = _find(table, _join(texts), len(texts), namespace)
+            for at in (
+                _retry_canonical(table, found, texts, [field], namespace) if misses > 0 else ()
+            ):
                 found[at] = field.fallback
                 unknown.append(UnseenCell(owners[at], field.name, texts[at]))
             for at in lacking:

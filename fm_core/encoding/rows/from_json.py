@@ -1,245 +1,250 @@
-"""Encode plain JSON rows straight from their bytes, with no Python object for any cell.
+"""Encode JSON rows straight from their bytes, with no Python object for an ordinary cell.
 
-Rows are plain when each gives every field once, every category is in its vocabulary as written,
-no text has an escape, and no number has an exponent or over 15 digits. Nothing is ever refused
-here. What is not plain is left for `Encoder.encode_rows`, which gives plain rows the same features.
-
-The parser is a recursive descent. Its functions take the bytes and the offset `at` to read from,
-and most return the offset after what they read, or NOT_PLAIN.
+The kernels in `json_cells` read what has one meaning: known values, unseen words and short numbers.
+They hand any other cell back, such as a date, and it is read here by its field's own methods.
+Nothing is ever refused. A text that may hold an error is declined, and left for
+`Encoder.encode_rows`, which gives all other texts the same features and the same unseen cells.
 """
 
+import json
 from collections.abc import Sequence
-from itertools import accumulate
-from typing import Any, NamedTuple, Self
+from contextlib import suppress
+from itertools import accumulate, chain, compress
+from typing import Any
 
 import numpy as np
+from pydantic_core import to_json
 
 from fm_core.data.csr import CSRBatch
 from fm_core.encoding.assembler import NO_BAGS
 from fm_core.encoding.encoder import Encoder
+from fm_core.encoding.fields.base import EntryForm
+from fm_core.encoding.fields.numeric import NumericField
+from fm_core.encoding.fields.splines import SplineField
+from fm_core.encoding.fields.vocabulary import OneHotField, VocabularyField
+from fm_core.encoding.parsing import cells
+from fm_core.encoding.rows import json_cells
+from fm_core.encoding.rows.from_dicts import find_values
+from fm_core.encoding.rows.json_entries import JSONEntryEncoder
+from fm_core.encoding.rows.json_texts import (
+    EncodedTexts,
+    JSONEncoder,
+    JSONLimits,
+    ReadingClock,
+    as_number,
+    parse_cells,
+)
+from fm_core.encoding.rows.json_tokens import join_texts
 from fm_core.encoding.rows.layout import RowLayout
-from fm_core.encoding.string_array import ENDING, StringArray
-from fm_core.jit import hashing
-from fm_core.jit.compiler import inline, kernel, u64
-from fm_core.jit.hashing import ABSENT, find, find_into, hash_strings
+from fm_core.encoding.string_array import StringArray
+from fm_core.errors import DataError
+from fm_core.jit.hashing import ABSENT, build_table
 
-NOT_PLAIN = -1
-
-_QUOTE, _BACKSLASH, _COLON, _COMMA, _MINUS, _POINT, _ZERO, _NINE = b'"\\:,-.09'
-_OPEN_ROW, _CLOSE_ROW, _OPEN_LIST, _CLOSE_LIST, _SPACE, _TAB, _NEWLINE, _RETURN = b"{}[] \t\n\r"
-_NULL, _TRUE, _FALSE = (tuple(word) for word in (b"null", b"true", b"false"))
-_EXACT_DIGITS = 15
-"""A float holds this many digits and their power of ten exactly, so the quotient rounds right."""
-_SHORTEST_CELL = len('"":1,')
+_BYTES_PER_CELL = 4
+"""Buffers have room for a cell in this many bytes. Only rows that omit most fields need more."""
+_BYTES_PER_LISTED_CELL = len('{"row":1234567890null},')
 
 
-class _Parser(NamedTuple):
-    """The parser's lookup tables, and then the buffers that it fills row by row.
-
-    Attributes:
-        names: A hash table from a field's name to its position.
-        namespaces: uint32. The numbers 0, 1, 2 and so on, one for each field.
-        columns: For each field, its place among a row's categories, or ~place among its numbers.
-        n_categories: The number of one-hot fields.
-        max_length: The most bytes that a category may have.
-        last_row_of: For each field, the last row that gave it. This detects a repeated key.
-        keys: uint64. Each category's hash, with a spare element at the end for that of a name.
-        numbers: Each number, or NaN for null.
-    """
-
-    names: np.ndarray
-    namespaces: np.ndarray
-    columns: np.ndarray
-    n_categories: int
-    max_length: int
-    last_row_of: np.ndarray
-    keys: np.ndarray
-    numbers: np.ndarray
-
-
-@inline
-def _skip_space(text: np.ndarray, at: int) -> int:
-    while text[u64(at)] <= _SPACE and text[u64(at)] in (_SPACE, _TAB, _NEWLINE, _RETURN):
-        at += 1
-    return at
-
-
-@inline
-def _end_of_text(text: np.ndarray, at: int) -> int:
-    """Return the offset of the closing quote, or of whatever makes the text not plain."""
-    while text[u64(at)] >= _SPACE and text[u64(at)] != _QUOTE and text[u64(at)] != _BACKSLASH:
-        at += 1
-    return at
-
-
-@inline
-def _starts_with(text: np.ndarray, at: int, word: tuple[int, ...]) -> bool:
-    for offset in range(len(word)):  # noqa: SIM110 (Kernels have no generators.)
-        if text[at + offset] != word[offset]:
-            return False
-    return True
-
-
-@inline
-def _read_number(text: np.ndarray, at: int, whole: bool) -> tuple[float, int]:
-    """Return a number and its end, which is NOT_PLAIN if the number is not plain."""
-    negative = text[at] == _MINUS
-    first = at = at + negative
-    digits, scale, point = 0.0, 1.0, NOT_PLAIN
-    while _ZERO <= text[at] <= _NINE or (text[at] == _POINT and point < 0 and not whole):
-        if text[at] == _POINT:
-            point = at
-        else:
-            digits = 10 * digits + (text[at] - _ZERO)
-            scale *= 10 if point >= 0 else 1
-        at += 1
-    before_point = (at if point < 0 else point) - first
-    if before_point < 1 or point == at - 1 or (before_point > 1 and text[first] == _ZERO):
-        return 0.0, NOT_PLAIN
-    if at - first - (point >= 0) > _EXACT_DIGITS or (negative and digits == 0):
-        return 0.0, NOT_PLAIN
-    return (-digits if negative else digits) / scale, at
-
-
-@inline
-def _put_key(
-    text: np.ndarray, start: int, end: int, field: int, state: _Parser, place: int
-) -> None:
-    """Hash `text[start:end]` in a field's namespace, and write the hash to `state.keys[place]`."""
-    ending, text[end] = text[end], 0
-    hash_strings(text[start:], state.namespaces[field : field + 1], state.keys[place : place + 1])
-    text[end] = ending
-
-
-@inline
-def _read_category(text: np.ndarray, at: int, field: int, state: _Parser, place: int) -> int:
-    """Read a string, null, boolean or integer, and write its hash to `state.keys[place]`."""
-    if text[at] == _QUOTE:
-        start, end = at + 1, _end_of_text(text, at + 1)
-        after = end + 1 if text[end] == _QUOTE and end - start <= state.max_length else NOT_PLAIN
-    elif _starts_with(text, at, _NULL):
-        start, end, after = at, at, at + len(_NULL)  # The empty text is the missing value.
-    elif _starts_with(text, at, _TRUE) or _starts_with(text, at, _FALSE):
-        start = at
-        end = after = at + (len(_TRUE) if text[at] == _TRUE[0] else len(_FALSE))
+def json_encoder_of(encoder: Encoder, limits: JSONLimits) -> JSONEncoder | None:
+    """Return an encoder with its kernels loaded, or None if the model's fields do not allow one."""
+    json_encoder: JSONEncoder
+    if encoder.sparse_index is not None:
+        json_encoder = JSONEntryEncoder(encoder.sparse_index, encoder, limits)
+    elif all(map(_is_supported, encoder.fields)):
+        json_encoder = JSONRowEncoder(RowLayout(encoder.fields, encoder.hash_table), limits)
     else:
-        start = at
-        end = after = _read_number(text, at, True)[1]
-    if after != NOT_PLAIN:
-        _put_key(text, start, end, field, state, place)
-    return after
+        return None
+    with suppress(DataError):
+        json_encoder.read([b"{}", b""], fallback=True)
+    return json_encoder
 
 
-@inline
-def _read_cell(text: np.ndarray, at: int, state: _Parser, row: int) -> int:
-    """Read one key with its value, and return where they end."""
-    if text[at] != _QUOTE:
-        return NOT_PLAIN
-    end, spare = _end_of_text(text, at + 1), len(state.keys) - 1
-    _put_key(text, at + 1, end, 0, state, spare)
-    found = find(state.names, state.keys[spare])
-    if text[end] != _QUOTE or found == ABSENT or state.last_row_of[found] == row:
-        return NOT_PLAIN
-    field, at = int(found), _skip_space(text, end + 1)
-    if text[at] != _COLON:
-        return NOT_PLAIN
-    state.last_row_of[field], column, at = row, state.columns[field], _skip_space(text, at + 1)
-    if column >= 0:
-        return _read_category(text, at, field, state, row * state.n_categories + column)
-    place = row * (len(state.columns) - state.n_categories) + ~column
-    if _starts_with(text, at, _NULL):
-        state.numbers[place] = np.nan
-        return at + len(_NULL)
-    state.numbers[place], at = _read_number(text, at, False)
-    return at
+def _is_supported(field: Any) -> bool:
+    """Tell whether a cell is a single value, or categories in the standard list."""
+    if field.form is EntryForm.BAG:
+        return field.json_cell == "list" and field.read_cell is cells.to_text_list
+    if field.form is EntryForm.SPLINE:
+        return field.json_cell != "list"
+    return field.json_cell != "number" and type(field).read_cell is OneHotField.read_cell
 
 
-@inline
-def _read_row(text: np.ndarray, at: int, state: _Parser, row: int) -> int:
-    """Read one JSON object that has as many keys as there are fields."""
-    for cell in range(len(state.columns)):
-        if text[at] != (_COMMA if cell else _OPEN_ROW):
-            return NOT_PLAIN
-        at = _read_cell(text, _skip_space(text, at + 1), state, row)
-        if at == NOT_PLAIN:
-            return at
-        at = _skip_space(text, at)
-    return at + 1 if text[at] == _CLOSE_ROW else NOT_PLAIN
+def _spelling(field: Any) -> int:
+    """Say what the kernel may read in the field's strings. A subclass may have other rules."""
+    if type(field) is NumericField:
+        return json_cells.INTEGERS if field.notation.decimal == "," else json_cells.DECIMALS
+    is_standard = field.has_vocabulary and type(field).canonical is VocabularyField.canonical
+    return json_cells.WORDS if is_standard else json_cells.CUSTOM
 
 
-@inline
-def _read_rows(text: np.ndarray, at: int, state: _Parser, first_row: int) -> int:
-    """Read one row or a list of them, up to a NUL, and return how many there were."""
-    is_list, row = text[at] == _OPEN_LIST, first_row
-    while True:
-        at = _read_row(text, _skip_space(text, at + is_list), state, row)
-        if at == NOT_PLAIN:
-            return at
-        at, row = _skip_space(text, at), row + 1
-        if not is_list or text[at] != _COMMA:
-            is_closed = not is_list or text[at] == _CLOSE_LIST
-            return row - first_row if is_closed and text[at + is_list] == 0 else NOT_PLAIN
-
-
-@kernel
-def _read_texts(
-    text: np.ndarray, indptr: np.ndarray, table: np.ndarray, parts: Any, out: tuple[Any, Any]
-) -> int:
-    """Parse the NUL-ended JSON texts in `text`, and return the number of rows in the plain ones.
-
-    Text i starts at `indptr[i] + i`. `parts` holds the attributes of `_Parser` as a plain
-    tuple, which Numba unboxes faster. The kernel fills the state's buffers and both arrays of
-    `out`: each category's feature, and each text's number of rows or NOT_PLAIN.
-    """
-    state, (found, row_counts), row = _Parser(*parts), out, 0
-    for index in range(len(row_counts)):
-        state.last_row_of[:] = NOT_PLAIN
-        n_rows = _read_rows(text, indptr[index] + index, state, row)
-        cells = slice(row * state.n_categories, (row + max(n_rows, 0)) * state.n_categories)
-        if find_into(table, state.keys[cells], found[cells]):
-            n_rows = NOT_PLAIN
-        row_counts[index] = n_rows
-        row += max(n_rows, 0)
-    return row
+def _table_of(numbers: dict[str, int]) -> np.ndarray:
+    return build_table(StringArray.of(list(numbers)).keys(), np.array(list(numbers.values())))
 
 
 class JSONRowEncoder:
-    """Encodes JSON bytes for a model whose cells are all one category or one plain number."""
+    """Encodes JSON texts for a model with named fields."""
 
-    def __init__(self, layout: RowLayout, max_length: int) -> None:
-        self._table, self._assembler = layout.hash_table, layout.assembler
-        self._n_numbers, self._n_categories = len(layout.splines), len(layout.one_hot)
-        positions = np.arange(len(layout.names), dtype=np.uint32)
-        is_number = np.array([at not in layout.one_hot for at in range(len(positions))])
-        columns = np.where(is_number, -np.cumsum(is_number), np.cumsum(~is_number) - 1)
-        names = hashing.build_table(StringArray.of(layout.names).keys(), positions)
-        self._lookups = names, positions, columns, self._n_categories, max_length
+    def __init__(self, layout: RowLayout, limits: JSONLimits) -> None:
+        self._layout, self._max_listed = layout, limits.max_listed
+        self._fields: list[Any] = [*layout.one_hot.values(), *layout.splines, *layout.bags.values()]
+        self._names = [field.name for field in self._fields]
+        self._namespaces = [*layout.one_hot, *[0] * len(layout.splines), *layout.bags]
+        widths = [len(f.splines) if isinstance(f, SplineField) else 0 for f in self._fields]
+        *first_splines, self._n_splines = accumulate(widths, initial=0)
+        self._gathered = [
+            (number, field, first_splines[number])
+            for number, field in enumerate(self._fields)
+            if isinstance(field, SplineField) and _spelling(field) == json_cells.CUSTOM
+        ]
+        facts = np.array(list(map(_facts, self._fields, self._namespaces, first_splines)), np.int64)
+        names = {  # Clients write a name's letters as they are, or as escapes.
+            json.dumps(name, ensure_ascii=escapes)[1:-1]: number
+            for number, name in enumerate(self._names)
+            for escapes in (False, True)
+        }
+        respelled = dict.fromkeys([*cells.CANONICAL_SPELLINGS, *cells.BOOLEANS, "0", "1"], 0)
+        first_bag = len(self._fields) - len(layout.bags)
+        lookups = layout.hash_table, _table_of(names), _table_of(respelled)
+        sizes = len(layout.one_hot), first_bag, limits.max_length, limits.max_items
+        self._tables = tuple(json_cells.Tables(*lookups, facts, *sizes))
+        labels = [b',"field":%b,"value":' % to_json(name) for name in self._names]
+        label_starts = np.array([0, *accumulate(map(len, labels))])
+        label_bytes = np.frombuffer(b"".join(labels), np.uint8)
+        self._listing = facts, first_bag, limits.max_listed, label_bytes, label_starts
+        self._listed_bytes = _BYTES_PER_LISTED_CELL + max(map(len, labels))
 
     @classmethod
-    def of(cls, encoder: Encoder, longest_text: int) -> Self | None:
-        """Return one with its kernels loaded, or None if the model's fields do not allow it."""
-        layout = RowLayout(encoder.fields, encoder.hash_table)
-        n_plain = len(layout.one_hot) + sum(field.floats_pass_through for field in layout.splines)
-        if n_plain < encoder.n_fields or "\0" in "".join(layout.names):
-            return None
-        json_encoder = cls(layout, longest_text)
-        json_encoder.encode([b"{}"])
-        return json_encoder
+    def of(cls, encoder: Encoder, limit: int) -> "JSONRowEncoder | None":
+        """Return the encoder of a model with named fields, with one number for all its limits."""
+        found = json_encoder_of(encoder, JSONLimits(limit, limit, limit))
+        return found if isinstance(found, cls) else None
 
     def encode(self, texts: Sequence[bytes]) -> tuple[CSRBatch, list[int]]:
-        """Return the rows of the plain texts, and each text's number of rows or NOT_PLAIN.
+        """Return only the rows, and how many each text has. Unseen values get their fallback."""
+        return self.read(texts, fallback=True)[:2]
 
-        A text is one JSON row or a list of them, and holds no NUL.
+    def read(self, texts: Sequence[bytes], fallback: bool) -> EncodedTexts:
+        text, indptr = join_texts(texts)
+        buffers = self._allocate(len(text), len(texts))
+        row_counts, spans, _, found, _, numbers, bag_indptr, notes = buffers
+        data = np.frombuffer(text, np.uint8)
+        n_rows, n_values, n_notes, n_to_read = json_cells.read_texts(
+            data, indptr, self._tables, buffers
+        )
+        notes, numbers = notes[:n_notes], numbers[: self._n_splines * n_rows]
+        if n_to_read or (self._gathered and n_rows):
+            clock = ReadingClock()
+            self._read_columns(data, spans, numbers.reshape(-1, n_rows), clock)
+            if n_to_read:
+                text += self._read_cells(text, notes, found, numbers, clock)
+        n_one_hot, bags = n_rows * len(self._layout.one_hot), NO_BAGS
+        if n_values:
+            bag_ids = found[n_one_hot : n_one_hot + n_values]
+            bags = CSRBatch(bag_indptr[: n_rows * len(self._layout.bags) + 1], bag_ids)
+        rows = self._layout.assembler.assemble(n_rows, found[:n_one_hot], numbers, bags)
+        counts = row_counts.tolist()
+        if not n_notes and 0 not in counts:
+            return EncodedTexts(rows, counts, [0] * len(texts), [b""] * len(texts), {})
+        return EncodedTexts(rows, counts, *self._list_unseen(text, notes, row_counts, fallback))
+
+    def _allocate(self, n_bytes: int, n_texts: int) -> tuple[np.ndarray, ...]:
+        """Return `json_cells.Buffers` as a plain tuple. A bag may have a value for each byte."""
+        max_rows = n_bytes // (_BYTES_PER_CELL * len(self._fields)) + n_texts
+        n_cells, n_bags = max_rows * len(self._fields), max_rows * len(self._layout.bags)
+        size = n_cells + (n_bags and n_bags + n_bytes)
+        return (
+            np.empty(n_texts, np.int64),
+            np.empty((size, 2), np.int32),
+            np.empty(size, np.uint64),
+            np.empty(size, np.uint32),
+            np.empty(n_cells),
+            np.empty(max_rows * self._n_splines),
+            np.empty(n_bags + 1, np.int64),
+            np.empty((size, 6), np.int32),
+        )
+
+    def _read_columns(
+        self, text: np.ndarray, spans: np.ndarray, numbers: np.ndarray, clock: ReadingClock
+    ) -> None:
+        """Fill the rows of `numbers`, (splines, rows), for fields that read all their own cells."""
+        n_rows, n_fields = numbers.shape[1], len(self._fields)
+        for number, field, first in self._gathered:
+            out = np.empty(len(text) + n_rows * len("null,"), np.uint8)
+            size = json_cells.gather_cells(text, spans, (number, n_rows * n_fields, n_fields), out)
+            column, read_cell, values = parse_cells(out[:size].tobytes()), field.read_cell, []
+            if field.json_cell == "number":
+                column = list(map(as_number, column))
+            for block in clock.blocks(column):
+                values += [np.nan if cell is None else read_cell(cell) for cell in block]
+            numbers[first : first + len(field.splines)] = field.expand(values)
+
+    def _read_cells(
+        self,
+        text: bytes,
+        notes: np.ndarray,
+        found: np.ndarray,
+        numbers: np.ndarray,
+        clock: ReadingClock,
+    ) -> bytes:
+        """Read the cells that the kernel left, into `found` and `numbers`, and update their notes.
+
+        The notes of unseen ones then point past the text, at the bytes that this returns.
         """
-        text = np.frombuffer(bytearray(b"\0").join([*texts, ENDING.encode()]), np.uint8)
-        indptr = np.array([0, *accumulate(map(len, texts))])
-        n_numbers, n_categories = self._n_numbers, self._n_categories
-        max_rows = len(text) // (_SHORTEST_CELL * (n_numbers + n_categories)) + 1
-        keys = np.empty(max_rows * n_categories + 1, np.uint64)
-        numbers, found = np.empty(max_rows * n_numbers), np.empty(len(keys), np.uint32)
-        row_counts = np.empty(len(texts), np.int64)
-        state = (*self._lookups, np.empty(n_numbers + n_categories, np.int64), keys, numbers)
-        n_rows = _read_texts(text, indptr, self._table, state, (found, row_counts))
-        by_field = numbers[: n_rows * n_numbers].reshape(n_rows, n_numbers).T.ravel()
-        rows = self._assembler.assemble(n_rows, found[: n_rows * n_categories], by_field, NO_BAGS)
-        return rows, row_counts.tolist()
+        places = np.flatnonzero(notes[:, json_cells.STATE] == json_cells.TO_READ)
+        notes[places, json_cells.STATE] = json_cells.READ
+        _, fields, starts, ends, slots, _ = notes[places].T.tolist()
+        tokens = [
+            b'"%b"' % text[start:end] if text[start - 1] in b'"|' else text[start:end]
+            for start, end in zip(starts, ends, strict=True)
+        ]
+        parsed, categories = parse_cells(b"[%b]" % b",".join(tokens)), []
+        unread = list(zip(places.tolist(), fields, slots, parsed, strict=True))
+        for note, number, slot, cell in chain.from_iterable(clock.blocks(unread)):
+            field = self._fields[number]
+            if field.form is EntryForm.SPLINE:
+                numbers[slot] = field.read_cell(as_number(cell))
+            elif field.form is EntryForm.ONE_HOT:
+                categories.append((note, number, field.read_cell(cell), cell))
+            elif len(values := field.read_cell(cell)) == 1:
+                categories.append((note, number, values[0], values[0]))
+            else:
+                raise DataError("An escape hides a list's separator.")
+        return self._find_categories(categories, len(text), notes, found) if categories else b""
+
+    def _find_categories(
+        self, categories: list[Any], offset: int, notes: np.ndarray, found: np.ndarray
+    ) -> bytes:
+        """Look up categories, each given as its note, its field, its text and the value to list."""
+        _, numbers, texts, _ = zip(*categories, strict=True)
+        namespaces = np.array([self._namespaces[number] for number in numbers], np.uint32)
+        fields = [self._fields[number] for number in numbers]
+        features = find_values(self._layout.hash_table, texts, fields, namespaces)
+        listed = bytearray()
+        for (note, _, _, value), feature in zip(categories, features.tolist(), strict=True):
+            if feature != ABSENT:
+                found[notes[note, json_cells.PLACE]] = feature
+                continue
+            start, quotes = offset + len(listed) + 1, isinstance(value, str)
+            listed += b" " + to_json(value)
+            notes[note, json_cells.START] = start + quotes
+            notes[note, json_cells.END] = offset + len(listed) - quotes
+            notes[note, json_cells.STATE] = json_cells.UNSEEN
+        return bytes(listed)
+
+    def _list_unseen(
+        self, text: bytes, notes: np.ndarray, row_counts: np.ndarray, fallback: bool
+    ) -> tuple[list[int], list[bytes], dict[str, int]]:
+        """Return the last three attributes of `EncodedTexts`."""
+        n_listed = min(len(notes), self._max_listed * len(row_counts))
+        out = np.empty(n_listed * self._listed_bytes + len(text), np.uint8)
+        by_text, by_field = np.empty_like(row_counts), np.zeros(len(self._fields), np.int64)
+        data, results = np.frombuffer(text, np.uint8), (out, by_text, by_field)
+        size = json_cells.list_unseen(data, notes, row_counts, self._listing, fallback, results)
+        counts = by_field.tolist()
+        by_name = dict(zip(compress(self._names, counts), filter(None, counts), strict=True))
+        return by_text.tolist(), out[: size - 1].tobytes().split(b"\0"), by_name
+
+
+def _facts(field: Any, namespace: int, first_spline: int) -> tuple[int, ...]:
+    """Return a field's row of `json_cells.Tables.fields`."""
+    features = field.fallback, field.when_absent if field.has_vocabulary else field.missing
+    return namespace, *features, field.required, field.open, _spelling(field), first_spline
