@@ -63,6 +63,11 @@ def ranking_seconds(predictor: "Predictor", candidates: CSRBatch | None, top: in
     return _SECONDS_PER_CALL + scoring_seconds(predictor, entries) + results
 
 
+def explaining_seconds(predictor: "Predictor", n_rows: int) -> float:
+    """Estimate the time to explain rows, in which each two fields have a term."""
+    return _SECONDS_PER_CALL + scoring_seconds(predictor, n_rows * predictor.encoder.n_fields**2)
+
+
 def explanation_bytes(names: Sequence[str], pairs: int) -> int:
     """Estimate the size of one row's explanation, for these fields and this many pairs."""
     name_bytes = len("".join(names).encode())

@@ -30,7 +30,7 @@ from app.settings import Settings
 
 RequestT = TypeVar("RequestT", bound=ScoringRequest)
 
-_MAX_SECONDS_ON_LOOP = 0.002
+_MAX_SECONDS_ON_LOOP, _MAX_BYTES_ON_LOOP = 0.002, 16 << 10
 _THREADS = (
     ("short-requests", 0.005, 0.4),
     ("medium-requests", 0.1, 1.0),
@@ -92,8 +92,11 @@ class Dispatcher:
         return work.result if work.done else await self._finish_in_threads(work, receive)
 
     async def run(self, steps: Steps[Result], body: bytes, receive: Receive) -> Result:
-        """Run steps in the threads only, since even the first may be slow, as for /explain."""
-        return await self._finish_in_threads(Work(steps, costs.request_seconds(body)), receive)
+        """Run another route's steps. They cost more for each byte, so fewer start on the loop."""
+        work = Work(steps, costs.request_seconds(body))
+        if len(body) <= _MAX_BYTES_ON_LOOP:
+            await self._advance_on_loop(work, len(body))
+        return work.result if work.done else await self._finish_in_threads(work, receive)
 
     def scoring_steps(
         self, schema: type[RequestT], score: Callable[[Scorer, RequestT], Steps[bytes]], body: bytes

@@ -11,7 +11,7 @@ import threading
 import time
 from collections import defaultdict
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, NamedTuple
 
 from app.demo import is_demo
@@ -51,7 +51,8 @@ class LoadedModel:
     """A version that is loaded and warmed up. A request uses the same one from start to end.
 
     `json_encoder` serves only the fast path. It is built here, since that is too slow for the
-    event loop, and is None if the model has fields that it cannot read.
+    event loop, and is None if the model has fields that it cannot read. `warm_routes` names the
+    routes that have built their tables and loaded their kernels.
     """
 
     name: str
@@ -61,6 +62,7 @@ class LoadedModel:
     json_encoder: JSONEncoder | None
     path: str
     stamp: FileStamp
+    warm_routes: set[str] = field(default_factory=set)
 
 
 class _LoadFailure(NamedTuple):

@@ -12,7 +12,7 @@ from pydantic_core import to_json
 from app.errors import APIError, ErrorDetail
 from app.monitoring.metrics import Metrics
 from app.serving import costs
-from app.serving.admission.work import Steps, in_blocks
+from app.serving.admission.work import FIRST_BLOCK_ROWS, Steps, in_blocks
 from app.serving.model_cache import LoadedModel
 from app.serving.row_schema import describe_location
 from app.serving.schemas import ExplainRequest, PredictRequest, RankRequest, ScoringRequest
@@ -48,9 +48,7 @@ class Scorer:
         self._errors: list[ErrorDetail] = []
 
     def predict(self, request: PredictRequest) -> Steps[bytes]:
-        """Answer /predict. Intervals never run on the event loop, as the first one is slow."""
-        if request.interval is not None or costs.has_slow_rows(self.loaded.predictor):
-            yield _LEAVE_THE_LOOP
+        """Answer /predict."""
         rows, level = request.rows, request.interval
         get_rows = partial(_pop_block, rows)
         predictions, intervals = yield from self.predict_rows(len(rows), get_rows, level)
@@ -63,8 +61,13 @@ class Scorer:
     def predict_rows(
         self, n_rows: int, get_rows: Callable[[slice], list[Any]], level: float | None = None
     ) -> Steps[tuple[list[float], list[list[float]]]]:
-        """Return each row's prediction, and its interval if there is a `level`."""
+        """Return each row's prediction, and its interval if there is a `level`.
+
+        Intervals never run on the event loop, as the first one is slow.
+        """
         predictor = self.loaded.predictor
+        if level is not None or costs.has_slow_rows(predictor):
+            yield _LEAVE_THE_LOOP
         predictions: list[float] = []
         intervals: list[list[float]] = []
 
@@ -86,6 +89,8 @@ class Scorer:
         self._check_response_size(len(rows), costs.explanation_bytes(names, request.pairs))
         predictions: list[float] = []
         pieces: list[bytes] = []
+        yield from self._leave_the_loop_if_slow("explain")
+        yield costs.explaining_seconds(predictor, min(len(rows), FIRST_BLOCK_ROWS))
 
         def explain(block: slice) -> None:
             encoded = self._encode_block(_pop_block(rows, block), block.start, None)
@@ -98,6 +103,8 @@ class Scorer:
         max_block_rows = max(1, min(_MAX_BLOCK_ROWS, _MAX_EXPLAINED_PAIRS // len(names) ** 2))
         yield from self._in_blocks(len(rows), explain, max_block_rows)
         self._record(predictions)
+        if rows:
+            self.loaded.warm_routes.add("explain")
         metadata = b"," + to_json(self.with_metadata({}))[1:]
         if request.instances is None:
             return pieces[0][:-1] + metadata
@@ -107,6 +114,8 @@ class Scorer:
         """Answer /rank. The context is encoded once, apart from the fields that vary."""
         predictor, candidates, own = self.loaded.predictor, request.candidates, None
         self._check_row_count(len(candidates or ()))
+        route = "rank the catalogue" if candidates is None else "rank"
+        yield from self._leave_the_loop_if_slow(route)
         fields = predictor.ranker.split_fields(request.context, candidates)
         shared = self._encode_block([fields.context], None, fields.context_fields)
         self._raise_errors(math.inf)
@@ -117,7 +126,13 @@ class Scorer:
         yield costs.ranking_seconds(predictor, own, top)
         results = predictor.rank_encoded(shared, own, top, request.exclude)
         self._record([result["prediction"] for result in results])
+        self.loaded.warm_routes.add(route)
         return to_json(self.with_metadata({"results": results}))
+
+    def _leave_the_loop_if_slow(self, route: str) -> Steps[None]:
+        """A route's first request to a version may build tables and load kernels."""
+        if route not in self.loaded.warm_routes or costs.has_slow_rows(self.loaded.predictor):
+            yield _LEAVE_THE_LOOP
 
     def _encode_candidates(
         self, rows: list[Any], defaults: JSONObject, only: list[str]

@@ -15,7 +15,7 @@ Between steps it yields the seconds of work that it expects to remain. It may al
 that blocks, such as one that loads a model, and is then sent that function's result.
 """
 
-_FIRST_BLOCK_ROWS = 8
+FIRST_BLOCK_ROWS = 8
 _BLOCK_SECONDS = 0.004
 _MIN_TIMED_SECONDS = 0.2
 """Rows are timed for this long before a request is refused as too slow."""
@@ -62,7 +62,7 @@ def in_blocks(
     The cost of a row is measured along the way, so the estimate of the remaining time suits any
     model, route and machine. Rows that would take over `time_limit` seconds get a 413.
     """
-    done, size, timed_rows, timed_seconds = 0, min(_FIRST_BLOCK_ROWS, max_block_rows), 0, 0.0
+    done, size, timed_rows, timed_seconds = 0, min(FIRST_BLOCK_ROWS, max_block_rows), 0, 0.0
     while n_rows - done > size:
         started = thread_time()
         handle(slice(done, done + size))

@@ -17,6 +17,7 @@ from app.fastpath.predictor import FastPredictor
 from app.serving.admission.work import Work
 from app.serving.schemas import PredictRequest
 from app.serving.scorer import Scorer
+from fm_core.storage.registry import Registry
 
 CELLS = [
     *['"black"', '"slim"', '" slim"', '"sl\\u0069m"', '"颜色"', '"7"', '""', '"a}"'],
@@ -42,6 +43,8 @@ ENVELOPES = [
     '{"features":%s}}',
     '{"instances":[%s]]}',
     '{"model":"%s"}',
+    '{"instances":[%s],"instances":null,"features":{}}',
+    '{"model":%s,"model":null,"instances":[]}',
 ]
 
 
@@ -56,7 +59,7 @@ def odd_model():
 
 
 @pytest.fixture
-def service(connect, registry, odd_model):
+def service(connect, registry, odd_model, no_deadlines):
     registry.publish(odd_model)
     service = connect(max_value_length=6).app.service
     service.models.get(None, None), service.models.get("default", None), service.models.get(None, 1)
@@ -85,7 +88,7 @@ def test_fast_path_agrees_with_the_schema_on_every_kind_of_cell_and_envelope(ser
     assert not count_answered(service, [body_of([*plain[1:], plain[1]]), body_of(plain * 2)])
     for name in ("price", "user"):
         bodies = [body_of((PLAIN | {name: cell}).items()) for cell in CELLS]
-        assert count_answered(service, bodies) >= 8
+        assert sum(count_answered(service, [body]) for body in bodies) >= 8
 
 
 @settings(max_examples=300, suppress_health_check=list(HealthCheck))
@@ -98,7 +101,7 @@ def test_fast_path_agrees_with_the_schema_on_every_kind_of_cell_and_envelope(ser
         max_size=20,
     ),
 )
-def test_short_cut_agrees_with_the_schema_on_mangled_bodies(service, envelope, edits):
+def test_fast_path_agrees_with_the_schema_on_mangled_bodies(service, envelope, edits):
     body = body_of(PLAIN.items(), envelope)
     mangled = [body[:at] + bytes([byte] * (cut < 3)) + body[at + cut :] for at, cut, byte in edits]
     assert count_answered(service, [body, *mangled, body]) >= 2
@@ -157,16 +160,51 @@ app.cli.main()
 """
 
 
-def test_service_is_the_same_without_the_fast_path(serve, registry, odd_model):
+MORE_HEADERS = [
+    "traceparent: 00-4bf92f3577b34da6a3ce929d0e0e4736-00f067aa0ba902b7-01\r\n",
+    "Connection: Upgrade, HTTP2-Settings\r\nUpgrade: h2c\r\nHTTP2-Settings: AAEAAEAA\r\n",
+    "X-Request-ID: other\r\n",
+    "authorization: Bearer other\r\n",
+    "Content-Encoding: gzip\r\n",
+    "Content-Encoding: br\r\n",
+]
+
+
+def other_routes():
+    """Yield a route, a body and further headers, both valid and not."""
+    for row in (ROW | {"user": 7}, ROW | {"user": "new"}, ROW | {"price": "cheap"}):
+        tensors = [
+            {"name": name, "shape": [1], "datatype": "BYTES", "data": [cell]}
+            for name, cell in row.items()
+        ]
+        for unknown in ({}, {"unknown": "fallback"}):
+            ranking = {"context": row, "candidates": [{"cut": "slim"}, {"cut": "loose"}]}
+            yield "/rank", json.dumps(ranking | unknown).encode(), ""
+            yield "/explain", json.dumps({"features": row} | unknown).encode(), ""
+            body = json.dumps({"inputs": tensors, "parameters": unknown}).encode()
+            for model in ("default", "other", "-", *(f"default/versions/{v}" for v in "012x")):
+                yield f"/v2/models/{model}/infer", body, ""
+            for length in (len(body), 0, -1, "x"):
+                header = f"Inference-Header-Content-Length: {length}\r\n"
+                yield "/v2/models/default/infer", body, header
+
+
+def test_service_is_the_same_without_the_fast_path(serve, registry, odd_model, tmp_path):
     registry.publish(odd_model)
+    Registry(other_home := tmp_path / "other").publish(odd_model)
     fast = serve(api_key="key")
     command = [sys.executable, "-c", WITHOUT_FAST_PATH, "serve"]
-    ordinary = serve(api_key="key", client_timeout=1, command=command)
+    ordinary = serve(api_key="key", command=command, env={"FM_HOME": str(other_home)})
     bodies = [body_of(PLAIN.items(), envelope) for envelope in ENVELOPES]
     bodies += [body_of((PLAIN | {"user": cell}).items()) for cell in CELLS]
     headers = "X-Request-ID: same\r\nAuthorization: Bearer key\r\n"
     requests = [post("/predict", body, headers) for body in bodies]
-    requests.append(requests[0].replace(b"Bearer key", b"Bearer bad"))
+    bodies = [body_of((PLAIN | {"user": cell}).items(), ENVELOPES[3]) for cell in CELLS]
+    requests += [post("/predict", body, headers) for body in bodies]
+    requests += [post("/predict", bodies[0], headers + more) for more in MORE_HEADERS]
+    for route, body, more in other_routes():
+        requests += 2 * [post(route, body, headers + more)]  # The second runs on the event loop.
+    requests += [request.replace(b"Bearer key", b"Bearer bad") for request in requests]
 
     def replies(server):
         with SocketClient(server) as caller:
@@ -175,9 +213,19 @@ def test_service_is_the_same_without_the_fast_path(serve, registry, odd_model):
                 for reply in map(caller.ask, requests)
             ]
 
+    def counters(server):
+        lines = server.client.get("/metrics").text.splitlines()
+        counted = [line for line in lines if re.match(r"fm_(rows|rejected|unknown|requests)", line)]
+        return {line for line in counted if 'method="GET"' not in line}
+
     expected = replies(fast)
     assert replies(ordinary) == expected
-    assert {status for status, _, _ in expected} == {200, 401, 404, 422}
+    assert counters(ordinary) == counters(fast) != set()
+    assert {status for status, _, _ in expected} == {200, 400, 401, 404, 415, 422}
     assert "fast_path_disabled" not in ordinary.log.read_text()
-    with SocketClient(ordinary) as silent:  # The limits on connections still apply.
+
+
+def test_limits_on_connections_apply_without_the_fast_path(serve):
+    command = [sys.executable, "-c", WITHOUT_FAST_PATH, "serve"]
+    with SocketClient(serve(client_timeout=0.5, command=command)) as silent:
         assert silent.read_until_closed() == b""
