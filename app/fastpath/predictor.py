@@ -67,7 +67,7 @@ class FastPredictor:
         """
         if envelope := _envelope_of(bodies[0]):
             before, after = envelope
-            if all([body.startswith(before) and body.endswith(after) for body in bodies]):
+            if all(body.startswith(before) and body.endswith(after) for body in bodies):
                 return self._answer_group(envelope, bodies)
         groups: dict[Envelope, list[int]] = defaultdict(list)
         for index, body in enumerate(bodies):

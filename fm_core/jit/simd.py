@@ -138,6 +138,16 @@ def load_u64(_: Any, array: Any, position: Any) -> Any:
 
 
 @intrinsic
+def trailing_zeros(_: Any, bits: Any) -> Any:
+    """Count the zero bits below the lowest one bit of a uint64."""
+
+    def codegen(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.cttz(args[0], cgutils.false_bit)
+
+    return types.intp(types.uint64), codegen
+
+
+@intrinsic
 def reduce_sum(_: Any, value: Any) -> Any:
     """Return the sum of a vector's lanes, added in any order."""
 

@@ -10,11 +10,10 @@ from collections.abc import Sequence
 from itertools import accumulate
 
 import numpy as np
-from numba.cpython.unsafe.numbers import trailing_zeros
 
 from fm_core.encoding.string_array import PADDING
 from fm_core.jit.compiler import inline, intp, u64
-from fm_core.jit.simd import load_u64
+from fm_core.jit.simd import load_u64, trailing_zeros
 
 INVALID = -1
 UNREAD = math.inf
@@ -65,7 +64,7 @@ def string_end(text: np.ndarray, at: int) -> tuple[int, bool]:
         if not stops:
             at += 8
             continue
-        at += intp(trailing_zeros(stops)) >> 3
+        at += trailing_zeros(stops) >> 3
         if text[u64(at)] == QUOTE:
             return at, has_escape
         if text[u64(at)] == BACKSLASH and text[u64(at + 1)] in _ESCAPES:

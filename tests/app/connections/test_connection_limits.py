@@ -4,12 +4,11 @@ import asyncio
 import json
 import resource
 import socket
-import time
 from contextlib import ExitStack, suppress
 
 import pytest
 import uvloop
-from service_kit import ROW, predict
+from service_kit import ROW, eventually, predict
 from socket_kit import SocketClient, post
 
 from app.connections.acceptor import Acceptor
@@ -34,24 +33,33 @@ def test_pipelined_requests_are_all_answered_in_order(serve, published):
     assert all(f"x-request-id: {n}\r\n" in reply.head for n, reply in enumerate(replies[::2]))
 
 
+def answered_connection(server):
+    """A connection that has had one answer, or None if a pause made its request too late."""
+    caller = SocketClient(server)
+    with suppress(AssertionError, ConnectionError):
+        if caller.ask(ONE_ROW).status == 200:
+            return caller
+    return caller.close()
+
+
 def test_stalled_connections_are_closed_and_idle_ones_are_kept_for_longer(serve, published):
-    server = serve(client_timeout=0.4, keep_alive_seconds=3)
+    server = serve(client_timeout=0.4, keep_alive_seconds=6000)
     refused_early = post("/nowhere", b"x" * 100)[:-50]
     with ExitStack() as stack:
-        idle, trickling = (
-            stack.enter_context(SocketClient(server)),
-            stack.enter_context(SocketClient(server)),
-        )
-        assert idle.ask(ONE_ROW).status == 200
+        idle = stack.enter_context(eventually(lambda: answered_connection(server)))
         stalled = [stack.enter_context(SocketClient(server)) for _ in range(5)]
         starts = b"", b"\r\n", ONE_ROW[:20], ONE_ROW[:-5], refused_early
         for caller, start in zip(stalled, starts, strict=True):
             caller.sendall(start)
-        with pytest.raises(ConnectionError):
-            for byte in ONE_ROW:
-                trickling.sendall(bytes([byte]))
-                time.sleep(0.05)
+        with SocketClient(server) as trickling, pytest.raises(ConnectionError):
+            trickling.sendall(post("/predict", b" " * 100_000)[:-100_000])
+            eventually(lambda: trickling.sendall(b" "))
         assert not any(b"200 OK" in caller.read_until_closed() for caller in stalled)
+        assert idle.ask(ONE_ROW).status == 200
+
+
+def test_idle_connections_are_closed_in_the_end(serve, published):
+    with SocketClient(serve(client_timeout=600, keep_alive_seconds=1)) as idle:
         assert idle.ask(ONE_ROW).status == 200
         assert idle.read_until_closed() == b""
 

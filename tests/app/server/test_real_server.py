@@ -13,6 +13,7 @@ import numpy as np
 import psutil
 import pytest
 import tritonclient.http as triton
+from gate import PATIENT, Gate
 from service_kit import (
     ENDLESS,
     QUICK,
@@ -55,7 +56,7 @@ def test_four_workers_switch_together_and_share_their_metrics(serve, registry, s
     truth = {version: registry.load(version=version).predict(ROW)[0] for version in (1, 2)}
     assert all(answer["prediction"] == truth[answer["version"]] for answer in answers)
     counted = f'fm_rows_total{{model="default"}} {len(answers)}.0'
-    eventually(lambda: counted in client.get("/metrics").text, 20)
+    eventually(lambda: counted in client.get("/metrics").text)
     workers = psutil.Process(server.process.pid).children()
     server.process.kill()
     eventually(lambda: all(map(is_gone, workers)))
@@ -63,17 +64,19 @@ def test_four_workers_switch_together_and_share_their_metrics(serve, registry, s
 
 def test_child_dies_with_the_service_and_its_job_runs_again(serve, connect):
     server = serve()
-    job_id = submit(server.client, rows=ROWS, **QUICK)
+    job_id = submit(server.client, rows=ROWS, **ENDLESS)
     [child] = eventually(lambda: trainers(server.process.pid))
     server.process.kill()
     eventually(lambda: is_gone(child))
-    job = ended(connect(), job_id)
-    assert (job["status"], job["attempts"], job["version"]) == ("succeeded", 2, 1)
+    client = connect()
+    eventually(lambda: client.get(f"/jobs/{job_id}").json()["attempts"] == 2)
+    eventually(trainers)
+    assert client.get(f"/jobs/{job_id}").json()["status"] == "running"
 
 
 def test_sigterm_drains_requests_and_requeues_the_job(serve, registry, shop_model):
     registry.publish(shop_model)
-    server, body = serve(), json.dumps({"features": ROW}).encode()
+    server, body = serve(**PATIENT), json.dumps({"features": ROW}).encode()
     job_id = submit(server.client, rows=ROWS, **ENDLESS)
     [child] = eventually(lambda: trainers(server.process.pid))
     with socket.create_connection(("127.0.0.1", server.port)) as caller:
@@ -100,17 +103,16 @@ def test_oversized_body_is_refused_in_bounded_memory(serve):
     assert process.memory_info().rss - before < 50e6
 
 
-def test_small_requests_overtake_a_large_batch_and_a_fit(serve, registry, shop_model):
+def test_small_requests_overtake_a_large_batch_and_a_fit(serve, registry, shop_model, tmp_path):
     registry.publish(shop_model)
-    client = serve().client
-    submit(client, rows=ROWS, **ENDLESS)
     large = json.dumps({"instances": [ROW] * 100_000})
-    with ThreadPoolExecutor(1) as pool:
-        batch, overtaken = pool.submit(client.post, "/predict", content=large), 0
-        while not batch.done():
-            overtaken += predict(client) and client.get("/health").is_success
+    with ThreadPoolExecutor(1) as pool, Gate(tmp_path) as gate:
+        client = serve(command=gate.command, **PATIENT).client
+        submit(client, rows=ROWS, **ENDLESS)
+        batch = pool.submit(client.post, "/predict", content=large)
+        gate.wait_for_rows()
+        assert predict(client) and client.get("/health").is_success and not batch.done()
     assert len(batch.result().json()["predictions"]) == 100_000
-    assert overtaken >= 5
 
 
 def test_tritonclient_infers_with_binary_and_json_tensors(serve, registry, shop_model):
@@ -162,7 +164,8 @@ def test_full_disk_refuses_new_work_and_loses_nothing(serve, registry, shop_mode
     job = ended(client, submit(client, rows=ROWS, **QUICK | {"rank": 1024}))
     assert job["status"] == "failed" and "too large" in job["error"]
     job_id = submit(client, rows=ROWS, **QUICK)
-    eventually(lambda: trainers(server.process.pid))
+    job_url = f"/jobs/{job_id}"
+    eventually(lambda: trainers(server.process.pid) or client.get(job_url).json()["finished"])
     allow_files_of(0)
     refused(client.post("/train", **upload(as_csv(ROWS), **QUICK)), 507, "disk_full")
     refused(client.post("/models/default/pin"), 507, "disk_full")

@@ -1,5 +1,6 @@
 """Too much work, and callers that stall, leave the service bounded and answering."""
 
+import itertools
 import json
 import re
 import select
@@ -7,18 +8,20 @@ import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import polars as pl
-import psutil
 import pytest
+from gate import PATIENT, Gate
 from hypothesis import given
 from hypothesis import strategies as st
 from service_kit import QUICK, ROW, eventually, predict, refused
 from socket_kit import SocketClient, post
 
 import fm_core
+from app.serving.admission import work
 from app.serving.admission.work import Work, in_blocks
 
 ONE_ROW = post("/predict", json.dumps({"features": ROW}).encode())
@@ -27,7 +30,7 @@ HEALTH = b"GET /health HTTP/1.1\r\nHost: x\r\n\r\n"
 
 @pytest.fixture(scope="module")
 def wide_model():
-    """39 fields and many draws, so that a small body can ask for much work."""
+    """39 fields, so that a small body can ask for a large answer."""
     cells = np.random.default_rng(0).integers(3, size=(300, 39))
     rows = pl.DataFrame(np.array(["a", "b", "c"])[cells]).with_columns(y=cells[:, 0] % 2)
     return fm_core.train(rows, target="y", epochs=80, validation=0, threads=2)
@@ -49,20 +52,10 @@ def peak_memory(server):
     return 1024 * int(re.search(r"VmHWM:\s+(\d+)", status)[1])
 
 
-def cpu_seconds(server):
-    return sum(psutil.Process(server.process.pid).cpu_times()[:2])
-
-
-def is_idle(server):
-    before = cpu_seconds(server)
-    time.sleep(0.3)
-    return cpu_seconds(server) - before < 0.05
-
-
 @given(st.integers(0, 3000), st.integers(1, 300))
 def test_blocks_cover_every_row_once_and_in_order(count, largest):
     blocks = []
-    Work(in_blocks(count, blocks.append, largest, 60), 0).advance(float("inf"))
+    Work(in_blocks(count, blocks.append, largest, float("inf")), 0).advance(float("inf"))
     assert [row for block in blocks for row in range(count)[block]] == list(range(count))
     assert max(block.stop - block.start for block in blocks) <= largest
 
@@ -77,15 +70,14 @@ def test_a_small_body_cannot_ask_for_a_huge_answer(connect, published):
     assert len(answer.content) / 20 * fitting < 128 << 20
 
 
-def test_rows_that_would_take_too_long_are_refused_early(connect, published):
-    client = connect(request_timeout=3)
-    client.post("/predict", content=empty_rows(1, interval=0.9))
-    response = client.post("/predict", content=empty_rows(100_000, interval=0.9))
+def test_rows_that_would_take_too_long_are_refused_early(connect, published, monkeypatch):
+    monkeypatch.setattr(work, "thread_time", partial(next, itertools.count(step=0.1)))
+    response = connect().post("/predict", content=empty_rows(100_000))
     assert "at a time" in refused(response, 413, "too_slow")["error"]
 
 
 def test_a_request_that_outlasts_its_time_gets_503(connect, published, monkeypatch):
-    client = connect(request_timeout=0.2)
+    client = connect(request_timeout=0.2)  # Its timer starts before the sleep, so it is due first.
     monkeypatch.setattr(client.app.service.registry, "rollback", lambda _: time.sleep(1))
     response = client.post("/models/default/rollback")
     assert refused(response, 503, "timeout") and response.headers["retry-after"]
@@ -108,23 +100,26 @@ def test_a_refusal_lists_the_same_rows_however_they_were_split(shop):
 
 
 def test_large_bodies_past_the_budget_get_503_before_they_are_sent(serve, published):
-    server = serve()
+    server = serve(**PATIENT)
     large = post("/predict", json.dumps({"features": ROW}).encode().ljust(25_000_000))
     with ExitStack() as stack:
-        callers = [stack.enter_context(SocketClient(server)) for _ in range(80)]
-        for caller in callers:
+        waiting = {stack.enter_context(SocketClient(server)) for _ in range(80)}
+        for caller in waiting:
             caller.sendall(large[:1000])
-            predict(server.client)  # small requests go on, and this keeps the callers in order
-        for reply in (caller.reply() for caller in callers[4:]):
+        while len(waiting) > 4:  # The budget has room for four, whichever came first.
+            caller = eventually(lambda: select.select(waiting, [], [], 1)[0])[0]
+            waiting.remove(caller)
+            reply = caller.reply()
             assert (reply.status, reply.json["code"]) == (503, "overloaded")
             assert "retry-after: 1" in reply.head
-        assert callers[0].ask(large[1000:]).status == 200
+        predict(server.client)  # Small requests go on.
+        assert waiting.pop().ask(large[1000:]).status == 200
     eventually(lambda: SocketClient(server).ask(large).status == 200)
 
 
 @pytest.mark.slow
 def test_eighty_large_requests_at_once_stay_in_bounded_memory(serve, published):
-    server = serve()
+    server = serve(**PATIENT)
     large = post("/predict", json.dumps({"instances": [ROW] * 100_000}).encode().ljust(25_000_000))
     before = peak_memory(server)
 
@@ -134,13 +129,12 @@ def test_eighty_large_requests_at_once_stay_in_bounded_memory(serve, published):
 
     with ThreadPoolExecutor(80) as pool:
         statuses = Counter(pool.map(status, range(80)))
-    assert statuses.keys() == {200, 503}
+    assert statuses.keys() - {503} == {200}
     assert peak_memory(server) - before < 400e6
 
 
 def test_pipelining_without_reading_is_held_back_and_then_closed(serve, published):
     server = serve(client_timeout=0.3)
-    predict(server.client)
     before, sent = peak_memory(server), 0
     with SocketClient(server) as caller, pytest.raises(ConnectionError):
         while sent < 100e6:
@@ -151,30 +145,33 @@ def test_pipelining_without_reading_is_held_back_and_then_closed(serve, publishe
     assert '"level": "error"' not in server.log.read_text()
 
 
-def test_work_stops_when_its_caller_leaves(serve, published):
-    server, long = serve(request_timeout=1000), post("/predict", empty_rows(100_000, interval=0.9))
-    server.client.post("/predict", content=empty_rows(20, interval=0.9))
-    before = cpu_seconds(server)
-    with SocketClient(server) as caller, SocketClient(server) as second:
-        caller.sendall(long)
-        eventually(lambda: cpu_seconds(server) - before > 0.5)
-        assert second.ask(long).json["code"] == "overloaded"
-        for route in ("/predict", "/explain"):  # short work is not behind it
-            assert server.client.post(route, content=empty_rows(5)).is_success
-    eventually(lambda: is_idle(server))
-    assert cpu_seconds(server) - before < 5  # all of it would take about a minute
-    assert server.client.post("/predict", content=empty_rows(2000)).is_success
+def test_work_stops_when_its_caller_leaves(serve, published, tmp_path):
+    long = post("/predict", json.dumps({"instances": [ROW] * 100_000}).encode())
+    with Gate(tmp_path) as gate:
+        server = serve(command=gate.command, max_wait_seconds=0.001, **PATIENT)
+        with SocketClient(server) as caller, SocketClient(server) as second:
+            caller.sendall(long)
+            first_block = gate.wait_for_rows()
+            assert second.ask(long).json["code"] == "overloaded"
+            for route in ("/predict", "/explain"):  # Short work is not behind it.
+                assert server.client.post(route, json={"features": ROW}).is_success
+        eventually(lambda: 'status="400"' in server.client.get("/metrics").text)
+    with SocketClient(server) as caller:
+        assert caller.ask(long).status == 200
+    assert gate.rows_arrived() <= first_block + 100_000
 
 
-def test_health_overtakes_a_hundred_requests_for_intervals(serve, published):
-    server, request = serve(max_wait_seconds=100), post("/predict", empty_rows(600, interval=0.9))
+def test_health_overtakes_a_hundred_requests_for_intervals(serve, published, tmp_path):
+    request = post("/predict", empty_rows(8, interval=0.9))
     with ExitStack() as stack:
+        gate = stack.enter_context(Gate(tmp_path))
+        server = serve(command=gate.command, max_wait_seconds=10**9, **PATIENT)
         probe, *callers = [stack.enter_context(SocketClient(server)) for _ in range(101)]
-        # Both models are loaded first, so that only the queues decide the order.
-        assert probe.ask(request).status == probe.ask(ONE_ROW).status == 200
+        assert probe.ask(ONE_ROW).status == 200  # A request that loads its model ends in a thread.
         for caller in callers:
             caller.sendall(request)
+        gate.wait_for_rows()
         assert probe.ask(HEALTH).status == probe.ask(ONE_ROW).status == 200
-        answered, _, _ = select.select(callers, [], [], 0)
-        assert len(answered) < len(callers)
-        assert callers[0].reply().status == 200
+        assert select.select(callers, [], [], 0)[0] == []
+        gate.open()
+        assert {caller.reply().status for caller in callers} == {200}

@@ -333,13 +333,12 @@ def test_requests_take_booleans_and_bits_for_each_other(reference, expected, reg
         refused(client.post("/predict", json={"features": rows[0] | cells}), 422)
 
 
-def test_rows_read_straight_from_their_bytes_predict_the_same(source, registry, client):
-    """The fast path takes categories and short numbers, with no escapes."""
-    plain = ["colour", "price", "stars", "count", "user_id", "member", "flag", "zip", "launch"]
-    model = fm_core.train(source["parquet"], drop=[n for n in VALUES if n not in plain], **OPTIONS)
-    registry.publish(model)
-    rows = [{name: row[name] for name in plain} for row in json_rows()]
-    rows = [row | {"launch": f"{row['launch']}T00:00:00"} for row in rows]
+def test_rows_read_straight_from_their_bytes_predict_the_same(
+    source, registry, client, monkeypatch
+):
+    monkeypatch.setattr("fm_core.encoding.rows.json_texts.thread_time", float)  # No time limit.
+    registry.publish(model := fm_core.train(source["parquet"], **OPTIONS))
+    rows = [{name: row[name] for name in VALUES} for row in json_rows()]
     client.app.service.models.get(None, None)
     body = json.dumps({"instances": rows}, ensure_ascii=False).encode()
     [answer] = client.app.runtime.fast_path.predictor.answer([body])
