@@ -3,7 +3,7 @@
 import json
 import statistics
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, ExitStack
 from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -139,7 +139,7 @@ def _serve_case(bench: Bench, name: str, client: Client, remark: str = "") -> It
         yield line(f"/predict, {name}{remark}", "skipped: give --cases", "", "")
         return
     for size in BODIES:
-        yield _against_mosec(bench, _deploy_case(bench, name), size, client, remark)[0]
+        yield _against_mosec(bench, _deploy_case(bench, name), size, client, remark)
 
 
 def serve_one(bench: Bench) -> Iterator[str]:
@@ -154,36 +154,40 @@ def serve_hundred(bench: Bench) -> Iterator[str]:
 
 def _serve_clicks(bench: Bench, size: int) -> Iterator[str]:
     large = _deploy(bench, False)
-    result, ours = _against_mosec(bench, large, size, wrk)
-    yield result
-    textbook = _measure(bench, large.peer("serve_textbook.py"), large.bodies(size), wrk)
+    yield _against_mosec(bench, large, size, wrk)
+    servers = [our_service(large.home, keyed=True), large.peer("serve_textbook.py")]
+    ours, textbook = _take_turns(bench, servers, large.bodies(size), wrk)
     yield _compare("The same", ours, "textbook FastAPI", textbook)
 
 
 def _against_mosec(
     bench: Bench, deployment: Deployment, size: int, client: Client, remark: str = ""
-) -> tuple[str, Load]:
-    """Return the table's line, and our own figures."""
-    bodies, kinds = deployment.bodies(size), deployment.kinds
-    ours = _measure(bench, our_service(deployment.home, keyed=True), bodies, client)
-    mosec = {
-        n: _measure(bench, deployment.peer("serve_mosec.py", batch=n, kinds=kinds), bodies, client)
-        for n in MOSEC_BATCHES
-    }
-    batch = max(mosec, key=lambda n: mosec[n].rate)
+) -> str:
+    servers = [our_service(deployment.home, keyed=True)]
+    for batch in MOSEC_BATCHES:
+        servers.append(deployment.peer("serve_mosec.py", batch=batch, kinds=deployment.kinds))
+    ours, *others = _take_turns(bench, servers, deployment.bodies(size), client)
+    mosec, batch = max(zip(others, MOSEC_BATCHES, strict=True))
     path = f"/predict, {size} row{'s' * (size > 1)}, {deployment.description}{remark}"
-    return _compare(path, ours, f"mosec, batches of {batch}", mosec[batch]), ours
+    return _compare(path, ours, f"mosec, batches of {batch}", mosec)
 
 
-def _measure(
-    bench: Bench, starting: AbstractContextManager[Server], bodies: Path, client: Client
-) -> Load:
-    """The medians of a few runs, after a second of warming up."""
-    with starting as server:
-        client(server, "/predict", bodies, 1)
-        loads = [client(server, "/predict", bodies, bench.load_seconds) for _ in range(RUNS)]
-    rates, tails, failures = zip(*loads, strict=True)
-    return Load(statistics.median(rates), statistics.median(tails), sum(failures))
+def _take_turns(
+    bench: Bench, starting: list[AbstractContextManager[Server]], bodies: Path, client: Client
+) -> list[Load]:
+    """Each server's medians. They take turns, because a shared machine's speed drifts."""
+    with ExitStack() as stack:
+        servers = list(map(stack.enter_context, starting))
+        _, *turns = (
+            [client(server, "/predict", bodies, seconds) for server in servers]
+            for seconds in (1, *[bench.load_seconds] * RUNS)  # The first turn warms up.
+        )
+    return [
+        Load(statistics.median(rates), statistics.median(tails), sum(failures))
+        for rates, tails, failures in (
+            zip(*loads, strict=True) for loads in zip(*turns, strict=True)
+        )
+    ]
 
 
 def _compare(path: str, ours: Load, peer: str, theirs: Load) -> str:

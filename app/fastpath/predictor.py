@@ -10,9 +10,10 @@ import re
 from collections import defaultdict
 from collections.abc import Sequence
 from functools import lru_cache
-from itertools import accumulate, compress, pairwise
+from itertools import accumulate, pairwise
 from time import thread_time
 
+import numpy as np
 from pydantic_core import to_json
 
 from app.errors import APIError
@@ -43,6 +44,13 @@ def _envelope_of(body: bytes) -> Envelope | None:
     return (before[0], body[end:]) if end > 0 and len(body) - end < _MAX_BYTES_AFTER_ROWS else None
 
 
+def _cut_rows(envelope: Envelope, bodies: Sequence[bytes]) -> list[bytes]:
+    """Return the rows, with their brackets, of each body that has this envelope."""
+    before, after = envelope
+    rows = slice(len(before) - 1, 1 - len(after))
+    return [body[rows] for body in bodies if body.startswith(before) and body.endswith(after)]
+
+
 @lru_cache(256)
 def _parse_envelope(before: bytes, after: bytes) -> PredictRequest | None:
     """Parse a body whose rows were cut out. Callers repeat their envelopes, so this is cached."""
@@ -66,27 +74,25 @@ class FastPredictor:
         The rows of all bodies that have the same envelope are scored in one call.
         """
         if envelope := _envelope_of(bodies[0]):
-            before, after = envelope
-            if all(body.startswith(before) and body.endswith(after) for body in bodies):
-                return self._answer_group(envelope, bodies)
+            texts = _cut_rows(envelope, bodies)
+            if len(texts) == len(bodies):
+                return self._answer_group(envelope, texts)
         groups: dict[Envelope, list[int]] = defaultdict(list)
         for index, body in enumerate(bodies):
             if envelope := _envelope_of(body):
                 groups[envelope].append(index)
         answers: list[bytes | None] = [None] * len(bodies)
         for envelope, indices in groups.items():
-            scored = self._answer_group(envelope, [bodies[index] for index in indices])
+            scored = self._answer_group(envelope, _cut_rows(envelope, [bodies[i] for i in indices]))
             for index, answer in zip(indices, scored, strict=True):
                 answers[index] = answer
         return answers
 
-    def _answer_group(self, envelope: Envelope, bodies: Sequence[bytes]) -> Sequence[bytes | None]:
-        """Score the bodies together. If one spoils that, try each alone while there is time."""
+    def _answer_group(self, envelope: Envelope, texts: list[bytes]) -> Sequence[bytes | None]:
+        """Score the texts together. If one spoils that, try each alone while there is time."""
         request = _parse_envelope(*envelope)
         if not request or not (loaded := self._models.get_cached(request.model, request.version)):
-            return [None] * len(bodies)
-        start, end = len(envelope[0]) - 1, 1 - len(envelope[1])
-        texts = [body[start:end] for body in bodies]
+            return [None] * len(texts)
         if scored := self._score(loaded, request, texts):
             return scored
         answers: list[bytes | None] = []
@@ -115,18 +121,17 @@ class FastPredictor:
             or costs.scored_pairs(predictor, rows) > _MAX_SCORED_PAIRS
         ):
             return []
-        predictions = predictor.predict_encoded(rows).tolist()
+        predictions = (scores := predictor.predict_encoded(rows)).tolist()
         if not math.isfinite(sum(predictions)):
             return []
-        self._record(loaded, encoded, predictions)
+        self._record(loaded, encoded, scores)
         return _write_answers(loaded, encoded, predictions, request.instances is None)
 
-    def _record(self, loaded: LoadedModel, encoded: EncodedTexts, predictions: list[float]) -> None:
+    def _record(self, loaded: LoadedModel, encoded: EncodedTexts, predictions: np.ndarray) -> None:
         """Count the texts that are answered. The ordinary route will count the declined ones."""
         if min(encoded.unseen_counts) < 0:
-            texts = zip(encoded.row_counts, encoded.unseen_counts, strict=True)
-            is_answered = [count >= 0 for n_rows, count in texts for _ in range(n_rows)]
-            predictions = list(compress(predictions, is_answered))
+            is_answered = np.greater_equal(encoded.unseen_counts, 0)
+            predictions = predictions[is_answered.repeat(encoded.row_counts)]
         self._metrics.record_predictions(loaded.name, predictions)
         if encoded.unseen_by_field:
             self._metrics.record_fallbacks(loaded.name, encoded.unseen_by_field)

@@ -1,9 +1,8 @@
 """Answer small /predict requests in uvicorn's HTTP protocol, below ASGI.
 
-For one row, an ASGI task costs several times more than scoring. So a whole request is held until
-the end of the event loop's iteration, and is scored together with the others from that iteration.
-There is no batching delay. Any request that is not answered here is passed to uvicorn byte for
-byte.
+For one row, an ASGI task costs several times more than scoring. So a whole request is held while
+the event loop reads the others that have already arrived, and they are scored together. There is
+no batching delay. Any request that is not answered here is passed to uvicorn byte for byte.
 """
 
 import logging
@@ -24,12 +23,13 @@ PendingRequest = tuple["FastPathProtocol", bytes, bytes, bytes | None]
 
 _BATCH_SECONDS, _MAX_BATCH_BYTES = 0.002, 512 << 10
 """A batch is sized to take this long. Longer ones would keep the event loop from other requests."""
+_COLLECTING_SECONDS = 0.0003
 _MAX_AWAITED_BYTES = 8 << 20
 """Past this total, unfinished requests go to uvicorn, where they count against a memory budget."""
 
 
 class RequestBatcher:
-    """Collects the requests of one iteration of the event loop, from all of its connections.
+    """Collects the requests that are waiting, from all of an event loop's connections.
 
     `awaited_bytes` is the full size of all the requests that have only partly arrived.
     """
@@ -44,8 +44,15 @@ class RequestBatcher:
 
     def add(self, request: PendingRequest) -> None:
         if not self._pending:
-            request[0].loop.call_soon(self._submit, perf_counter())
+            request[0].loop.call_soon(self._collect, perf_counter(), 1)
         self._pending.append(request)
+
+    def _collect(self, started: float, n_seen: int) -> None:
+        """Under load, let the loop look at its sockets again. A larger batch costs less a row."""
+        if len(self._pending) > n_seen and perf_counter() - started < _COLLECTING_SECONDS:
+            self._pending[0][0].loop.call_soon(self._collect, started, len(self._pending))
+        else:
+            self._submit(started)
 
     def _submit(self, started: float) -> None:
         """Queue the tiny bodies as one batch, and the others in batches of limited size.

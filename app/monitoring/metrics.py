@@ -16,6 +16,7 @@ import threading
 from collections import Counter, defaultdict, deque
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from itertools import compress
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -92,13 +93,13 @@ class Metrics:
         self._database = Database(path, [f"CREATE TABLE {_TABLE}"], durable=False, timeout=2)
         self._saved: Totals = {}
         self._requests = deque[RequestRecord](maxlen=_MAX_QUEUED)
-        self._predictions = deque[tuple[str, list[float]]](maxlen=_MAX_QUEUED)
+        self._predictions = deque[tuple[str, list[float] | np.ndarray]](maxlen=_MAX_QUEUED)
         self._cells = deque[tuple[str, str, Mapping[str, int]]](maxlen=_MAX_QUEUED)
         self._unsaved: Totals = defaultdict(float)
         self._lock = threading.Lock()
         self.record_request = self._requests.append
 
-    def record_predictions(self, model: str, predictions: list[float]) -> None:
+    def record_predictions(self, model: str, predictions: list[float] | np.ndarray) -> None:
         self._predictions.append((model, predictions))
 
     def record_rejected(self, model: str, fields: list[str]) -> None:
@@ -114,19 +115,27 @@ class Metrics:
     def aggregate(self) -> list[RequestRecord]:
         """Add what is queued to the unsaved totals, and return the requests for the access log."""
         with self._lock:
-            requests, observed = _drain(self._requests), defaultdict(list)
-            for labels, count in Counter(request[:3] for request in requests).items():
-                self._unsaved[("fm_requests", *labels)] += count
-            for _, route, _, seconds, _ in requests:
-                observed["fm_request_seconds", route].append(seconds)
-            for model, predictions in _drain(self._predictions):
-                observed["fm_predictions", model] += predictions
-            for (name, label), values in observed.items():
-                self._observe(name, label, np.array(values))
+            requests, predictions = _drain(self._requests), defaultdict(list)
+            if requests:
+                self._count(requests)
+            for model, values in _drain(self._predictions):
+                predictions[model].append(values)
+            for model, parts in predictions.items():
+                self._observe("fm_predictions", model, np.concatenate(parts))
             for name, model, counts in _drain(self._cells):
                 for field, count in counts.items():
                     self._unsaved[name, model, field] += count
             return requests
+
+    def _count(self, requests: list[RequestRecord]) -> None:
+        """This works on whole columns, since a step of Python for each request would show."""
+        methods, routes, statuses, seconds, _ = zip(*requests, strict=True)
+        counts = Counter(zip(methods, routes, statuses, strict=True))
+        for labels, count in counts.items():
+            self._unsaved[("fm_requests", *labels)] += count
+        for route in {route for _, route, _ in counts}:
+            own = compress(seconds, map(route.__eq__, routes)) if len(counts) > 1 else seconds
+            self._observe("fm_request_seconds", route, np.fromiter(own, np.float64))
 
     def _observe(self, name: str, label: str, values: np.ndarray) -> None:
         counts = np.bincount(np.searchsorted(HISTOGRAMS[name][2], values))

@@ -10,6 +10,7 @@ import json
 from collections.abc import Sequence
 from contextlib import suppress
 from itertools import accumulate, chain, compress
+from types import NoneType
 from typing import Any
 
 import numpy as np
@@ -74,6 +75,20 @@ def _spelling(field: Any) -> int:
         return json_cells.INTEGERS if field.notation.decimal == "," else json_cells.DECIMALS
     is_standard = field.has_vocabulary and type(field).canonical is VocabularyField.canonical
     return json_cells.WORDS if is_standard else json_cells.CUSTOM
+
+
+def _read_column(field: SplineField, column: list[Any], clock: ReadingClock) -> list[Any]:
+    """Return each cell's value. A text is read once, since many rows often share their date."""
+    if field.json_cell == "number":
+        column = list(map(as_number, column))
+    are_texts = set(map(type, column)) <= {str, NoneType}  # As keys, 1, 1.0 and True would be one.
+    distinct, read_cell = list(set(column)) if are_texts else column, field.read_cell
+    values = [
+        np.nan if cell is None else read_cell(cell)
+        for block in clock.blocks(distinct)
+        for cell in block
+    ]
+    return list(map(dict(zip(distinct, values, strict=True)).get, column)) if are_texts else values
 
 
 def _table_of(numbers: dict[str, int]) -> np.ndarray:
@@ -170,11 +185,7 @@ class JSONRowEncoder:
         for number, field, first in self._gathered:
             out = np.empty(len(text) + n_rows * len("null,"), np.uint8)
             size = json_cells.gather_cells(text, spans, (number, n_rows * n_fields, n_fields), out)
-            column, read_cell, values = parse_cells(out[:size].tobytes()), field.read_cell, []
-            if field.json_cell == "number":
-                column = list(map(as_number, column))
-            for block in clock.blocks(column):
-                values += [np.nan if cell is None else read_cell(cell) for cell in block]
+            values = _read_column(field, parse_cells(out[:size].tobytes()), clock)
             numbers[first : first + len(field.splines)] = field.expand(values)
 
     def _read_cells(

@@ -202,6 +202,6 @@ def test_too_many_rows_are_declined_alone(service):
 
 def test_cells_that_take_too_long_to_read_are_declined(service, monkeypatch):
     monkeypatch.setattr(json_texts, "thread_time", iter(range(1000)).__next__)
-    texts = [json.dumps(json.loads(many_rows(50))["instances"]).encode()] * 2
+    texts = [b'{"seen": "%d-01-31"}' % year for year in range(1900, 2000)]
     with pytest.raises(fm_core.errors.DataError, match="too long"):
         service.models.get("table").json_encoder.read(texts, fallback=True)
