@@ -16,7 +16,7 @@ def train(data: Any, **options: Any) -> "Predictor":
             dicts.
         **options: The training options, such as `target`, `model`, `rank` or `categorical`. Only
             `target` is needed, and the others are chosen from the data. `fm train --help` and
-            docs/options.md list them all.
+            docs/options.md list them all. `validation_data` takes any form that `data` does.
 
     Returns:
         The model. Its `report` says what was chosen, and how it did on validation rows.
@@ -56,7 +56,8 @@ def _run(data: Any, options: dict[str, Any], base: "Predictor | None") -> "Predi
     from fm_core.options import parse_options
     from fm_core.training import run
 
-    model = run(data, parse_options(options), base=base)
+    validation_data = options.pop("validation_data", None)
+    model = run(data, parse_options(options), base=base, validation_data=validation_data)
     if warning := baseline_warning(model.report):
         warnings.warn(warning, BaselineWarning, stacklevel=3)
     return model

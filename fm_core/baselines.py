@@ -13,6 +13,10 @@ _COMPARISONS = {
 """For each metric: its name in prose, its baseline's key in a report, and that in prose."""
 
 
+def metric_in_prose(metric: str) -> str:
+    return _COMPARISONS[metric][0] if metric in _COMPARISONS else metric
+
+
 def baseline_warning(report: dict[str, Any]) -> str | None:
     """What to tell the user first, if the report's model does not win on its validation rows."""
     metrics, baselines = report.get("metrics") or {}, report.get("baselines") or {}

@@ -65,6 +65,13 @@ FLOAT32_MATCH_TOLERANCE = 1e-3
 The unit is the field's standard deviation. A larger gap is real, even if float32 hides it.
 """
 
+UNIX_YEARS = 1995, 2040
+"""Numbers are taken for Unix time without a hint from their name only within these years."""
+ROWS_PER_DAY_FEATURE = 20
+"""Days get features of their own once they average this many rows, enough to show a shock."""
+MAX_DAY_FEATURES = 2000
+"""Over more days than this, the dates are more likely of births than of events."""
+
 RATING_LEVELS = range(3, 12)
 """A rating scale has this many levels. Two values are classes, and 0 to 10 has eleven."""
 MIN_ROWS_PER_RATING_LEVEL = 1.5
@@ -83,12 +90,65 @@ VALIDATION_ROWS, MAX_VALIDATION_ROWS = 100_000, 250_000
 """The most by default, and for an explicit share. They stay in memory and are scored each epoch."""
 SIGNIFICANT_ERRORS = 2.0
 """A gain counts once it exceeds this many standard errors. A smaller one is too often luck."""
-MAX_COMPARISON_SHARE = 0.5
-"""Comparing with the serving version must leave most of the rows to train on."""
-REMEMBERED_ROWS = 1 << 17
-"""Hashes of training rows that a model keeps, to be compared later on others. They take 1 MB."""
+ERROR_BLOCKS = 10
+"""Batches of validation rows whose spread gives standard errors. More would be too short."""
+SPLIT_SAMPLE_ROWS = 200_000
+"""The rows by which the split is chosen. They place a cut to within a few rows in a thousand."""
+MIN_SORTED_SHARE = 0.9
+"""Rows are in order of a date if this share of its changes go one way. Logs arrive a little late."""
+MAX_UNDATED_SHARE = 0.1
+"""A date that more rows lack does not say when each row happened."""
+MIN_COPY_SHARE = 0.02
+"""If fewer rows of each class repeat another, they cannot move a metric."""
+MIN_COPIED_ROWS = 50
+"""With fewer distinct rows than this for each repeat, the file is a table of all the cases."""
+MAX_COPY_COVERAGE = 0.9
+"""If the rows cover this share of all that their values can make, later ones will be repeats too."""
+MAX_COPY_DISAGREEMENT = 0.2
+"""Repeats are copies if their targets differ less than this share as often as any two rows' do."""
 IMPORTANCE_ROWS = 400
 """Rows whose Shapley values give the report's importance. A mean needs no more."""
+
+# The gate of promote=if_better
+REMEMBERED_ROWS, REMEMBERED_PREDICTIONS = 1 << 17, 1 << 15
+"""Hashes of training rows, and predictions of validation rows, that a model keeps. 1.4 MB in all."""
+COMPARISON_ROWS, MAX_COMPARISON_SHARE = 1000, 0.5
+"""The new rows that a comparison wants. It must leave at least half of them to train on."""
+MIN_COMPARISON_ROWS, MIN_COMPARISON_EVENTS = 100, 10
+"""With fewer rows, or fewer of one class, the normal approximation of a paired test fails."""
+PROMOTION_ERRORS = 1.0
+"""The one-standard-error rule. To promote an equal model does no harm, so the bar is low."""
+MAX_SEEN_SHARE = 0.02
+"""Rows count as new to a large model if it has seen fewer than this share of those it can tell."""
+MIN_CALIBRATION_SLOPE = 0.25
+"""Drift flattens a good model's slope from 1. Below this, wrong targets are the likelier cause."""
+KNOWLEDGE_ROWS, MIN_KEPT_SKILL = 2000, 0.85
+"""Old rows on which a new model must keep this share of the champion's skill. Some of it expires."""
+MIN_TRAFFIC_SHARE = 0.01
+"""Callers would notice if this share of their requests began to fail."""
+MIN_ID_NOVELTY, MAX_LOST_ID_SHARE = 0.001, 0.25
+"""Where this share of rows bring a new value, values also retire, and may fill this many old rows."""
+
+# Forecasts
+FORECAST_ROWS = 200_000
+"""The rows whose targets show the course of time. They fix a day's mean well enough."""
+FORECAST_BLOCKS = 52
+"""Longer logs are read in blocks of several weeks, since the fit's cost is cubic in the periods."""
+FORECAST_SERIES, FORECAST_PROBES = 32, 16
+"""The frequent features that show whether interactions drift, and the rows that probe a model."""
+MIN_FORECAST_PERIODS = 8
+"""Fewer periods cannot tell a trend from chance, so their mean is the forecast."""
+SHOCK_DAYS = 1.5
+"""A storm or a promotion fades in about this time, and so says little about next month."""
+WEEKDAY_SHARE = 0.1
+"""Weekdays vary by at least this share of the shocks' variance.
+
+Most logs have a weekly pattern, and shocks can hide it from a test. To keep a false one costs little.
+"""
+OUTLIER_DEVIATIONS = 3.0
+"""A period is an outlier if it lies this far from what all the others predict."""
+TREND_EVIDENCE = 1.5
+"""The log likelihood that a trend must add. A random walk often looks like one, but does not go on."""
 
 # Hyperparameter search
 SEARCH_STEPS = {"learning_rate": 2.0, "l2": 4.0, "rank": 2.0}
@@ -185,6 +245,12 @@ MIN_NOISE_ROWS = 100
 """The noise variance leaves out the rows of fallbacks only if this many others remain."""
 
 # Updates and unseen values
+REPLAY_BYTES = 8e6
+"""The encoded rows that a model keeps. That is about 150,000 rows of eight fields."""
+REPLAY_RATIO = 2
+"""Old rows that an online update rehearses for each new one, when it cannot refit on them all."""
+RESUMED_SWEEP_SHARE, MIN_RESUMED_SWEEPS = 1 / 8, 24
+"""Of a fresh fit's sweeps. Resumed chains need almost no burn-in, and the rest only averages."""
 UPDATE_SWEEPS = {"gibbs": 4, "als": 16}
 """For each draw. A Gibbs model averages many draws, so each needs fewer sweeps."""
 NEW_GROUP_VARIANCE, NEW_FEATURE_PEERS = 0.01, 2000

@@ -52,8 +52,16 @@ def calibration_curve(
     ]
 
 
-def is_significant(gains: np.ndarray, weights: np.ndarray) -> bool:
-    """A one-sided z-test of whether the weighted mean of the rows' gains is above zero."""
+def mean_and_error(numbers: np.ndarray, weights: np.ndarray) -> tuple[float, float]:
+    """The weighted mean and its standard error."""
     shares = weights / weights.sum(dtype=np.float64)
-    mean = shares @ gains
-    return bool(mean > defaults.SIGNIFICANT_ERRORS * np.linalg.norm(shares * (gains - mean)))
+    mean = shares @ numbers
+    return float(mean), float(np.linalg.norm(shares * (numbers - mean)))
+
+
+def is_significant(
+    gains: np.ndarray, weights: np.ndarray, n_errors: float = defaults.SIGNIFICANT_ERRORS
+) -> bool:
+    """A one-sided z-test of whether the weighted mean of the rows' gains is above zero."""
+    mean, error = mean_and_error(gains, weights)
+    return mean > n_errors * error

@@ -9,6 +9,7 @@ from fm_core.solver_names import ONLINE_SOLVERS, Solver
 
 Task = Literal["regression", "binary", "ranking"]
 ModelKind = Literal["linear", "poly2", "fm", "ffm", "fwfm"]
+SplitKind = Literal["auto", "random", "time", "group"]
 ModelName = Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9_-]{0,63}$")]
 
 DEFAULT_NAME = "default"
@@ -59,6 +60,10 @@ class Options(BaseModel):
     l2: float | None = _option(None, "The penalty on squared weights.", ge=0, le=1e12)
     l1: float | None = _option(None, "The penalty that makes ftrl sparse.", ge=0, le=1e12)
     validation: float | None = _option(None, "The share of rows held out.", ge=0, le=0.9)
+    split: SplitKind = _option("auto", "How the validation rows are chosen.")
+    time: str | None = _option(None, "The column that says when a row happened.")
+    group: str | None = _option(None, "A column whose rows stay on one side of the split.")
+    keep_rows: bool = _option(True, "Store encoded rows in the model, for updates and if_better.")
     clip: bool | None = _option(None, "Keep predictions in the target's range, as for ratings.")
     negative_rate: float = _option(1.0, "The share of negatives that the rows kept.", gt=0, le=1)
 
@@ -107,8 +112,15 @@ class Options(BaseModel):
             raise OptionError(f"Solver {self.solver} has no learning rate. Use adagrad.")
         if self.item_features and not self.item_field:
             raise OptionError("item_features needs item_field.")
-        if self.promote == "if_better" and (self.validation == 0 or self.task == "ranking"):
-            raise OptionError("promote=if_better needs held-out rows with a target.")
+        if self.promote == "if_better" and self.validation == 0:
+            raise OptionError("promote=if_better needs held-out rows. Omit validation.")
+        if self.split == "group" and not self.group:
+            raise OptionError("split=group needs group, the column whose rows stay together.")
+        for option in ("time", "group"):
+            if self.target and getattr(self, option) == self.target:
+                raise OptionError(
+                    f"Column {quoted(self.target)} cannot be both target and {option}."
+                )
         if self.task == "ranking":
             self._check_ranking()
         declared = [name for names in self.declared_types().values() for name in set(names)]
@@ -123,6 +135,11 @@ class Options(BaseModel):
             raise OptionError("Task ranking takes every row as positive. Omit target.")
         if self.model not in ("auto", "fm") or self.solver not in ("auto", *ONLINE_SOLVERS):
             raise OptionError("Task ranking trains model fm with adagrad, ftrl or sgd.")
+
+    def check_validation_data(self) -> None:
+        """Raise OptionError unless the user's own validation rows may be given beside these."""
+        if self.split != "auto" or self.validation is not None:
+            raise OptionError("validation_data replaces the split. Omit split and validation.")
 
     def declared_types(self) -> dict[str, list[str]]:
         return {"categorical": self.categorical, "numeric": self.numeric, "multi": self.multi}

@@ -50,6 +50,9 @@ class _FMEstimator(BaseEstimator):
         l2: float | None = None,
         l1: float | None = None,
         validation: float | None = None,
+        split: str = "auto",
+        time: str | int | None = None,
+        group: str | int | None = None,
         numeric_encoding: str = "spline",
         min_count: int | None = None,
         clip: bool | None = None,
@@ -69,6 +72,9 @@ class _FMEstimator(BaseEstimator):
         self.l2 = l2
         self.l1 = l1
         self.validation = validation
+        self.split = split
+        self.time = time
+        self.group = group
         self.numeric_encoding = numeric_encoding
         self.min_count = min_count
         self.clip = clip
@@ -87,7 +93,7 @@ class _FMEstimator(BaseEstimator):
         return tags
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__(state)
+        super().__setstate__(vars(type(self)()) | state)  # An older dump lacks later parameters.
         if "model_" in state:
             self.model_ = migrated(state["model_"])
 
@@ -117,6 +123,8 @@ class _FMEstimator(BaseEstimator):
         options = {name: _plain(value) for name, value in self.get_params().items()} | given
         for option in _COLUMN_OPTIONS:
             options[option] = None if options[option] is None else self._named(options[option])
+        for option in ("time", "group"):
+            options[option] = None if options[option] is None else self._named([options[option]])[0]
         seed = options.pop("random_state")
         if not isinstance(seed, int):
             seed = int(check_random_state(seed).randint(2**31))
@@ -189,6 +197,9 @@ class FMClassifier(ClassifierMixin, _FMEstimator):
         l2: The penalty on squared weights. Gibbs sampling learns its own.
         l1: The penalty that makes ftrl sparse.
         validation: The share of the rows that is set aside to choose with.
+        split: How those are chosen: "random", "time" or "group".
+        time: The column that says when a row happened. The latest rows then validate.
+        group: A column whose rows stay together on one side of the split.
         numeric_encoding: "spline", or "linear" for the textbook w x.
         min_count: Values with fewer rows share their field's fallback.
         clip: Whether a regression's predictions stay in the target's range, as for ratings.
@@ -257,6 +268,9 @@ class FMRegressor(RegressorMixin, _FMEstimator):
         l2: The penalty on squared weights. Gibbs sampling learns its own.
         l1: The penalty that makes ftrl sparse.
         validation: The share of the rows that is set aside to choose with.
+        split: How those are chosen: "random", "time" or "group".
+        time: The column that says when a row happened. The latest rows then validate.
+        group: A column whose rows stay together on one side of the split.
         numeric_encoding: "spline", or "linear" for the textbook w x.
         min_count: Values with fewer rows share their field's fallback.
         clip: Whether a regression's predictions stay in the target's range, as for ratings.

@@ -51,26 +51,36 @@ def is_upload(request: Request) -> bool:
 
 @asynccontextmanager
 async def read_upload(
-    request: Request, max_files: int = 100
-) -> AsyncIterator[tuple[bytes, list[tuple[str, BinaryIO]]]]:
+    request: Request, max_files: int = 100, extra_parts: tuple[str, ...] = ()
+) -> AsyncIterator[tuple[Any, ...]]:
     """Yield a multipart form's `options` as JSON, and the name and content of each `file`.
 
-    The files are spooled to disk, and removed when the block ends.
+    A list of files follows for each of `extra_parts`. All are spooled to disk, and removed when the
+    block ends.
     """
     usage = APIError(422, "invalid_request", "Upload a `file`, and any `options` as one JSON part.")
     if not is_upload(request):
         raise usage
     async with request.form(max_files=max_files + 1, max_fields=10) as form:
-        files = [part for part in form.getlist("file") if isinstance(part, UploadFile)]
-        if not 0 < len(files) <= max_files or form.keys() - {"file", "options"}:
+
+        def files_of(name: str) -> list[tuple[str, BinaryIO]]:
+            parts = [part for part in form.getlist(name) if isinstance(part, UploadFile)]
+            if name in extra_parts and len(parts) < len(form.getlist(name)):
+                raise APIError(422, "invalid_request", f"The part `{name}` must be a file.")
+            return [(part.filename or "", part.file) for part in parts]
+
+        files = files_of("file")
+        if not 0 < len(files) <= max_files or form.keys() - {"file", "options", *extra_parts}:
             raise usage
         options = form.get("options") or "{}"
         text = options.encode() if isinstance(options, str) else await options.read(1 << 20)
-        yield text, [(file.filename or "", file.file) for file in files]
+        yield text, files, *map(files_of, extra_parts)
 
 
 def documented_body(
-    json: type[BaseModel] | None = None, upload: type[BaseModel] | None = None
+    json: type[BaseModel] | None = None,
+    upload: type[BaseModel] | None = None,
+    extra_parts: tuple[str, ...] = (),
 ) -> dict[str, Any]:
     """Return a route's `openapi_extra` for a JSON body, an upload with those options, or either.
 
@@ -86,7 +96,8 @@ def documented_body(
     if json:
         content["application/json"] = {"schema": reference(json)}
     if upload:
-        parts = {"file": {"type": "string", "format": "binary"}, "options": reference(upload)}
+        parts = {name: {"type": "string", "format": "binary"} for name in ("file", *extra_parts)}
+        parts["options"] = reference(upload)
         content["multipart/form-data"] = {
             "schema": {"type": "object", "properties": parts, "required": ["file"]},
             "encoding": {"options": {"contentType": "application/json"}},

@@ -56,12 +56,15 @@ def show_result(result: dict[str, Any]) -> None:
     if result["chosen"]:
         print(format_value(result["chosen"]))
     if metrics := result["metrics"]:
-        compared = {"this model": metrics} | (result["baselines"] or {})
+        own = {"this model": metrics, "standard error": result["standard_errors"]}
+        compared = own | (result["baselines"] or {})
         rows = [[name, *map(found.get, metrics)] for name, found in compared.items() if found]
         print()
         show_table(["held out", *metrics], rows)
+    if result["split"]:
+        print(f"\n{printable(result['split']['reason'])}")
     if result["challenge"]:
-        print(f"\nAgainst the serving version: {format_value(result['challenge'])}")
+        print(f"\nAgainst the serving version: {printable(result['challenge']['reason'])}")
     for note in result["notes"] or ():
         if note != result["warning"]:
             print_stderr(f"Note: {note}")

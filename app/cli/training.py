@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Callable
+from pathlib import Path
 from typing import Annotated, Any, Literal, get_args, get_origin
 
 import typer
@@ -18,6 +19,8 @@ commands = typer.Typer()
 _METAVARS: dict[Any, str] = {int: "N", int | None: "N", float: "X", float | None: "X"}
 _BASE_HELP = "NAME or NAME:VERSION. The serving version of --name if omitted."
 Base = Annotated[str | None, typer.Option(help=_BASE_HELP)]
+_VALIDATION_HELP = "Rows to validate on, in place of a split. They are never trained on."
+ValidationData = Annotated[list[Path] | None, typer.Option(help=_VALIDATION_HELP, metavar="FILE")]
 
 
 def _choices(annotation: Any) -> list[str]:
@@ -30,7 +33,7 @@ def _option_flag(name: str, field: FieldInfo) -> inspect.Parameter:
     """Build a flag that passes its text on, so that Options alone converts and checks it."""
     kind: Any = str
     metavar = _METAVARS.get(field.annotation, "TEXT")
-    if field.annotation == bool | None:
+    if field.annotation in (bool, bool | None):
         kind, metavar = bool, ""
     elif field.annotation == list[str]:
         kind, metavar = list[str], "A,B"
@@ -53,7 +56,11 @@ def _with_option_flags(command: Callable[..., None]) -> Callable[..., None]:
 
 
 def _train_and_show(
-    files: Files, flags: dict[str, Any], base: tuple[str | None, int | None] | None, as_json: bool
+    files: Files,
+    validation_data: ValidationData,
+    flags: dict[str, Any],
+    base: tuple[str | None, int | None] | None,
+    as_json: bool,
 ) -> None:
     given = {
         name: split_list(value) if isinstance(value, list) else value
@@ -64,19 +71,31 @@ def _train_and_show(
         import fm_core.training  # noqa: F401
 
     with progress_bar() as progress:
-        result = train_version(Registry(), files, given, progress, base=base)
+        result = train_version(
+            Registry(), files, given, progress, base=base, validation_data=validation_data or None
+        )
     (show_json if as_json else show_result)(result)
 
 
 @commands.command()
 @_with_option_flags
-def train(files: Files, as_json: AsJson = False, **flags: Any) -> None:
+def train(
+    files: Files, validation_data: ValidationData = None, as_json: AsJson = False, **flags: Any
+) -> None:
     """Train a model and store it as a new version."""
-    _train_and_show(files, flags, None, as_json)
+    _train_and_show(files, validation_data, flags, None, as_json)
 
 
 @commands.command()
 @_with_option_flags
-def update(files: Files, base: Base = None, as_json: AsJson = False, **flags: Any) -> None:
+def update(
+    files: Files,
+    base: Base = None,
+    validation_data: ValidationData = None,
+    as_json: AsJson = False,
+    **flags: Any,
+) -> None:
     """Continue a stored version on new rows only, and store the result as a new version."""
-    _train_and_show(files, flags, parse_base(base) if base else (flags["name"], None), as_json)
+    _train_and_show(
+        files, validation_data, flags, parse_base(base) if base else (flags["name"], None), as_json
+    )

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from fm_core.predictor import Predictor
 
 _MODEL_KEYS = ("task", "positive", "chosen", "rows", "fields")
-_QUALITY_KEYS = ("metrics", "baselines", "challenge", "notes")
+_QUALITY_KEYS = ("split", "metrics", "standard_errors", "baselines", "challenge", "notes")
 
 
 def parse_base(text: str) -> tuple[str, int | None]:
@@ -33,6 +33,7 @@ def train_version(
     progress: Listener,
     *,
     base: tuple[str | None, int | None] | None = None,
+    validation_data: Any = None,
     scratch: Path | None = None,
     job_id: str | None = None,
 ) -> dict[str, Any]:
@@ -52,7 +53,13 @@ def train_version(
     champion = entry.serving if entry and options.promote == "if_better" else None
     serving = registry.open(options.name, champion) if champion else None
     model = run(
-        source, options, progress=progress, base=base_model, champion=serving, scratch=scratch
+        source,
+        options,
+        progress=progress,
+        base=base_model,
+        champion=serving,
+        validation_data=validation_data,
+        scratch=scratch,
     )
     progress(Progress("storing"))
     promote = model.report["challenge"]["better"] if champion else options.promote != "never"

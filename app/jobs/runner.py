@@ -108,6 +108,9 @@ class JobRunner:
             files = resolve_data_path(settings.data_dir, spec.files[0])
         else:
             files = [folder / name for name in spec.files]
+        validation = [folder / name for name in spec.validation_files]
+        if spec.validation_path is not None:
+            validation = resolve_data_path(settings.data_dir, spec.validation_path)
         scratch = folder / ".scratch"
         shutil.rmtree(scratch, ignore_errors=True)
         scratch.mkdir(0o700, parents=True)
@@ -116,6 +119,7 @@ class JobRunner:
             "job_id": job.job_id,
             "options": spec.options | {"cluster": cluster},
             "files": files,
+            "validation_files": validation,
             "scratch": scratch,
             "home": settings.home,
             "keep_versions": settings.keep_versions,

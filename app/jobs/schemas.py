@@ -20,6 +20,9 @@ class TrainOptions(Options):
     base: Annotated[str, Field(max_length=80)] | None = Field(
         None, description="`NAME` or `NAME:VERSION`: continue that model on the new rows."
     )
+    validation_data: Annotated[str, Field(max_length=4096)] | None = Field(
+        None, description="Rows to validate on, in place of a split: a path inside FM_DATA_DIR."
+    )
     cluster: bool = Field(True, description="False trains here although FM_CLUSTER is set.")  # type: ignore[assignment]
     """This replaces the engine's option, because a request must never choose an address."""
 
@@ -44,6 +47,8 @@ class JobSpec(Schema):
     base: tuple[str, int | None] | None = None
     source: Literal["rows", "upload", "path"]
     files: list[str] = Field(description="Inside FM_DATA_DIR for a path, else in the job's folder.")
+    validation_path: str | None = Field(None, description="Validation rows inside FM_DATA_DIR.")
+    validation_files: list[str] = Field([], description="Validation rows in the job's folder.")
 
 
 class JobRecord(Schema):
@@ -55,6 +60,8 @@ class JobRecord(Schema):
     promoted: bool | None = None
     progress: dict[str, Any] | None = Field(None, description="Stage, done, total and loss.")
     metrics: dict[str, Any] | None = Field(None, description="On the held-out rows.")
+    standard_errors: dict[str, Any] | None = Field(None, description="Of each metric.")
+    split: dict[str, Any] | None = Field(None, description="Which rows were held out, and why.")
     baselines: dict[str, Any] | None = None
     task: str | None = None
     positive: Any = None

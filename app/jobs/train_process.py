@@ -39,8 +39,16 @@ def _train(job: dict[str, Any], send: Any) -> None:
     if job["source"] == "rows":
         source = json.loads(files[0].read_bytes())["rows"]
     registry, scratch = Registry(job["home"], job["keep_versions"]), Path(job["scratch"])
-    options, base, job_id = job["options"], job["base"], job["job_id"]
-    train_version(registry, source, options, report, base=base, scratch=scratch, job_id=job_id)
+    train_version(
+        registry,
+        source,
+        job["options"],
+        report,
+        base=job["base"],
+        validation_data=list(map(Path, job["validation_files"])) or None,
+        scratch=scratch,
+        job_id=job["job_id"],
+    )
 
 
 def main() -> None:

@@ -11,8 +11,10 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from fm_core import defaults
+from fm_core.data.csr import CSRBatch, entries, value_at
 from fm_core.encoding.allocator import NO_FEATURE, FeatureAllocator
 from fm_core.encoding.value_counts import NumberCounts, min_count_for_own_feature
+from fm_core.jit.compiler import kernel
 from fm_core.options import Options
 
 MAX_NUMBER = 1e150
@@ -66,6 +68,20 @@ class LinearSpline(NamedTuple):
         exact, features = _insert(self.exact, self.exact_features, new, allocator, role)
         return self._replace(exact=exact, exact_features=features)
 
+    def decode(self, rows: CSRBatch) -> np.ndarray:
+        """Recover each row's number from its knots, or else from its trend. NaN is missing."""
+        if not len(self.knots):
+            if not self.trend:
+                return np.full(rows.n_rows, np.nan)
+            x = _sum_by_row(rows, np.array([self.trend_feature]), np.ones(1))
+            gaps = _sum_by_row(rows, np.array([self.missing]), np.ones(1))
+            return np.where(gaps, np.nan, x * self.trend.scale + self.trend.centre)
+        shares = _sum_by_row(rows, self.knot_features, np.ones(len(self.knots)))
+        sums = _sum_by_row(rows, self.knot_features, self.knots)
+        numbers = np.divide(sums, shares, out=np.full(rows.n_rows, np.nan), where=shares > 0)
+        is_exact = _sum_by_row(rows, self.exact_features, np.ones(len(self.exact))) > 0
+        return np.where(is_exact, _sum_by_row(rows, self.exact_features, self.exact), numbers)
+
     def quantiles(self, levels: np.ndarray, means: np.ndarray) -> list[float]:
         """Estimate quantiles of the training numbers from `means`, each feature's mean x.
 
@@ -79,6 +95,25 @@ class LinearSpline(NamedTuple):
             knots[0] = max(knots[0], 3 * knots[1] - 2 * knots[2])
             knots[-1] = min(knots[-1], 3 * knots[-2] - 2 * knots[-3])
         return knots[np.searchsorted(shares, levels * shares[-1])].tolist()
+
+
+def _sum_by_row(rows: CSRBatch, features: np.ndarray, amounts: np.ndarray) -> np.ndarray:
+    """Return each row's sum of x times the amount of its feature, over these features."""
+    sums, known = np.zeros(rows.n_rows), features >= 0
+    if known.any():
+        table = np.zeros(int(features.max()) + 1)
+        table[features[known]] = amounts[known]
+        _add_products(rows, table, sums)
+    return sums
+
+
+@kernel
+def _add_products(rows: CSRBatch, table: np.ndarray, sums: np.ndarray) -> None:
+    """Add x times `table[feature]` to each row's sum. Features past the table add nothing."""
+    for row in range(len(sums)):
+        for entry in entries(rows, row):
+            if rows.indices[entry] < len(table):
+                sums[row] += table[rows.indices[entry]] * value_at(rows.values, entry)
 
 
 def _insert(

@@ -20,7 +20,7 @@ from fm_core.encoding.parsing.numbers import Notation
 from fm_core.encoding.profile import ColumnProfile
 from fm_core.encoding.stats import ColumnStats
 from fm_core.encoding.string_array import StringArray
-from fm_core.encoding.target import Target
+from fm_core.encoding.target import Target, named_column
 from fm_core.encoding.target_inference import grow_target, infer_target
 from fm_core.encoding.value_counts import fair_limit
 from fm_core.errors import DataError, OptionError, quoted
@@ -35,7 +35,8 @@ def build_encoder(stats: ColumnStats, options: Options, max_features: int) -> En
     allocator = _new_allocator(stats, None)
     target, limit = infer_target(stats, options), min(max_features, _MAX_FEATURES)
     if stats.sparse:
-        for option in (*options.declared_types(), "open", "item_features", "drop", "item_field"):
+        others = "open", "item_features", "drop", "item_field", "time", "group"
+        for option in (*options.declared_types(), *others):
             if getattr(options, option):
                 raise OptionError(f"{option} names columns, but libsvm and libffm rows have none.")
         fields, index = fit_sparse_fields(stats.sparse, allocator, options.min_count, limit)
@@ -44,11 +45,12 @@ def build_encoder(stats: ColumnStats, options: Options, max_features: int) -> En
     open_names = require_columns("open", options.open, stats.columns)
     min_counts, evidence = _min_counts(list(declared), options), stats.decimal_evidence()
     notation, counted = Notation(options.decimal, stats.decimal_hint, options.day_first), []
+    time = named_column("time", options.time, stats.columns)
     for name, declaration in declared.items():
         column = ColumnProfile(name, stats.columns[name], notation, evidence, min_counts[name])
         column = column.with_booleans_as_bits(always=declaration == "numeric")
         column.declared, column.is_open = declaration, name in open_names
-        column.has_category_dtype = name in stats.categorical
+        column.has_category_dtype, column.is_time = name in stats.categorical, name == time
         field = infer_field_type(column)(name, column.is_open, required=True, notation=notation)
         counted.append((field, field.count(column)))
         allocator.notes += column.notes
@@ -75,7 +77,8 @@ def grow_encoder(
     lacking = [field.name for field in base.fields if field.required and field.name not in present]
     if lacking or not present:
         raise DataError(f"The new rows lack the model's fields {quoted_list(lacking or names)}.")
-    used = {*present.values(), *match_names([target.column or ""], stats.columns).values()}
+    named = filter(None, [target.column, options.time, options.group])
+    used = {*present.values(), *match_names(list(named), stats.columns).values()}
     if extra := [name for name, counts in stats.columns.items() if counts and name not in used]:
         ignored = quoted_list(extra)
         allocator.notes.append(f"The model has no field for {ignored}, which it ignores.")
@@ -134,6 +137,8 @@ def _declared_types(
     if target in named("weight"):
         raise OptionError(f"Column {quoted(target)} cannot be both the target and the weight.")
     others = {target, *named("weight"), *named("drop")}
+    if options.task == "ranking":  # A context is not told apart from another by its moment.
+        others.update(named("time"))
     declared: dict[str, str | None] = {name: None for name in stats.columns if name not in others}
     if not declared:
         raise DataError("There is no column to learn from, beside the target and those dropped.")

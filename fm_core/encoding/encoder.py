@@ -139,10 +139,23 @@ class Encoder:
 
     def encode_labelled(self, chunk: Chunk) -> Dataset:
         """Encode the rows that have a target and a weight above zero."""
+        return self.encode_kept(chunk)[1]
+
+    def encode_kept(self, chunk: Chunk) -> tuple[np.ndarray, Dataset]:
+        """The same, after a mask of which rows those are."""
         keep, targets, weights = self.target.encode(chunk)
         rows, _ = self.encode(chunk)
         kept = rows if keep.all() else take_rows(rows, np.flatnonzero(keep))
-        return Dataset(kept, targets, weights)
+        return keep, Dataset(kept, targets, weights)
+
+    def decode(self, rows: CSRBatch) -> list[dict[str, Any]]:
+        """Return dicts that encode as these rows do. Missing values are None."""
+        if self.sparse_index is not None:
+            return self.sparse_index.decode(rows)
+        columns = [field.decode(rows) for field in self.fields]
+        return [
+            dict(zip(self._positions, cells, strict=True)) for cells in zip(*columns, strict=True)
+        ]
 
     def encode_rows(
         self, rows: Sequence[Row], only: Collection[str] | None = None

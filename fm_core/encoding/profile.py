@@ -35,6 +35,7 @@ class ColumnProfile:
         min_count: The rows that a category needs for a feature of its own. None is automatic.
         declared: The option that lists the column as a type, if one does.
         is_open: Whether the option `open` lists it.
+        is_time: Whether the option `time` names it.
         has_category_dtype: Whether its source, such as a pandas frame, types it as categories.
         notes: Inference appends its remarks for the training report here.
     """
@@ -46,6 +47,7 @@ class ColumnProfile:
     min_count: int | None = None
     declared: str | None = None
     is_open: bool = False
+    is_time: bool = False
     has_category_dtype: bool = False
     notes: list[str] = field(default_factory=list)
     _parsed: dict[columns.ColumnParser, NumberCounts] = field(default_factory=dict, init=False)

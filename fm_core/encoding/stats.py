@@ -69,6 +69,8 @@ class ColumnStats:
         keep, weights, unlabelled = select_rows(chunk, target, weight_column, options.decimal)
         kept, rows = None if keep.all() else np.flatnonzero(keep), int(keep.sum())
         ignored = {*match_names(options.drop, chunk.columns).values(), weight_column}
+        ignored -= {named_column("time", options.time, chunk.columns)}  # It still orders the rows.
+        named_column("group", options.group, chunk.columns)
         multi = set(match_names(options.multi, chunk.columns).values())
         columns: dict[str, CountsByType] = {name: {} for name in chunk.columns}
         for name, column in chunk.columns.items():

@@ -98,7 +98,7 @@ def read_encoder(
             return value
         if key == "fields":
             field_type = _field_type(value)
-            return build(field_type, field_type.stored_keys, value)
+            return build(field_type, field_type.stored_keys, _upgraded(value))
         if "range" not in value:
             return build(*_RECORDS[key], value) if key in _RECORDS else value
         if arrays[key].dtype != _ARRAY_TYPES.get(key, arrays[key].dtype):
@@ -112,6 +112,13 @@ def read_encoder(
     except (KeyError, TypeError, ValueError, IndexError, AttributeError) as error:
         raise ArtifactError("The model's encoder is damaged.") from error
     return encoder
+
+
+def _upgraded(stored: dict[str, Any]) -> dict[str, Any]:
+    """Migrate a date field of format 1. It reads no numbers, and has no days and no forecasts."""
+    if stored["kind"] != "datetime" or "unit" in stored:
+        return stored
+    return stored | {"unit": None, "curves": [*stored["curves"], LinearSpline(), LinearSpline()]}
 
 
 def _field_type(stored: dict[str, Any]) -> type[FieldType]:

@@ -1,6 +1,7 @@
 """The rows that training does not learn from until it has measured itself on them."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,6 +10,7 @@ from fm_core.data.dataset import Dataset
 from fm_core.losses import Loss
 from fm_core.metrics import is_significant
 from fm_core.models.parameters import PREDICTION, Parameters
+from fm_core.solvers.forecast import Forecast
 
 
 def traffic_weights(data: Dataset, negative_rate: float) -> np.ndarray:
@@ -18,20 +20,34 @@ def traffic_weights(data: Dataset, negative_rate: float) -> np.ndarray:
     return data.weights / np.where(data.targets > 0, 1, negative_rate)
 
 
+def sampled_weights(data: Dataset, negative_rate: float) -> np.ndarray:
+    """The inverse of `traffic_weights`, in float32."""
+    return (data.weights * np.where(data.targets > 0, 1, negative_rate)).astype(np.float32)
+
+
 @dataclass(frozen=True)
 class Validation:
-    """Validation rows, measured as the real traffic would be, before any downsampling."""
+    """Validation rows, measured as the real traffic would be, before any downsampling.
+
+    `forecasts` is for the date fields in which these rows lie past the training rows.
+    """
 
     data: Dataset
     loss: Loss
     negative_rate: float = 1.0
+    forecasts: Sequence[Forecast] = ()
 
     @property
     def weights(self) -> np.ndarray:
         return traffic_weights(self.data, self.negative_rate)
 
     def predict(self, parameters: Parameters) -> np.ndarray:
-        """The predictions that the stored model would make, in the units of the encoded target."""
+        """The predictions that the stored model would make, in the units of the encoded target.
+
+        This sets the weights of forecast features in place. No training row holds those.
+        """
+        for forecast in self.forecasts:
+            forecast.apply(parameters)
         parameters = parameters.shifted(math.log(self.negative_rate))
         return parameters.score(self.data.rows, self.loss)[PREDICTION]
 

@@ -22,7 +22,7 @@ from fm_core.storage.atomic import atomic_write
 from fm_core.storage.paths import local_path
 from fm_core.storage.snapshot import private_copy, snapshot
 
-FORMAT = 1
+FORMAT = 2
 MAGIC = b"FMMODEL\n"
 _HEADER = struct.Struct("<8sIQI")
 _ALIGNMENT = 64

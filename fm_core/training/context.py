@@ -24,6 +24,7 @@ class TrainingContext:
         local: This process's threads.
         progress: It is told of each step.
         base: The model that an update continues.
+        validation_data: The user's own validation rows, in any form that training takes.
     """
 
     options: Options
@@ -32,6 +33,7 @@ class TrainingContext:
     local: ThreadWorkers
     progress: Listener
     base: Predictor | None
+    validation_data: Any = None
 
     @property
     def on_cluster(self) -> bool:

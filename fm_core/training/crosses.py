@@ -22,7 +22,7 @@ def _codes_in(data: Dataset, field_of: np.ndarray, crossed: np.ndarray) -> np.nd
 def observed_crosses(context: TrainingContext, data: TrainingData) -> FeatureCrosses:
     """Every pair of features that some row holds. A base model's crosses keep their places."""
     crossed = np.ones((data.encoder.n_fields, data.encoder.n_fields), bool)
-    parts = [*data.shards, *([data.validation.data] if data.validation else [])]
+    parts = [*data.shards, data.held_out]
     calls = [(part, data.space.field_of, crossed) for part in parts]
     count = sum(context.workers.starmap(_count, calls))
     what = f"A weight for each of {count:,} pairs"

@@ -11,19 +11,24 @@ from threadpoolctl import threadpool_limits
 
 from fm_core import defaults
 from fm_core.baselines import baseline_warning
-from fm_core.data.dataset import stack
 from fm_core.errors import OptionError
+from fm_core.models.parameters import PREDICTION
 from fm_core.options import Options
 from fm_core.parallel.budget import Budget
 from fm_core.parallel.workers import ThreadWorkers, Workers
 from fm_core.predictor import Predictor
 from fm_core.progress import Listener, Progress, ignore
-from fm_core.solvers.validation import traffic_weights
-from fm_core.training import compare, postprocess, row_keys
+from fm_core.solvers.forecast import forecast_fields
+from fm_core.training import postprocess
 from fm_core.training.context import TrainingContext
-from fm_core.training.report import importance_report
+from fm_core.training.encode import encode
+from fm_core.training.evidence import gate_arrays, replay_of
+from fm_core.training.gate.champion import Champion
+from fm_core.training.gate.verdict import is_comparable, verdict
+from fm_core.training.replay import Replay
+from fm_core.training.report import importance_report, measurements
 from fm_core.training.scan import scan
-from fm_core.training.split import split
+from fm_core.training.split import TrainingData, split
 from fm_core.training.trainers.auto import choose_trainer
 from fm_core.training.warm_start import update_options
 
@@ -35,6 +40,7 @@ def run(
     progress: Listener = ignore,
     base: Predictor | None = None,
     champion: Predictor | None = None,
+    validation_data: Any = None,
     scratch: Path | None = None,
 ) -> Predictor:
     """Train a model.
@@ -45,8 +51,11 @@ def run(
         progress: It is called at each step, and may raise an exception to stop the run.
         base: A model to continue on these rows.
         champion: A model to compare with. The report's `challenge` says which is better.
+        validation_data: Rows to validate on in place of a split, in any form that `source` has.
         scratch: Rows that do not fit in memory wait in a temporary folder under this one.
     """
+    if validation_data is not None:
+        options.check_validation_data()
     options = update_options(base, options) if base else options
     budget = Budget.of(options)
     with ExitStack() as resources:
@@ -57,7 +66,7 @@ def run(
         workers: Workers = local
         if options.cluster:
             workers = resources.enter_context(_connect(options.cluster))
-        context = TrainingContext(options, budget, workers, local, progress, base)
+        context = TrainingContext(options, budget, workers, local, progress, base, validation_data)
         return _train(source, context, champion)
 
 
@@ -70,30 +79,35 @@ def _connect(address: str) -> Any:
 
 
 def _train(source: Any, context: TrainingContext, champion: Predictor | None) -> Predictor:
-    started, options = time.perf_counter(), context.options
+    started, options, base = time.perf_counter(), context.options, context.base
     scanned = scan(source, context)
     encoder, loss, target = scanned.encoder, scanned.loss, scanned.encoder.target
-    is_comparable = champion is not None and compare.is_comparable(champion, encoder)
-    data = split(scanned, context, champion if is_comparable else None)
-    wanted = max(defaults.IMPORTANCE_ROWS, postprocess.calibration_rows(encoder, loss))
-    sample = stack(*data.sample(context.workers, wanted))
+    reader = None
+    if champion and is_comparable(champion, encoder):
+        reader = Champion.of(champion, encoder, is_update=base is not None)
+    encoded, replay = encode(scanned, context, reader), base and Replay.of(base)
+    data = split(scanned, encoded, replay, context, reader)
+    sample = data.sample_of_all(context.workers, _sample_size(data))
 
     def in_user_units(step: Progress) -> None:
         context.progress(step._replace(loss=step.loss and step.loss * target.scale))
 
     result = choose_trainer(replace(context, progress=in_user_units), data).train()
-    findings = {"chosen": result.chosen, **result.findings}
-    if champion:
-        findings["challenge"] = compare.verdict(result.predictions, data, is_comparable)
 
     context.progress(Progress("finishing"))
-    parameters = postprocess.with_odds_scaled(result.parameters, options.negative_rate)
-    traffic = replace(sample, weights=traffic_weights(sample, options.negative_rate))
-    postprocess.set_untrained_fallbacks(parameters, encoder, loss, traffic)
-    seen = data.seen
-    if context.base:
-        seen = row_keys.remember(context.base.parameters.state[row_keys.SEEN], seen)
-    parameters = replace(parameters, state=parameters.state | {row_keys.SEEN: seen})
+    findings, predictions = {"chosen": result.chosen, **result.findings}, result.predictions
+    known = replay_of(sample, data, options)
+    parameters = postprocess.finish(
+        result.parameters, encoder, loss, known.rows, options.negative_rate
+    )
+    if data.validation and not data.held_out and target.task != "ranking":
+        # The stored model has not learned these rows, so the report can measure that very model.
+        predictions = parameters.score(data.holdout.data.rows, loss)[PREDICTION]
+        findings |= measurements(data, predictions)
+    predictions = None if predictions is None else target.decode(predictions)
+    state = parameters.state | gate_arrays(data, encoded.seen, predictions, context)
+    if options.keep_rows and target.task != "ranking":
+        state |= known.arrays()
     notes = [*filter(None, [baseline_warning(findings)]), *encoder.notes]
     if context.local.spilled:
         notes.append("The rows did not fit the memory budget, so they were streamed from disk.")
@@ -102,11 +116,25 @@ def _train(source: Any, context: TrainingContext, champion: Predictor | None) ->
         "task": target.task,
         "positive": target.positive,
         "rows": scanned.n_rows,
-        "fingerprint": data.fingerprint,
+        "fingerprint": encoded.fingerprint,
         "fields": [field.describe() for field in encoder.fields],
+        "split": data.split.describe(),
         **findings,
         **importance_report(encoder, parameters, sample.head(defaults.IMPORTANCE_ROWS)),
         "notes": notes,
-        "seconds": round(time.perf_counter() - started, 3),
     }
-    return Predictor(encoder, parameters, loss, report, data.catalogue)
+    model = Predictor(encoder, replace(parameters, state=state), loss, report, data.catalogue)
+    if champion:
+        report["challenge"] = verdict(champion, model, data, predictions)
+    report["seconds"] = round(time.perf_counter() - started, 3)
+    return model
+
+
+def _sample_size(data: TrainingData) -> int:
+    """The rows that are needed after the fit, for forecasts, fallbacks and the model's own store."""
+    stored = int(defaults.REPLAY_BYTES / (2 * data.space.row_length + 4))
+    return max(
+        stored,
+        defaults.FORECAST_ROWS if forecast_fields(data.encoder) else 0,
+        defaults.FALLBACK_ROWS[1],
+    )

@@ -15,6 +15,7 @@ from fm_core.jit.compiler import kernel
 from fm_core.losses import Loss
 from fm_core.models.parameters import Parameters
 from fm_core.solvers.calibration import ScoreHistogram, bias_correction
+from fm_core.solvers.forecast import Forecast, forecast_fields
 
 
 def with_odds_scaled(parameters: Parameters, factor: float) -> Parameters:
@@ -31,7 +32,24 @@ def _add_by_field(table: np.ndarray, field_of: np.ndarray, x: np.ndarray, sums: 
             sums[field, column] += x[feature] * table[feature, column]
 
 
-def set_untrained_fallbacks(
+def finish(
+    parameters: Parameters, encoder: Encoder, loss: Loss, traffic: Dataset, negative_rate: float
+) -> Parameters:
+    """Undo downsampling, and give weights to the features that no training row holds.
+
+    `traffic` is a shuffled sample of the training rows, weighted as if none had been left out.
+    """
+    parameters = with_odds_scaled(parameters, negative_rate)
+    _set_untrained_fallbacks(parameters, encoder, loss, traffic)
+    for field in forecast_fields(encoder):
+        if forecast := Forecast.fit(
+            encoder, field, loss, traffic.head(defaults.FORECAST_ROWS), field.end
+        ):
+            forecast.apply(parameters)
+    return parameters
+
+
+def _set_untrained_fallbacks(
     parameters: Parameters, encoder: Encoder, loss: Loss, sample: Dataset
 ) -> None:
     """Give each fallback that no row trained the average weights of its field, in place."""
@@ -43,7 +61,7 @@ def set_untrained_fallbacks(
         if not np.isfinite(averages).all() or not np.isfinite(parameters.bias).all():
             raise DivergenceError("Training diverged. Raise l2, or lower learning_rate.")
         table[untrained] = averages[encoder.field_of[untrained]]
-    if calibration_rows(encoder, loss):
+    if _calibration_rows(encoder, loss):
         _calibrate(parameters, encoder, loss, sample)
 
 
@@ -52,8 +70,8 @@ def _fields_to_calibrate(encoder: Encoder) -> list[FieldType]:
     return [f for f in encoder.fields if isinstance(f, OneHotField) and f.fallback in untrained]
 
 
-def calibration_rows(encoder: Encoder, loss: Loss) -> int:
-    """How many training rows `set_untrained_fallbacks` wants in its sample."""
+def _calibration_rows(encoder: Encoder, loss: Loss) -> int:
+    """How many training rows `_set_untrained_fallbacks` wants."""
     if not loss.refits_bias or not (fields := _fields_to_calibrate(encoder)):
         return 0
     fewest, most = defaults.FALLBACK_ROWS
@@ -68,7 +86,7 @@ def _calibrate(parameters: Parameters, encoder: Encoder, loss: Loss, sample: Dat
     each such weight is moved until putting it in every sampled row keeps their mean prediction.
     """
     # Small data is repeated, so that its rows meet many of the draws.
-    n_rows = min(calibration_rows(encoder, loss), len(sample) * parameters.draws)
+    n_rows = min(_calibration_rows(encoder, loss), len(sample) * parameters.draws)
     data = sample.take(np.arange(n_rows) % len(sample))
     draws = np.random.default_rng(0).integers(parameters.draws, size=n_rows)
     data = replace(data, targets=loss.predictions(parameters.score_draws(data.rows, draws)))

@@ -19,35 +19,23 @@ _MOST_EXPLAINED_FIELDS = 300  # The table of interactions grows with the square 
 _ROUNDING = 1e-7  # This is the relative error of float32 weights.
 
 
-class Evaluator:
-    """Measures predictions of the validation rows as users will see them, in the target's units."""
-
-    def __init__(self, data: TrainingData, validation: Validation) -> None:
-        self._loss, self._target = validation.loss, data.encoder.target
-        self.outcomes = self._target.outcomes(validation.data.targets)
-        self.weights, self.decode = validation.weights, self._target.decode
-
-    def metrics(self, decoded: np.ndarray, rows: Any = slice(None)) -> Metrics:
-        return self._loss.evaluate(decoded[rows], self.outcomes[rows], self.weights[rows])
-
-
 def _constant_baseline(data: TrainingData, validation: Validation) -> np.ndarray:
     """The mean target of the training rows. Like the model, it has not seen the validation rows."""
-    weights, mean_of_all = validation.data.weights.astype(np.float64), data.space.mean_target
-    total = data.n_rows + len(weights)  # The weights of all the rows sum to this.
-    mean = mean_of_all * total - weights @ validation.data.targets
+    held, total, mean_of_all = data.held_out, data.weight_sum, data.space.mean_target
+    weights = held.weights.astype(np.float64)
+    mean = mean_of_all * total - weights @ held.targets
     mean /= max(total - weights.sum(), _ROUNDING * total)
     lowest, highest = validation.loss.prediction_range
     if not lowest + _ROUNDING < mean < highest - _ROUNDING:
         mean = mean_of_all  # With one class in training, a probability of 0 is too easy to beat.
     if validation.negative_rate != 1:
         mean /= mean + (1 - mean) / validation.negative_rate
-    return np.full(len(weights), mean)
+    return np.full(len(validation.data), mean)
 
 
 def no_findings() -> dict[str, Any]:
     """The report's entries for a fit without validation rows."""
-    return {"metrics": None, "baselines": {}, "curve": []}
+    return {"metrics": None, "standard_errors": None, "baselines": {}, "curve": []}
 
 
 def validation_report(
@@ -56,20 +44,45 @@ def validation_report(
     """The report's entries, from the model's and a linear model's validation predictions."""
     if data.validation is None or predictions is None:
         return {"held_out_rows": 0, **no_findings(), "calibration": []}
-    evaluator, scale = Evaluator(data, data.validation), data.encoder.target.scale
-    decoded = evaluator.decode(predictions)
     baselines = {"constant": _constant_baseline(data, data.validation), "linear": linear}
     return {
-        "held_out_rows": len(decoded),
-        "metrics": evaluator.metrics(decoded),
+        "held_out_rows": len(predictions),
+        **measurements(data, predictions),
         "baselines": {
-            name: evaluator.metrics(evaluator.decode(theirs))
-            for name, theirs in baselines.items()
-            if theirs is not None
+            name: _metrics(data, theirs) for name, theirs in baselines.items() if theirs is not None
         },
-        "curve": [{"step": step, "loss": error * scale} for step, error in curve],
-        "calibration": calibration_curve(decoded, evaluator.outcomes, evaluator.weights),
+        "curve": [
+            {"step": step, "loss": error * data.encoder.target.scale} for step, error in curve
+        ],
     }
+
+
+def _as_users_see(
+    data: TrainingData, predictions: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The validation rows' predictions and outcomes in the target's units, and their weights."""
+    target, validation = data.encoder.target, data.validation
+    assert validation is not None
+    return target.decode(predictions), target.outcomes(validation.data.targets), validation.weights
+
+
+def _metrics(data: TrainingData, predictions: np.ndarray, rows: Any = slice(None)) -> Metrics:
+    return data.space.loss.evaluate(*(part[rows] for part in _as_users_see(data, predictions)))
+
+
+def measurements(data: TrainingData, predictions: np.ndarray) -> dict[str, Any]:
+    """The metrics, their standard errors by batch means, and the calibration curve.
+
+    The batches are runs of time, or sets of whole groups, so what their rows share is counted.
+    """
+    metrics, blocks = _metrics(data, predictions), data.holdout.blocks()
+    batches = [_metrics(data, predictions, blocks == block) for block in np.unique(blocks)]
+    errors: Metrics = {}
+    for name in metrics:
+        found = [value for batch in batches if (value := batch[name]) is not None]
+        errors[name] = float(np.std(found, ddof=1) / len(found) ** 0.5) if len(found) > 1 else None
+    curve = calibration_curve(*_as_users_see(data, predictions))
+    return {"metrics": metrics, "standard_errors": errors, "calibration": curve}
 
 
 def importance_report(encoder: Encoder, parameters: Parameters, sample: Dataset) -> dict[str, Any]:

@@ -19,6 +19,7 @@ from fm_core.parallel.workers import Handle
 from fm_core.progress import Progress
 from fm_core.retrieval.catalogue import Catalogue
 from fm_core.training.context import TrainingContext
+from fm_core.training.splits.columns import OrderColumn, order_columns
 
 
 @dataclass(frozen=True)
@@ -32,7 +33,8 @@ class Scan:
         chunks: The raw rows, where the workers hold them. Each must be `unpacked` to be read.
         nbytes: The size of those chunks.
         n_rows: The rows that have a target and a weight.
-        mean_weight: The mean weight of those rows.
+        weight: The total weight of those rows.
+        order_columns: The columns that the rows may be split by.
     """
 
     encoder: Encoder
@@ -41,7 +43,8 @@ class Scan:
     chunks: list[Handle]
     nbytes: int
     n_rows: int
-    mean_weight: float
+    weight: float
+    order_columns: list[OrderColumn]
 
 
 def unpacked(chunk: Chunk) -> Chunk:
@@ -103,7 +106,8 @@ def scan(source: Any, context: TrainingContext) -> Scan:
     if options.item_field:
         read = context.workers.starmap(unpacked, [(chunk,) for chunk in chunks])
         catalogue = Catalogue.collect(encoder, options, read, base.catalogue if base else None)
-    return Scan(encoder, loss, catalogue, chunks, nbytes, whole.rows, whole.weight / whole.rows)
+    columns = [] if context.validation_data is not None else order_columns(encoder, whole, options)
+    return Scan(encoder, loss, catalogue, chunks, nbytes, whole.rows, whole.weight, columns)
 
 
 def _choose_loss(options: Options, task: str) -> Loss:

@@ -13,14 +13,19 @@ from app.serving.parsing import parse_request
 from fm_core.options import Options
 
 router = APIRouter(tags=["Training"], dependencies=ADMIN)
+_EXTRA_PARTS = ("validation",)
 
 
-@router.post("/train", status_code=202, openapi_extra=documented_body(TrainRequest, TrainOptions))
+@router.post(
+    "/train",
+    status_code=202,
+    openapi_extra=documented_body(TrainRequest, TrainOptions, _EXTRA_PARTS),
+)
 async def train(request: Request, response: Response, service: ServiceDep) -> Accepted:
     """Queue a job that trains on `rows`, on a `path` inside FM_DATA_DIR, or on an upload."""
     await asyncio.to_thread(service.jobs.require_room)  # Refuse before a long upload.
     if is_upload(request):
-        async with read_upload(request) as upload:
+        async with read_upload(request, extra_parts=_EXTRA_PARTS) as upload:
             job_id = await asyncio.to_thread(service.queue.submit_upload, *upload)
     else:
         body = await request.body()

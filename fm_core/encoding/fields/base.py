@@ -119,6 +119,10 @@ class FieldType(ABC):
         special = [("(missing)", self.missing), ("(other)", self.fallback)]
         return [(label, feature) for label, feature in special if feature != NO_FEATURE]
 
+    def decode(self, rows: CSRBatch) -> list[Any]:
+        """Return a cell for each encoded row, as JSON would hold it, that encodes the same way."""
+        raise NotImplementedError
+
     def typical_cells(
         self, levels: np.ndarray, means: np.ndarray, weights: np.ndarray
     ) -> CSRBatch | None:

@@ -11,6 +11,7 @@ from fm_core.encoding.allocator import FeatureAllocator
 from fm_core.encoding.basis import LinearSpline, choose_basis
 from fm_core.encoding.fields.splines import SplineField
 from fm_core.encoding.parsing.cells import BOOLEANS, to_plain_text
+from fm_core.encoding.parsing.column_names import words_of
 from fm_core.encoding.parsing.columns import parse_number_column
 from fm_core.encoding.parsing.numbers import parse_number
 from fm_core.encoding.parsing.scalars import MAX_EXACT_INTEGER
@@ -93,15 +94,18 @@ class NumericField(SplineField):
         return (spline.with_exact(new[is_rare], allocator, "rare"),)
 
 
+def is_id_name(name: str) -> bool:
+    words = words_of(name) or [""]
+    return words[-1] in _ID_WORDS or words[0] == "id" or bool(_ENTITY.fullmatch("".join(words)))
+
+
 def _are_ids(column: ColumnProfile, numbers: NumberCounts) -> bool:
     """Tell whether whole numbers name things, by the column's name, leading zeros or length.
 
     Long floats and long decimals are both written with a point. Only a decimal has digits that a
     float would lose, so only a decimal is taken for an id.
     """
-    words = re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", column.name)
-    words = [word.casefold() for word in words] or [""]
-    if words[-1] in _ID_WORDS or words[0] == "id" or _ENTITY.fullmatch("".join(words)):
+    if is_id_name(column.name):
         return True
     if "texts" not in column.counts:
         return False

@@ -5,6 +5,7 @@ from bisect import bisect
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import reduce
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -109,6 +110,16 @@ class SparseIndex:
         keys = (features if self.keys is None else self.keys[features]).tolist()
         labels = [f"{k >> 32}:{k & 0xFFFFFFFF}" if self.field_aware else str(k) for k in keys]
         return list(zip(labels, features.tolist(), strict=True))
+
+    def decode(self, rows: CSRBatch) -> list[dict[str, Any]]:
+        """Return encoded rows as the dicts that `encode_rows` takes."""
+        values = values_of(rows) / (1 if self.scales is None else self.scales[rows.indices])
+        cells = list(
+            zip(
+                (name for name, _ in self.feature_names(rows.indices)), values.tolist(), strict=True
+            )
+        )
+        return [dict(cells[start:end]) for start, end in pairwise(rows.indptr.tolist())]
 
     def encode_chunk(self, table: np.ndarray, chunk: Chunk) -> tuple[CSRBatch, dict[str, int]]:
         """Encode a chunk, and count the rows that have an unknown index."""

@@ -163,7 +163,7 @@ class SplineField(FieldType):
             missing_tokens=missing_tokens[:_MAX_MISSING_TOKENS],
             span=self._widened_span(counts) if len(counts.values) else self.span,
         )
-        rows = fitted._encode(counts.values)
+        rows = fitted.encode_values(counts.values)
         first = int(rows.indices.min(initial=fitted.missing))
         amounts = values_of(rows) * counts.weight_sums[row_of_entries(rows)]
         sums = np.bincount(rows.indices - first, amounts)
@@ -177,9 +177,20 @@ class SplineField(FieldType):
         old = self.span or (low, middle, high)
         return min(low, old[0]), old[1], max(high, old[2])
 
-    def _encode(self, values: Any) -> CSRBatch:
+    def encode_values(self, values: Any) -> CSRBatch:
+        """Return one row for each value, with this field's entries alone."""
         assembler = RowAssembler(0, [(self.name, spline) for spline in self.splines], [])
         return assembler.assemble(len(values), NO_IDS, self.expand(values).ravel(), NO_BAGS)
+
+    def decode_values(self, rows: CSRBatch) -> np.ndarray:
+        """Return the first number of this field's cell in each encoded row, or NaN."""
+        return self.splines[0].decode(rows)
+
+    def decode(self, rows: CSRBatch) -> list[Any]:
+        others = (spline.decode(rows) for spline in self.splines[1 : len(self.components)])
+        numbers = np.transpose([self.decode_values(rows), *others])
+        values = zip(_as_values(numbers), np.isnan(numbers).any(axis=1), strict=True)
+        return [None if is_missing else self.to_cell(value) for value, is_missing in values]
 
     def describe(self) -> dict[str, Any]:
         facts = super().describe()
@@ -221,7 +232,7 @@ class SplineField(FieldType):
         first, *others = (s.quantiles(levels, means) for s in self.splines[: len(self.components)])
         shuffled = map(np.random.default_rng(0).permutation, others)
         values = _as_values(np.transpose([first, *shuffled]))
-        return self._encode([self.read_cell(self.to_cell(value)) for value in values])
+        return self.encode_values([self.read_cell(self.to_cell(value)) for value in values])
 
     def is_valid(self, n_features: int) -> bool:
         return len(self.splines) == len(self.components + self.derived) and all(

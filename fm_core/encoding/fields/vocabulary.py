@@ -12,7 +12,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from fm_core import defaults
-from fm_core.data.csr import CSRBatch
+from fm_core.data.csr import CSRBatch, row_of_entries
 from fm_core.encoding import value_counts
 from fm_core.encoding.allocator import NO_FEATURE, FeatureAllocator
 from fm_core.encoding.fields.aliases import Aliases
@@ -23,7 +23,7 @@ from fm_core.encoding.profile import ColumnProfile, sample_of
 from fm_core.encoding.string_array import PADDING, StringArray
 from fm_core.encoding.value_counts import ValueCounts
 from fm_core.errors import quoted
-from fm_core.jit.hashing import ABSENT, build_table, find_all
+from fm_core.jit.hashing import ABSENT, build_table, find_all, pair_keys
 from fm_core.options import Options
 
 _MAX_COMPARED = 2000
@@ -172,6 +172,18 @@ class VocabularyField(FieldType):
         values, features = self.vocabulary.texts.to_list(), self.vocabulary.features.tolist()
         return [*zip(values, features, strict=True), *super().feature_names()]
 
+    def decode(self, rows: CSRBatch) -> list[Any]:
+        """Return each row's list of values. One rare value stands for all that share a feature."""
+        features = self.vocabulary.features
+        places = find_all(
+            build_table(pair_keys(0, features), np.arange(self.size)), pair_keys(0, rows.indices)
+        )
+        texts = self.vocabulary.texts.take(places[places != ABSENT]).to_list()
+        lists: list[list[str]] = [[] for _ in range(rows.n_rows)]
+        for row, text in zip(row_of_entries(rows)[places != ABSENT].tolist(), texts, strict=True):
+            lists[row].append(text)
+        return lists
+
     def typical_cells(
         self, levels: np.ndarray, means: np.ndarray, weights: np.ndarray
     ) -> CSRBatch | None:
@@ -203,6 +215,9 @@ class OneHotField(VocabularyField):
 
     def canonical_all(self, texts: StringArray) -> StringArray:
         return StringArray.of([self.canonical(text) for text in texts.to_list()])
+
+    def decode(self, rows: CSRBatch) -> list[Any]:
+        return [values[0] if values else None for values in super().decode(rows)]
 
     def example(self) -> str | None:
         return next(iter(self.vocabulary.texts.to_list(1)), None)

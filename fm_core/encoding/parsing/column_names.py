@@ -1,5 +1,6 @@
 """Match column names. Files, frames, dict keys and options all follow the same rule."""
 
+import re
 from collections import defaultdict
 from collections.abc import Collection, Iterable
 
@@ -11,6 +12,11 @@ _NAMES_SHOWN = 8
 def clean_name(name: object) -> str:
     """Convert a file's heading or a dict's key to a column name."""
     return str(name).strip()
+
+
+def words_of(name: str) -> list[str]:
+    """Split a name such as "userId" or "created_at" into its words, in lower case."""
+    return [word.casefold() for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", name)]
 
 
 def match_names(wanted: Collection[str], present: Collection[str]) -> dict[str, str]:

@@ -15,6 +15,9 @@ from fm_core.errors import DataError, quoted
 if TYPE_CHECKING:
     import polars as pl
 
+_PLAIN_ISO = r"^(19|20)[0-9]{2}(-[0-9]{2}){2}[ T][0-9]{2}(:[0-5][0-9]){2}(\.[0-9]{1,6})?Z?$"
+_FEW_CELLS = 200
+
 
 class ParsedColumn(NamedTuple):
     """The numbers in a column's distinct cells.
@@ -78,16 +81,29 @@ def parse_number_column(
     return ParsedColumn(numbers, unparsed_tokens(cells, numbers), notation)
 
 
+def _parse_plain_iso(cells: "pl.Series") -> np.ndarray:
+    """Let Polars parse the usual timestamps, which is many times faster. Others give NaN."""
+    seconds = np.full(len(cells), np.nan)
+    if len(cells) >= _FEW_CELLS:
+        plain = np.flatnonzero(cells.str.contains(_PLAIN_ISO).to_numpy())
+        texts = cells.gather(plain).str.replace("T", " ", literal=True).str.strip_suffix("Z")
+        moments = texts.str.to_datetime("%Y-%m-%d %H:%M:%S%.f", time_unit="us", strict=False)
+        seconds[plain] = moments.dt.epoch("us").to_numpy() / 1e6
+    return seconds
+
+
 def parse_date_column(
     name: str, cells: "pl.Series", known: Notation, evidence: DecimalEvidence
 ) -> ParsedColumn:
     """Parse cells as seconds since 1970, after inferring the order of day and month."""
     cells = cells.cast(str).fill_null("")
-    texts = cells.to_list()
+    seconds = _parse_plain_iso(cells)
+    others = np.flatnonzero(np.isnan(seconds))
+    texts = cells.gather(others).to_list()
     if (day_first := infer_day_first(texts)) is not None:
         known = known._replace(day_first=day_first)
     try:
-        seconds = np.array([parse_date(text, known.day_first) for text in texts], np.float64)
+        seconds[others] = [parse_date(text, known.day_first) for text in texts]
     except UnreadableError as problem:
         raise DataError(f"In column {quoted(name)}, {problem}") from None
     return ParsedColumn(seconds, unparsed_tokens(cells, seconds), known)

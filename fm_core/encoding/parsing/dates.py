@@ -14,10 +14,9 @@ import numpy as np
 from fm_core.encoding.parsing.cells import UnreadableError
 from fm_core.errors import quoted
 
-CALENDAR_PARTS = ("month", "weekday", "hour")
+DAY = 86_400
 
 _EPOCH = datetime(1970, 1, 1)
-_DAY = 86_400
 _MAX_LENGTH = 64
 _ISO = re.compile(r"\d{4}-\d\d-\d\d")
 _YEAR_FIRST = re.compile(r"(\d{4})([-/.])(\d\d?)\2(\d\d?)(?:,?[ T]+(.+))?")
@@ -123,11 +122,6 @@ def date_text(seconds: float) -> str:
     return (_EPOCH + timedelta(seconds=bounded)).isoformat().removesuffix("T00:00:00")
 
 
-def with_calendar_parts(seconds: np.ndarray) -> np.ndarray:
-    """Return four rows: the seconds, month, weekday and hour. January and Monday are 1."""
-    missing = np.isnan(seconds)
-    days, within = np.divmod(np.where(missing, 0, seconds), _DAY)
-    months = days.astype(np.int64).view("M8[D]").astype("M8[M]").view(np.int64) % 12 + 1
-    parts = np.array([seconds, months, (days + 3) % 7 + 1, within // 3600])
-    parts[:, missing] = np.nan
-    return parts
+def are_times_of_day(seconds: np.ndarray) -> bool:
+    """Tell whether sorted moments came from cells that held a time but no date."""
+    return bool(seconds[0] > -DAY and seconds[-1] < 3 * DAY)

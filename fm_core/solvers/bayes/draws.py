@@ -30,6 +30,13 @@ def factors_of(parameters: Parameters, draw: int) -> np.ndarray:
     return parameters.factors[:, first : first + parameters.spec.rank]
 
 
+def last_draw(parameters: Parameters, chain: int) -> tuple[float, np.ndarray, np.ndarray]:
+    """The bias, linear weights and factors at which a chain stopped. Further chains reuse them."""
+    chains = len(parameters.state[WEIGHT_PRECISIONS])
+    draw = (chain % chains + 1) * (parameters.draws // chains) - 1
+    return float(parameters.bias[draw]), parameters.linear[:, draw], factors_of(parameters, draw)
+
+
 def keep_draw(parameters: Parameters, draw: int, state: SweepState) -> None:
     parameters.bias[draw], parameters.linear[:, draw] = state.bias, state.weights.values[:, 0]
     if state.blocks:

@@ -6,11 +6,12 @@ from fm_core import defaults
 from fm_core.jit.compiler import f32
 from fm_core.jit.random import normals_like
 from fm_core.solvers.bayes.priors import Prior
-from fm_core.solvers.bayes.state import DesignMatrix, SweepState, initial_factors
+from fm_core.solvers.bayes.state import DesignMatrix, SweepState, in_blocks, initial_factors
 from fm_core.solvers.bayes.sweep import PRECISION, RESIDUAL, sweep_noise_scales
 from fm_core.solvers.feature_space import FeatureSpace
 
 _REFRESH_SWEEPS = 50  # The residuals are recomputed this often, before rounding errors build up.
+_PRIOR_DRAWS = 8  # A model stores no priors. These many draws find them again from its weights.
 
 
 class Chain:
@@ -36,11 +37,23 @@ class Chain:
         self._factors = Prior(space.group_of, roles, factors, scale**2, n_groups)
         blocks = self._weights.blocks[0], self._factors.blocks
         self.state, self.sweeps = SweepState(design, space.initial_score, *blocks, rank), 0
-        self._has_noise, self._noise_precision = False, 1.0
+        self._has_noise, self._noise_precision, self._is_resumed = False, 1.0, False
         self._noise_scales = np.ones(space.n_features, np.float32)
         targets = design.data.targets - design.data.targets.mean()
         most_skew = defaults.NOISE_SCALE_MAX_SKEW * np.mean(targets**2) ** 1.5
         self._is_symmetric = abs(np.mean(targets**3)) < most_skew
+
+    def resume(self, bias: float, weights: np.ndarray, factors: np.ndarray) -> None:
+        """Start from an earlier chain's draw, which may have fewer features and crosses."""
+        state, old, size = self.state, len(factors), self._space.n_features
+        state.bias = bias
+        state.weights.values[np.r_[:old, size : size + len(weights) - old], 0] = weights
+        for block, values in zip(state.blocks, in_blocks(factors), strict=True):
+            block.values[:old] = values
+        state.refresh()
+        for prior in (self._weights, self._factors)[: 1 + bool(state.blocks)] * _PRIOR_DRAWS:
+            prior.draw(self._rng, fixed_precisions=False)
+        self._is_resumed = True
 
     def move_to(self, design: DesignMatrix) -> None:
         """Continue on other rows. Their noise precisions start afresh."""
@@ -51,7 +64,7 @@ class Chain:
         """Draw the noise or the latent variables, the bias, the weights and then the factors."""
         state, rng, loss = self.state, self._rng, self._space.loss
         relaxation = defaults.OVER_RELAXATION if self.sweeps >= defaults.UNRELAXED_SWEEPS else 0
-        fixed_priors = self.sweeps < defaults.FIXED_PRIOR_SWEEPS
+        fixed_priors = self.sweeps < defaults.FIXED_PRIOR_SWEEPS and not self._is_resumed
         if not state.use(loss.augmented_rows(state.design.data, state.scores(), rng)):
             self._draw_noise()
         state.move_bias(rng.normal())

@@ -7,7 +7,6 @@ import numpy as np
 
 from fm_core.data.csr import CSRBatch, keep_entries, row_of_entries, take_rows, values_of
 from fm_core.data.dataset import Dataset
-from fm_core.errors import DataError
 from fm_core.jit import hashing
 
 
@@ -60,6 +59,7 @@ class Interactions:
         context_keys: uint64. Equal contexts have equal keys.
         items: uint32. Each row's place in the catalogue.
         weights: float32.
+        sources: Each row's number in the data that it came from.
         earlier: What the base model of an update learned from.
     """
 
@@ -67,6 +67,7 @@ class Interactions:
     context_keys: np.ndarray
     items: np.ndarray
     weights: np.ndarray
+    sources: np.ndarray
     earlier: PairWeights = NOTHING_SEEN
 
     @classmethod
@@ -84,10 +85,10 @@ class Interactions:
         by_id = _places_among(ids_alone(catalogue), ids_alone(data.rows))
         items = np.where(by_description == hashing.ABSENT, by_id, by_description)
         named = np.flatnonzero(items != hashing.ABSENT)
-        if not len(named):
-            raise DataError("No row names an item.")
         contexts = keep_entries(data.rows, ~describes_item)
-        return cls(contexts, _row_keys(contexts), items, data.weights).take(named)
+        return cls(contexts, _row_keys(contexts), items, data.weights, np.arange(len(data))).take(
+            named
+        )
 
     def __len__(self) -> int:
         return len(self.items)
@@ -104,4 +105,11 @@ class Interactions:
 
     def take(self, chosen: np.ndarray) -> "Interactions":
         contexts, keys = take_rows(self.contexts, chosen), self.context_keys[chosen]
-        return Interactions(contexts, keys, self.items[chosen], self.weights[chosen], self.earlier)
+        return Interactions(
+            contexts,
+            keys,
+            self.items[chosen],
+            self.weights[chosen],
+            self.sources[chosen],
+            self.earlier,
+        )

@@ -12,6 +12,7 @@ from fm_core.training.trainers.gibbs import GibbsTrainer
 from fm_core.training.trainers.incremental import IncrementalTrainer
 from fm_core.training.trainers.online import OnlineTrainer
 from fm_core.training.trainers.ranking import RankingTrainer
+from fm_core.training.trainers.resumed import ResumedGibbsTrainer
 
 
 def choose_trainer(context: TrainingContext, data: TrainingData) -> Trainer:
@@ -31,10 +32,12 @@ def choose_trainer(context: TrainingContext, data: TrainingData) -> Trainer:
         trainer = RankingTrainer
     elif solver in ONLINE_SOLVERS:
         trainer = OnlineTrainer
-    elif context.base:
+    elif not data.has_all_rows:
         trainer = IncrementalTrainer
+    elif solver == "gibbs":
+        trainer = ResumedGibbsTrainer if context.base else GibbsTrainer
     else:
-        trainer = GibbsTrainer if solver == "gibbs" else BatchTrainer
+        trainer = BatchTrainer
     return trainer(context, data, model, solver)
 
 

@@ -24,7 +24,8 @@ class FitResult:
         parameters: They have learned from all the rows, the validation rows included.
         chosen: The hyperparameters that were used.
         findings: The report's metrics, baselines and curve.
-        predictions: Of the validation rows, from before they were learned.
+        predictions: Of the validation rows, from before they were learned. A ranking gives the
+            discounted gain of each row's item, or NaN.
     """
 
     parameters: Parameters

@@ -38,7 +38,7 @@ class BatchTrainer(Trainer):
             trials, threads = defaults.BATCH_TRIALS, context.workers.count
             search = CoordinateSearch(validation, names, trials, threads, context.progress)
             best = search.best(partial(_trial, self.space, rows, seed, validation), hyper)
-            hyper, predictions, rows = best.hyper, best.predictions, stack(rows, validation.data)
+            hyper, predictions, rows = best.hyper, best.predictions, stack(rows, self.data.held_out)
         parameters = _solve(self.space, hyper, rows, seed, context.progress)
         findings = validation_report(self.data, predictions, None, [])
         return FitResult(parameters, hyper.describe(), findings, predictions)

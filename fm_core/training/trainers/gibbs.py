@@ -41,7 +41,7 @@ def _in_pairs(count: int, first: int, last: int) -> list[int]:
 
 
 @dataclass(frozen=True)
-class _Sampler:
+class Sampler:
     """A chain with what it takes to turn its state into predictions."""
 
     space: FeatureSpace
@@ -128,7 +128,7 @@ class GibbsTrainer(Trainer):
         rank, scale = self._select_init(design)
         hyper, seed = self._hyperparameters(rank), self.options.seed
         samplers = [
-            _Sampler(space, hyper, Chain(space, hyper.rank, scale, design, [seed, index]))
+            Sampler(space, hyper, Chain(space, hyper.rank, scale, design, [seed, index]))
             for index in range(self._chains)
         ]
         samplers[0] = replace(samplers[0], progress=context.progress)
@@ -142,7 +142,7 @@ class GibbsTrainer(Trainer):
                 may_change = self.options.model == "auto" and not self.options.rank
                 if may_change and _wins(validation, linear, predictions):
                     return GibbsTrainer(context, self.data, Linear, "gibbs").train()
-            design = DesignMatrix.sorted(space, stack(rows, validation.data))
+            design = DesignMatrix.sorted(space, stack(rows, self.data.held_out))
             for sampler in samplers:
                 sampler.chain.move_to(design)
             burn_in = validated + hyper.epochs // 40
@@ -161,7 +161,7 @@ class GibbsTrainer(Trainer):
         def predictions(start: tuple[int, float]) -> np.ndarray:
             hyper = replace(self._hyperparameters(start[0]), epochs=defaults.INIT_SWEEPS)
             chain = Chain(self.space, hyper.rank, start[1], design, [self.options.seed])
-            return _Sampler(self.space, hyper, chain).posterior_mean(validation)
+            return Sampler(self.space, hyper, chain).posterior_mean(validation)
 
         self.context.progress(Progress("choosing"))
         small, large = self.context.map_in_threads(predictions, starts)
@@ -172,10 +172,10 @@ class GibbsTrainer(Trainer):
         design = DesignMatrix.of(rows, rows.rows, space.n_features)
         hyper = Hyperparameters(spec, "gibbs", defaults.LINEAR_BASELINE_SWEEPS)
         chain = Chain(space, 0, 1.0, design, [self.options.seed])
-        return _Sampler(space, hyper, chain).posterior_mean(validation)
+        return Sampler(space, hyper, chain).posterior_mean(validation)
 
     def _validate(
-        self, samplers: list[_Sampler], validation: Validation, sweeps: int
+        self, samplers: list[Sampler], validation: Validation, sweeps: int
     ) -> tuple[np.ndarray, Curve]:
         """The posterior mean after `sweeps`, and its errors on the way. A third is burn-in."""
         stops = _evenly(defaults.VALIDATION_POINTS, 0, sweeps)
@@ -186,7 +186,7 @@ class GibbsTrainer(Trainer):
             curve.append((stop, validation.error(predictions)))
         return predictions, curve
 
-    def _sample(self, samplers: list[_Sampler], hyper: Hyperparameters, burn_in: int) -> Parameters:
+    def _sample(self, samplers: list[Sampler], hyper: Hyperparameters, burn_in: int) -> Parameters:
         """Keep draws evenly from the sweeps after the burn-in."""
         each, loss = max(1, self._n_draws(hyper) // len(samplers)), self.space.loss
         stops = _in_pairs(each, burn_in, max(hyper.epochs, burn_in + 1))

@@ -41,7 +41,7 @@ class IncrementalTrainer(Trainer):
         rows, predictions, chosen = self.data.gather(self.context.workers), None, hyper.describe()
         if self.validation:
             predictions = self.validation.predict(self._updated(self._thinned(), hyper, rows))
-            rows = stack(rows, self.validation.data)
+            rows = stack(rows, self.data.held_out)
         if self.solver == "gibbs":
             chosen |= {"chains": self._chains, "draws": self.base.draws}
         findings = validation_report(self.data, predictions, None, [])

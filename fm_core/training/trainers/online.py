@@ -85,9 +85,25 @@ class OnlineTrainer(Trainer):
 
     memory_advice = "Lower rank, use model fm, set min_count"
 
+    @property
+    def _continued(self) -> Parameters | None:
+        """The weights to start from. An update that has all the rows starts afresh."""
+        return None if self.data.has_all_rows else self.base
+
+    @property
+    def _known_epochs(self) -> int | None:
+        """An update's epochs are its base's, unless it has rows enough to choose them again."""
+        if not (base := self.context.base) or self.options.epochs:
+            return None
+        if self.validation and self.data.encoder.weight > 2 * base.encoder.weight:
+            return None
+        return int(base.report["chosen"]["epochs"])
+
     def default_hyperparameters(self) -> Hyperparameters:
         options, space, epochs = self.options, self.space, defaults.MAX_ONLINE_EPOCHS
-        if not self.validation:
+        if self._known_epochs:
+            epochs = self._known_epochs
+        elif not self.validation:
             epochs = defaults.UNVALIDATED_ROWS // self.data.n_rows
             epochs = min(max(epochs, 1), defaults.MAX_UNVALIDATED_EPOCHS)
         rate = defaults.ONLINE_RATES[self.solver] / max(space.row_length, 4) ** 0.5
@@ -104,18 +120,30 @@ class OnlineTrainer(Trainer):
     def memory_needed(self, hyper: Hyperparameters) -> float:
         return _learner_bytes(self.space, hyper)
 
+    def train(self) -> FitResult:
+        """An update that goes on from its base rehearses old rows, so that it does not forget."""
+        if replay := self.data.replay:
+            old = replay.sampled(
+                self.options.negative_rate, defaults.REPLAY_RATIO * self.data.n_rows
+            )
+            old = replace(old, weights=old.weights / np.float32(self.space.mean_weight))
+            self.data = self.data.with_rows(old, self.context.workers)
+        return super().train()
+
     def fit(self, hyper: Hyperparameters) -> FitResult:
         validation, context, linear = self.validation, self.context, None
         if validation and self.model is not Linear and self.options.solver == "auto":
             linear = self._linear_baseline(hyper, validation)
         work = min(defaults.SEARCH_WORK, context.budget.count_fitting(memory.ENTRY_BYTES))
         sample_rows = int(work / hyper.spec.learning_cost(self.space.row_length)) + 1
-        if validation and self.data.n_rows <= sample_rows / 4 and not context.on_cluster:
+        if self._known_epochs:
+            trial, best = self._stream_and_finish(hyper, stops_early=False)
+        elif validation and self.data.n_rows <= sample_rows / 4 and not context.on_cluster:
             trial, best = self._search_and_refit(hyper, validation, sample_rows)
         else:
             if validation and self._open_names(hyper):
                 hyper = self._search_on_sample(hyper, validation, sample_rows)
-            trial, best = self._stream_and_finish(hyper)
+            trial, best = self._stream_and_finish(hyper, stops_early=True)
         parameters = best.learner.parameters(self.space.field_of, self.space.crosses)
         curve = list(enumerate(trial.errors, 1))
         findings = validation_report(self.data, trial.predictions, linear, curve)
@@ -126,7 +154,7 @@ class OnlineTrainer(Trainer):
     ) -> tuple[Trial, BestEpoch]:
         """With few rows, start again after the search, with the validation rows mixed in."""
         trial = self._with_retries(partial(self._search, validation, sample_rows), hyper)
-        rows = self._shuffled(stack(self.data.gather(self.context.workers), validation.data))
+        rows = self._shuffled(stack(self.data.gather(self.context.workers), self.data.held_out))
 
         def refit(hyper: Hyperparameters) -> BestEpoch:
             fit = self._online_fit(hyper, len(rows))
@@ -134,17 +162,34 @@ class OnlineTrainer(Trainer):
 
         return trial, self._with_retries(refit, trial.hyper)
 
-    def _stream_and_finish(self, hyper: Hyperparameters) -> tuple[Trial, BestEpoch]:
-        """With many rows, learn the shards once, and then go on with the validation rows."""
-        shards, workers = self._calibration_shards(), self.context.workers
-        best = self._stream(hyper, self.data.shards, self.data.n_parallel, self.context.progress)
+    def _stream_and_finish(
+        self, hyper: Hyperparameters, stops_early: bool
+    ) -> tuple[Trial, BestEpoch]:
+        """With many rows, learn the shards once, and then go on with the validation rows.
+
+        The latest rows and whole groups hold values that no other row does, and one last pass would
+        not learn those. So they are mixed into the shards for a second fit.
+        """
+        data, workers, progress = self.data, self.context.workers, self.context.progress
+        refits = bool(data.held_out) and data.split.kind != "random"
+        shards, own = self._calibration_shards(), data.shards[:] if refits else data.shards
+        best = self._stream(
+            hyper, own, data.n_parallel, self.validation if stops_early else None, progress
+        )
         parameters = _refit_bias(self.space, best, shards, workers)
         if not self.validation:
             return Trial(best.hyper), best
         trial = Trial(best.hyper, self.validation.predict(parameters), best.errors)
-        rows = self.validation.data
-        self._online_fit(best.hyper, self.data.n_rows).finish(best.learner, self._shuffled(rows))
-        _refit_bias(self.space, best, shards and [*shards, rows], workers)
+        if refits:
+            del best, parameters  # Their memory is needed for the second fit.
+            whole = data.with_rows(data.held_out, workers)
+            whole = replace(whole, held_out=data.held_out.head(0), validation=None)
+            again = OnlineTrainer(self.context, whole, self.model, self.solver)
+            again.space = self.space
+            return trial, again._stream_and_finish(trial.hyper, stops_early=False)[1]
+        if rows := data.held_out:
+            self._online_fit(best.hyper, data.n_rows).finish(best.learner, self._shuffled(rows))
+            _refit_bias(self.space, best, shards and [*shards, rows], workers)
         return trial, best
 
     def _linear_baseline(self, hyper: Hyperparameters, validation: Validation) -> np.ndarray:
@@ -154,7 +199,7 @@ class OnlineTrainer(Trainer):
         linear = OnlineTrainer(self.context, self.data, Linear, self.solver)
         hyper = replace(hyper, spec=linear.spec(0), epochs=epochs)
         n_parallel = self.data.n_parallel if self.context.on_cluster else 1
-        best = linear._stream(hyper, self.data.shards[:], n_parallel, ignore)
+        best = linear._stream(hyper, self.data.shards[:], n_parallel, validation, ignore)
         shards = self._calibration_shards()
         return validation.predict(_refit_bias(linear.space, best, shards, self.context.workers))
 
@@ -185,7 +230,12 @@ class OnlineTrainer(Trainer):
         return [n for n in names if getattr(self.options, n) is None and getattr(hyper, n)]
 
     def _stream(
-        self, hyper: Hyperparameters, shards: list[Handle], n_parallel: int, progress: Listener
+        self,
+        hyper: Hyperparameters,
+        shards: list[Handle],
+        n_parallel: int,
+        validation: Validation | None,
+        progress: Listener,
     ) -> BestEpoch:
         """Learn from the shards where they are. This may empty the list `shards`."""
         workers, fit = self.context.workers, self._online_fit(hyper, self.data.n_rows)
@@ -197,7 +247,7 @@ class OnlineTrainer(Trainer):
 
         def run(hyper: Hyperparameters) -> BestEpoch:
             attempt = replace(fit, hyper=hyper)
-            return attempt.run(sgd.epochs(), self.validation, progress, sgd.spare_rows)
+            return attempt.run(sgd.epochs(), validation, progress, sgd.spare_rows)
 
         return self._with_retries(run, hyper)
 
@@ -216,13 +266,13 @@ class OnlineTrainer(Trainer):
     def _calibration_shards(self) -> list[Handle]:
         """Enough shards to refit the bias on. An update gets none, as its rows must not set it."""
         data, rate = self.data, self.space.mean_target
-        if self.base or not self.space.loss.refits_bias:
+        if self._continued or not self.space.loss.refits_bias:
             return []
         events = max(data.n_rows * min(rate, 1 - rate), 1)
         return data.shards[: math.ceil(len(data.shards) * defaults.CALIBRATION_EVENTS / events)]
 
     def _online_fit(self, hyper: Hyperparameters, n_rows: int) -> OnlineFit:
-        return OnlineFit(self.space, hyper, n_rows, self.options.seed, self.base)
+        return OnlineFit(self.space, hyper, n_rows, self.options.seed, self._continued)
 
     def _shuffled(self, rows: Dataset) -> Dataset:
         return rows.take(np.random.default_rng(self.options.seed).permutation(len(rows)))

@@ -14,22 +14,26 @@ import numpy as np
 
 from fm_core import defaults
 from fm_core.data.csr import CSRBatch
+from fm_core.data.dataset import Dataset, stack
 from fm_core.errors import DataError, DivergenceError
 from fm_core.progress import Progress
-from fm_core.retrieval.index import own_scores_and_sums
 from fm_core.solvers.feature_space import Hyperparameters
 from fm_core.solvers.online.bpr import BPR
 from fm_core.solvers.online.interactions import Interactions, PairWeights
 from fm_core.solvers.online.learner import STATE, Learner
 from fm_core.solvers.online.optimizers import STATE_WIDTH, WEIGHT, make_optimizer
 from fm_core.training import memory
-from fm_core.training.ranking_metrics import NDCG, RankingEvaluator
+from fm_core.training.ranking_metrics import (
+    NDCG,
+    PAIR_KEYS,
+    PAIR_TOTALS,
+    Ranked,
+    RankingEvaluator,
+    interactions_of,
+    item_scorer,
+)
 from fm_core.training.report import no_findings
-from fm_core.training.split import validation_count
 from fm_core.training.trainers.base import FitResult, Trainer
-
-_PAIR_KEYS, _PAIR_TOTALS = "pair_keys", "pair_totals"
-"""A model keeps its interactions under these names, so that an update takes none for a negative."""
 
 
 def _move_average(average: Learner, latest: Learner, share: float) -> None:
@@ -58,18 +62,25 @@ class RankingTrainer(Trainer):
         return memory.INTERACTION_ENTRY_BYTES * self.data.n_entries + tables
 
     def fit(self, hyper: Hyperparameters) -> FitResult:
-        log, findings = self._interactions(), no_findings()
+        rows, findings, gains = self.data.gather(self.context.workers), no_findings(), None
+        log = self._interactions(stack(rows, self.data.held_out))
+        if not len(log):
+            raise DataError("No row names an item.")
         epochs = self.options.epochs or _update_epochs(log)
-        if count := validation_count(self.options, len(log)):
-            validation, rest = map(log.take, np.split(np.arange(len(log)), [count]))
+        validation, rest = self._interactions(self.data.holdout.data), self._interactions(rows)
+        if len(validation) and len(rest):
             longest = replace(hyper, epochs=epochs or hyper.epochs)
-            epochs, findings = self._validate(longest, validation, rest)
+            epochs, findings, found = self._validate(longest, validation, rest)
+            gains = np.full(len(self.data.holdout.data), np.nan)
+            gains[validation.sources] = found
         hyper = replace(hyper, epochs=epochs or defaults.USUAL_RANKING_EPOCHS)
         for epoch, learner in self._path(hyper, log):  # noqa: B007 (the last one is the model)
             self.context.progress(Progress("fitting", epoch, hyper.epochs))
         parameters, pairs = learner.parameters(self.space.field_of), log.pair_weights
-        parameters.state.update({_PAIR_KEYS: pairs.keys, _PAIR_TOTALS: pairs.totals})
-        return FitResult(parameters, replace(hyper, l2=self._l2(hyper.epochs)).describe(), findings)
+        parameters.state.update({PAIR_KEYS: pairs.keys, PAIR_TOTALS: pairs.totals})
+        return FitResult(
+            parameters, replace(hyper, l2=self._l2(hyper.epochs)).describe(), findings, gains
+        )
 
     @cached_property
     def _items(self) -> CSRBatch:
@@ -77,14 +88,12 @@ class RankingTrainer(Trainer):
             raise DataError("Task ranking needs at least two items.")
         return self.data.catalogue.rows
 
-    def _interactions(self) -> Interactions:
-        """All the rows that name an item, shuffled."""
+    def _interactions(self, rows: Dataset) -> Interactions:
+        """The rows that name an item, shuffled."""
         assert self.data.catalogue is not None
-        fields = list(map(self.data.encoder.position, self.data.catalogue.fields))
-        rows = self.data.gather(self.context.workers)
-        log = Interactions.of(rows, self._items, self.space.field_of, fields)
+        log = interactions_of(rows, self.data.catalogue, self.data.encoder)
         if self.base:
-            earlier = PairWeights(self.base.state[_PAIR_KEYS], self.base.state[_PAIR_TOTALS])
+            earlier = PairWeights(self.base.state[PAIR_KEYS], self.base.state[PAIR_TOTALS])
             log = replace(log, earlier=earlier)
         return log.take(np.random.default_rng(self.options.seed).permutation(len(log)))
 
@@ -112,39 +121,40 @@ class RankingTrainer(Trainer):
 
     def _validate(
         self, hyper: Hyperparameters, validation: Interactions, log: Interactions
-    ) -> tuple[int, dict[str, Any]]:
-        """The best number of epochs, with the report's metrics, baselines and curve."""
+    ) -> tuple[int, dict[str, Any], np.ndarray]:
+        """The best number of epochs, with the report's entries and each validation row's gain."""
         evaluator = RankingEvaluator(validation, log.pair_weights, self._items.n_rows)
-        every, metrics = defaults.RANKING_CHECK_EPOCHS, dict[int, dict[str, float]]()
+        every, results, ndcg = (
+            defaults.RANKING_CHECK_EPOCHS,
+            dict[int, Ranked](),
+            dict[int, float](),
+        )
         for epoch, learner in self._path(hyper, log):
             if epoch % every and epoch < hyper.epochs:
                 continue
-            metrics[epoch] = self._evaluate(learner, evaluator)
-            error = 1 - metrics[epoch][NDCG]
-            self.context.progress(Progress("choosing", epoch, self.options.epochs, error))
-            bar = max(found[NDCG] for found in metrics.values()) * (1 - defaults.NDCG_TOLERANCE)
-            good = [step for step, found in metrics.items() if found[NDCG] >= bar]
+            results[epoch] = evaluator.measure(
+                item_scorer(learner.parameters(self.space.field_of), self._items)
+            )
+            ndcg[epoch] = results[epoch].metrics[NDCG]
+            self.context.progress(Progress("choosing", epoch, self.options.epochs, 1 - ndcg[epoch]))
+            bar = max(ndcg.values()) * (1 - defaults.NDCG_TOLERANCE)
+            good = [step for step, found in ndcg.items() if found >= bar]
             if epoch >= max(
                 good[0] + defaults.RANKING_PATIENCE * every, defaults.USUAL_RANKING_EPOCHS
             ):
                 break
-        best = good[-1]  # The final model has more rows, so it bears more epochs.
+        best = results[good[-1]]  # The final model has more rows, so it bears more epochs.
         popularity = np.bincount(log.items, log.weights, self._items.n_rows).astype(np.float32)
-        baseline = evaluator.metrics(lambda contexts: np.tile(popularity, (contexts.n_rows, 1)))
-        curve = [{"step": step, "loss": 1 - found[NDCG]} for step, found in metrics.items()]
-        baselines = {"popularity": baseline}
-        return best, {"metrics": metrics[best], "baselines": baselines, "curve": curve}
-
-    def _evaluate(self, learner: Learner, evaluator: RankingEvaluator) -> dict[str, float]:
-        parameters = learner.parameters(self.space.field_of)
-        own, sums = own_scores_and_sums(parameters, self._items)
-
-        def score_items(contexts: CSRBatch) -> np.ndarray:
-            """A context's own score is left out, since it is the same for all the items."""
-            scores = own_scores_and_sums(parameters, contexts)[1] @ sums.T
-            return np.add(scores, own.T, out=scores)
-
-        return evaluator.metrics(score_items)
+        baseline = evaluator.measure(lambda contexts: np.tile(popularity, (contexts.n_rows, 1)))
+        findings = {
+            "held_out_rows": len(validation),
+            "metrics": best.metrics,
+            "standard_errors": best.standard_errors,
+            "excludes_seen": evaluator.excludes_seen,
+            "baselines": {"popularity": baseline.metrics},
+            "curve": [{"step": step, "loss": 1 - found} for step, found in ndcg.items()],
+        }
+        return good[-1], findings, best.gains
 
 
 def _update_epochs(log: Interactions) -> int | None:
