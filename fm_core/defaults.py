@@ -103,7 +103,7 @@ MIN_COPY_SHARE = 0.02
 MIN_COPIED_ROWS = 50
 """With fewer distinct rows than this for each repeat, the file is a table of all the cases."""
 MAX_COPY_COVERAGE = 0.9
-"""If the rows cover this share of all that their values can make, later ones will be repeats too."""
+"""If rows cover this share of all that their values can make, later ones will repeat them."""
 MAX_COPY_DISAGREEMENT = 0.2
 """Repeats are copies if their targets differ less than this share as often as any two rows' do."""
 IMPORTANCE_ROWS = 400
@@ -111,7 +111,7 @@ IMPORTANCE_ROWS = 400
 
 # The gate of promote=if_better
 REMEMBERED_ROWS, REMEMBERED_PREDICTIONS = 1 << 17, 1 << 15
-"""Hashes of training rows, and predictions of validation rows, that a model keeps. 1.4 MB in all."""
+"""The hashes of training rows and predictions of validation rows that a model keeps: 1.4 MB."""
 COMPARISON_ROWS, MAX_COMPARISON_SHARE = 1000, 0.5
 """The new rows that a comparison wants. It must leave at least half of them to train on."""
 MIN_COMPARISON_ROWS, MIN_COMPARISON_EVENTS = 100, 10
@@ -121,13 +121,13 @@ PROMOTION_ERRORS = 1.0
 MAX_SEEN_SHARE = 0.02
 """Rows count as new to a large model if it has seen fewer than this share of those it can tell."""
 MIN_CALIBRATION_SLOPE = 0.25
-"""Drift flattens a good model's slope from 1. Below this, wrong targets are the likelier cause."""
+"""Drift flattens a good model's slope from 1. Below this, wrong targets are more likely."""
 KNOWLEDGE_ROWS, MIN_KEPT_SKILL = 2000, 0.85
-"""Old rows on which a new model must keep this share of the champion's skill. Some of it expires."""
+"""Old rows on which a new model must keep this share of the champion's skill. Some expires."""
 MIN_TRAFFIC_SHARE = 0.01
 """Callers would notice if this share of their requests began to fail."""
 MIN_ID_NOVELTY, MAX_LOST_ID_SHARE = 0.001, 0.25
-"""Where this share of rows bring a new value, values also retire, and may fill this many old rows."""
+"""Where the first share of rows brings new values, retired ones may fill the second share."""
 
 # Forecasts
 FORECAST_ROWS = 200_000
@@ -143,12 +143,12 @@ SHOCK_DAYS = 1.5
 WEEKDAY_SHARE = 0.1
 """Weekdays vary by at least this share of the shocks' variance.
 
-Most logs have a weekly pattern, and shocks can hide it from a test. To keep a false one costs little.
+Most logs have a weekly pattern, and shocks can hide it from a test. A false one costs little.
 """
 OUTLIER_DEVIATIONS = 3.0
 """A period is an outlier if it lies this far from what all the others predict."""
 TREND_EVIDENCE = 1.5
-"""The log likelihood that a trend must add. A random walk often looks like one, but does not go on."""
+"""The log likelihood that a trend must add. A random walk can look like one, but won't last."""
 
 # Hyperparameter search
 SEARCH_STEPS = {"learning_rate": 2.0, "l2": 4.0, "rank": 2.0}
@@ -247,8 +247,8 @@ MIN_NOISE_ROWS = 100
 # Updates and unseen values
 REPLAY_BYTES = 8e6
 """The encoded rows that a model keeps. That is about 150,000 rows of eight fields."""
-REPLAY_RATIO = 2
-"""Old rows that an online update rehearses for each new one, when it cannot refit on them all."""
+CONTINUED_EPOCHS = 2, 5
+"""For a small online update that cannot refit: without validation rows, and at most with them."""
 RESUMED_SWEEP_SHARE, MIN_RESUMED_SWEEPS = 1 / 8, 24
 """Of a fresh fit's sweeps. Resumed chains need almost no burn-in, and the rest only averages."""
 UPDATE_SWEEPS = {"gibbs": 4, "als": 16}

@@ -85,7 +85,7 @@ def _train(source: Any, context: TrainingContext, champion: Predictor | None) ->
     reader = None
     if champion and is_comparable(champion, encoder):
         reader = Champion.of(champion, encoder, is_update=base is not None)
-    encoded, replay = encode(scanned, context, reader), base and Replay.of(base)
+    encoded, replay = encode(scanned, context, reader), Replay.of(base) if base else None
     data = split(scanned, encoded, replay, context, reader)
     sample = data.sample_of_all(context.workers, _sample_size(data))
 
@@ -131,7 +131,7 @@ def _train(source: Any, context: TrainingContext, champion: Predictor | None) ->
 
 
 def _sample_size(data: TrainingData) -> int:
-    """The rows that are needed after the fit, for forecasts, fallbacks and the model's own store."""
+    """The rows that are needed after the fit: for forecasts, for fallbacks, and to be stored."""
     stored = int(defaults.REPLAY_BYTES / (2 * data.space.row_length + 4))
     return max(
         stored,

@@ -1,8 +1,7 @@
 """The training rows that a model keeps, so that an update can learn from them again.
 
 A model keeps all its rows while they are few, and a uniform sample after that. With all of them, an
-update refits the model. With a sample, it continues the model and rehearses some old rows beside
-the new ones, which is known as experience replay.
+update refits the model. A sample still shows the course of time, from which forecasts are made.
 """
 
 import math
@@ -29,7 +28,7 @@ class Replay:
     Attributes:
         rows: A uniform sample of `n_rows` rows.
         n_rows: How many rows it stands for.
-        is_complete: Whether it holds every row that the model has learned from.
+        is_complete: Whether the model was fitted to all these rows at once, and to no others.
     """
 
     rows: Dataset
@@ -64,19 +63,17 @@ class Replay:
             return replace(self, is_complete=False)
         share = min(len(part.rows) / part.n_rows for part in (self, other))
         parts = [part._thinned(share * part.n_rows / len(part.rows)) for part in (self, other)]
-        is_complete = all(part.is_complete for part in parts)
         rows = stack(*(part.rows for part in parts))
         order = np.random.default_rng(0).permutation(len(rows))
-        return Replay(rows.take(order), self.n_rows + other.n_rows, is_complete)
+        return Replay(rows.take(order), self.n_rows + other.n_rows, False)
 
     def suffices_for(self, options: Options) -> bool:
         """Whether an update refits. A user who sets its steps means steps on from the base."""
         return self.is_complete and not options.model_fields_set & {"epochs", "learning_rate"}
 
-    def sampled(self, negative_rate: float, most: float = math.inf) -> Dataset:
-        """Up to `most` of the rows, weighted like new ones that were downsampled at this rate."""
-        rows = self._thinned(most / len(self.rows)).rows
-        return replace(rows, weights=sampled_weights(rows, negative_rate))
+    def sampled(self, negative_rate: float) -> Dataset:
+        """The rows, weighted like new ones that were downsampled at this rate."""
+        return replace(self.rows, weights=sampled_weights(self.rows, negative_rate))
 
     def _thinned(self, share: float) -> "Replay":
         if share > 1 - 1e-9:

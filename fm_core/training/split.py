@@ -83,7 +83,7 @@ class TrainingData:
         return list(workers.starmap(Dataset.head, [(shard, each) for shard in self.shards[:count]]))
 
     def sample_of_all(self, workers: Workers, n_rows: int) -> Dataset:
-        """About `n_rows` shuffled rows, drawn evenly from the shards and the rows that were held out."""
+        """About `n_rows` shuffled rows, drawn evenly from the shards and `held_out`."""
         share = min(1, n_rows / (self.n_rows + len(self.held_out)))
         held = np.random.default_rng(0).permutation(len(self.held_out))
         held = held[: math.ceil(share * len(held))]
@@ -96,13 +96,14 @@ class TrainingData:
         """All the training rows in memory."""
         return stack(*workers.starmap(identity, [(shard,) for shard in self.shards]))
 
-    def with_rows(self, rows: Dataset, workers: Workers) -> "TrainingData":
-        """The same, with these rows shuffled into the shards."""
-        count = len(self.shards)
+    def with_held_out(self, workers: Workers) -> "TrainingData":
+        """The same, with the rows that were held out shuffled into the shards."""
+        count, rows = len(self.shards), self.held_out
         pieces = (rows.take(np.arange(at, len(rows), count)) for at in range(count))
         calls = (([self.shards[at], piece], [at]) for at, piece in enumerate(pieces))
         shards = [handles[0] for _, handles in workers.persist(_join, calls, 1)]
-        return replace(self, shards=shards, n_rows=self.n_rows + len(rows))
+        n_rows = self.n_rows + len(rows)
+        return replace(self, shards=shards, n_rows=n_rows, held_out=rows.head(0), validation=None)
 
 
 class _Cutter(NamedTuple):

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from fm_core.encoding.parsing.dates import DAY
-from fm_core.jit.compiler import inline, kernel
+from fm_core.jit.compiler import inline, kernel, read_only
 
 PARTS = ("month", "weekday", "hour", "day", "forecast")
 MAX_FORECAST_WEEKS = 52
@@ -53,5 +53,5 @@ def parts(moments: np.ndarray, end: float = math.inf, horizon: int = 0) -> np.nd
     "forecast" counts the days ahead, and repeats the last week past `horizon`. The other is NaN.
     """
     out = np.empty((1 + len(PARTS), len(moments)))
-    _fill_parts(np.require(moments, requirements="CW"), float(end), horizon, out)
+    _fill_parts(read_only(moments), float(end), horizon, out)
     return out

@@ -66,7 +66,7 @@ class Forecast:
     def fit(
         cls, encoder: Encoder, field: DatetimeField, loss: Loss, data: Dataset, end: float
     ) -> "Forecast | None":
-        """Learn from training rows that end at the moment `end`. None means that none has a date."""
+        """Learn from rows that end at the moment `end`. None means that none has a date."""
         seconds = field.decode_values(data.rows)
         if not len(dated := np.flatnonzero(~np.isnan(seconds))):
             return None
@@ -133,7 +133,7 @@ class Forecast:
 
 
 def _period_of(days: np.ndarray, last_day: float) -> np.ndarray:
-    """Number the periods. Each is one weekday of a block of weeks, and so one day of a short log."""
+    """Number the periods. Each is one weekday of a block of weeks, or one day of a short log."""
     weeks_back = (last_day - days).clip(0) // 7
     blocks = weeks_back // (weeks_back.max() // defaults.FORECAST_BLOCKS + 1)
     codes = (blocks * 7 + days % 7).astype(np.intp)

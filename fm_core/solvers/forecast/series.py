@@ -89,7 +89,7 @@ def _fit(parts: dict[str, np.ndarray], series: np.ndarray, noise: np.ndarray) ->
 def period_weights(
     past: Periods, series: np.ndarray, noise: np.ndarray, future: Periods
 ) -> PeriodWeights:
-    """Fit one set of variances to `series` (periods, any number), whose sampling variance is `noise`."""
+    """Fit one model to all of `series` (periods, any number). `noise` is the sampling variance."""
     parts = _lasting_parts(past, past) | _shock_parts(past)
     if len(past.days) < defaults.MIN_FORECAST_PERIODS:
         parts = {"shock": parts["shock"]}

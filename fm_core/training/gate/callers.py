@@ -1,6 +1,6 @@
 """Whether requests that the champion accepts would also fit a new model."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
@@ -15,12 +15,12 @@ from fm_core.errors import quoted
 from fm_core.predictor import Predictor
 
 
-def misfit(champion: Predictor, model: Predictor, requests: list[Row]) -> str | None:
+def misfit(champion: Predictor, model: Predictor, requests: Sequence[Row]) -> str | None:
     """The first reason why callers would get errors, as a clause. `requests` are typical rows."""
     return next(_misfits(champion, model, requests), None)
 
 
-def _misfits(champion: Predictor, model: Predictor, requests: list[Row]) -> Iterator[str]:
+def _misfits(champion: Predictor, model: Predictor, requests: Sequence[Row]) -> Iterator[str]:
     old, new = champion.encoder, model.encoder
     if champion.catalogue and not model.catalogue:
         yield "it has no catalogue to rank"

@@ -75,7 +75,7 @@ class LossJudge(Judge):
         return super().shortage(rows)
 
     def contradicts(self, predictions: np.ndarray, rows: Dataset, has_skill: bool) -> bool:
-        """Test the calibration slope: 1 for a true model, 0 for noise, and -1 for flipped labels."""
+        """Test the calibration slope: 1 for a true model, 0 for noise, -1 for flipped labels."""
         if not np.ptp(rows.targets):
             return True
         x, y = (

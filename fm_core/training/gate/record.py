@@ -50,7 +50,7 @@ class Record(NamedTuple):
     def of_validation(
         cls, seen: np.ndarray, rows: Dataset, keys: np.ndarray, predictions: np.ndarray
     ) -> "Record":
-        """`rows` has the validation rows, and `keys` their numbered hashes. NaN is no prediction."""
+        """`keys` holds the numbered hashes of the validation `rows`. NaN is no prediction."""
         known = np.flatnonzero(~np.isnan(predictions))
         by_key = known[np.argsort(keys[known])][: defaults.REMEMBERED_PREDICTIONS]
         tested, predictions = by_key[: defaults.KNOWLEDGE_ROWS], predictions.astype(np.float32)
@@ -58,7 +58,7 @@ class Record(NamedTuple):
         return cls(seen, row_keys.NO_KEYS, *held, rows.take(tested), predictions[tested])
 
     def after(self, base: "Record", new_share: float) -> "Record":
-        """Add the record of an update's base. The new rows are `new_share` of all that are known."""
+        """Add the record of an update's base. The new rows are `new_share` of all."""
         rows, predictions = self.rows, self.predictions
         if base.rows:
             new = round(new_share * len(base.rows)) if rows else 0

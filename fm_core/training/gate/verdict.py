@@ -1,5 +1,6 @@
 """Decide whether a new model may replace the champion, and say why in one sentence."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -158,7 +159,7 @@ def _objection(
 
 
 def _on_old_rows(
-    judge: Judge, record: Record, requests: list[Row], champion: Predictor, model: Predictor
+    judge: Judge, record: Record, requests: Sequence[Row], champion: Predictor, model: Predictor
 ) -> _Comparison:
     """Let the model predict rows that the champion once held out."""
     assert record.rows is not None

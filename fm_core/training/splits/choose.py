@@ -81,7 +81,7 @@ def _shares_by_standing(standings: np.ndarray, share: float, n_rows: int) -> np.
 
 
 def _nearest_cut(numbers: np.ndarray, share: float, size: int) -> tuple[float, float]:
-    """The value from which on about `share` of `size` rows lie, and their share. Some stay below."""
+    """A value, not the least, that about `share` of `size` rows reach, and their true share."""
     values, counts = np.unique(numbers, return_counts=True)
     if len(values) < 2:
         return math.nan, math.inf

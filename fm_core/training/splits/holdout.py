@@ -51,7 +51,7 @@ class Holdout:
         )
 
     def blocks(self) -> np.ndarray:
-        """Number a few blocks of rows that are next to each other in `order`, with ties together."""
+        """Number a few blocks of rows that are adjacent in `order`, with ties together."""
         ranks = np.searchsorted(np.sort(self.order), self.order)
         if len(np.unique(ranks)) < 3:  # One or two moments or groups show no spread between them.
             ranks = np.argsort(self.keys)

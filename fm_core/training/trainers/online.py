@@ -91,21 +91,32 @@ class OnlineTrainer(Trainer):
         return None if self.data.has_all_rows else self.base
 
     @property
+    def _new_share(self) -> float:
+        """The share of all the rows that the base of an update has not learned."""
+        base = self.context.base
+        return 1 - base.encoder.weight / self.data.encoder.weight if base else 1
+
+    @property
     def _known_epochs(self) -> int | None:
-        """An update's epochs are its base's, unless it has rows enough to choose them again."""
-        if not (base := self.context.base) or self.options.epochs:
+        """A refit takes its base's epochs, unless most rows are new and can choose them again."""
+        if not (base := self.context.base) or self._continued:
             return None
-        if self.validation and self.data.encoder.weight > 2 * base.encoder.weight:
+        if self.validation and self._new_share > 0.5:
             return None
         return int(base.report["chosen"]["epochs"])
 
-    def default_hyperparameters(self) -> Hyperparameters:
-        options, space, epochs = self.options, self.space, defaults.MAX_ONLINE_EPOCHS
-        if self._known_epochs:
-            epochs = self._known_epochs
-        elif not self.validation:
+    def _most_epochs(self) -> int:
+        epochs = defaults.MAX_ONLINE_EPOCHS
+        if not self.validation:
             epochs = defaults.UNVALIDATED_ROWS // self.data.n_rows
             epochs = min(max(epochs, 1), defaults.MAX_UNVALIDATED_EPOCHS)
+        if self._continued:  # Many passes over a few new rows would undo what the others taught.
+            fewest = defaults.CONTINUED_EPOCHS[bool(self.validation)]
+            return min(epochs, max(fewest, round(epochs * self._new_share)))
+        return self._known_epochs or epochs
+
+    def default_hyperparameters(self) -> Hyperparameters:
+        options, space, epochs = self.options, self.space, self._most_epochs()
         rate = defaults.ONLINE_RATES[self.solver] / max(space.row_length, 4) ** 0.5
         l2 = defaults.ONLINE_L2 * space.loss.information(space.mean_target)
         return Hyperparameters(
@@ -119,16 +130,6 @@ class OnlineTrainer(Trainer):
 
     def memory_needed(self, hyper: Hyperparameters) -> float:
         return _learner_bytes(self.space, hyper)
-
-    def train(self) -> FitResult:
-        """An update that goes on from its base rehearses old rows, so that it does not forget."""
-        if replay := self.data.replay:
-            old = replay.sampled(
-                self.options.negative_rate, defaults.REPLAY_RATIO * self.data.n_rows
-            )
-            old = replace(old, weights=old.weights / np.float32(self.space.mean_weight))
-            self.data = self.data.with_rows(old, self.context.workers)
-        return super().train()
 
     def fit(self, hyper: Hyperparameters) -> FitResult:
         validation, context, linear = self.validation, self.context, None
@@ -182,8 +183,7 @@ class OnlineTrainer(Trainer):
         trial = Trial(best.hyper, self.validation.predict(parameters), best.errors)
         if refits:
             del best, parameters  # Their memory is needed for the second fit.
-            whole = data.with_rows(data.held_out, workers)
-            whole = replace(whole, held_out=data.held_out.head(0), validation=None)
+            whole = data.with_held_out(workers)
             again = OnlineTrainer(self.context, whole, self.model, self.solver)
             again.space = self.space
             return trial, again._stream_and_finish(trial.hyper, stops_early=False)[1]

@@ -12,7 +12,7 @@ from fm_core.solvers.bayes.draws import last_draw
 from fm_core.solvers.bayes.gibbs import Chain
 from fm_core.solvers.bayes.state import DesignMatrix
 from fm_core.solvers.feature_space import Hyperparameters
-from fm_core.training.report import validation_report
+from fm_core.training.report import Curve, validation_report
 from fm_core.training.trainers.base import FitResult
 from fm_core.training.trainers.gibbs import GibbsTrainer, Sampler
 
@@ -45,7 +45,7 @@ class ResumedGibbsTrainer(GibbsTrainer):
         samplers = context.map_in_threads(resumed, range(self._chains))
         samplers[0] = replace(samplers[0], progress=context.progress)
         predictions: np.ndarray | None = None
-        burn_in, curve = hyper.epochs // 8, []
+        burn_in, curve = hyper.epochs // 8, Curve()
         if validation:
             burn_in = hyper.epochs // 4
             predictions, curve = self._validate(samplers, validation, burn_in)

@@ -120,12 +120,17 @@ def test_a_sparse_encoder_adds_exactly_these(tmp_path):
     assert [field["kind"] for field in manifest["fields"]] == ["sparse", "sparse"]
 
 
-def test_released_encoders_are_written_back_exactly_as_they_were_stored():
+def test_released_encoders_are_written_back_as_they_were_stored():
     kinds = set()
     for path in RELEASED:
         manifest, arrays = artifact.read(path)
         manifest, arrays = manifest["encoder"], artifact.section("encoder", arrays)
         new_manifest, new_arrays = Encoder.from_stored(manifest, arrays).to_stored()
+        for field in new_manifest["fields"]:
+            if field["kind"] == "datetime":  # Format 2 adds a unit, days and forecasts.
+                assert field.pop("unit") is None
+                assert not np.ptp(field["curves"].pop()["knots"]["range"])
+                assert not np.ptp(field["curves"].pop()["knots"]["range"])
         assert json.dumps(new_manifest) == json.dumps(manifest)
         assert list(types_of(new_arrays).items()) == list(types_of(arrays).items())
         assert all(np.array_equal(new_arrays[name], arrays[name]) for name in arrays)

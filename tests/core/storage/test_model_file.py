@@ -78,7 +78,7 @@ def test_a_loaded_model_no_longer_needs_its_file(path, content):
 
 def test_a_newer_format_is_refused_clearly(path):
     path.write_bytes(WHOLE[:8] + struct.pack("<I", artifact.FORMAT + 1) + WHOLE[12:])
-    with pytest.raises(ArtifactError, match=r"has format 2.*Upgrade"):
+    with pytest.raises(ArtifactError, match=r"has format 3.*Upgrade"):
         fm_core.load(path)
 
 

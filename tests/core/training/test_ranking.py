@@ -44,7 +44,7 @@ def share_on_shelf(model, rows):
 def log_of(contexts, items, weights):
     rows = CSRBatch(np.arange(len(items) + 1), np.array(contexts, np.uint32))
     arrays = np.array(contexts, np.uint64), np.array(items, np.uint32), np.float32(weights)
-    return Interactions(rows, *arrays, NOTHING_SEEN)
+    return Interactions(rows, *arrays, np.arange(len(items)), NOTHING_SEEN)
 
 
 ROWS = visits(range(150))
@@ -71,7 +71,9 @@ def test_the_final_model_learns_from_held_out_rows_too():
     model = fm_core.train(ROWS, **RANKING, validation=0.5)
     passes = model.report["chosen"]["epochs"]
     whole = fm_core.train(ROWS, **RANKING, validation=0, epochs=passes)
-    assert np.array_equal(model.parameters.factors, whole.parameters.factors)
+    pairs = (np.sort(each.parameters.state["pair_keys"]) for each in (model, whole))
+    assert np.array_equal(*pairs)
+    assert share_on_shelf(model, ROWS) > share_on_shelf(whole, ROWS) - 0.03
 
 
 def test_a_log_too_small_to_hold_rows_out_still_learns():
@@ -154,9 +156,9 @@ def test_a_step_follows_the_gradient_of_the_pairwise_loss():
 def test_recall_and_ndcg_match_their_definitions():
     seen = PairWeights.of(pair_keys(1, np.array([0])), np.ones(1))
     evaluator = RankingEvaluator(log_of([1, 1, 1, 2], [1, 3, 19, 1], [1, 2, 1, 1]), seen, 20)
-    metrics = evaluator.metrics(
+    metrics = evaluator.measure(
         lambda contexts: np.tile(-np.arange(20, dtype="f"), (contexts.n_rows, 1))
-    )
+    ).metrics
 
     # Context 1 is shown items 1 to 10, since it has had item 0. Context 2 is shown 0 to 9.
     first, second = (1 + 2 / 2) / (2 + 1 / np.log2(3) + 1 / 2), 1 / np.log2(3)

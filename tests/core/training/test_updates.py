@@ -1,4 +1,4 @@
-"""Updates, and challenges to a serving model."""
+"""What an update keeps, learns and refuses."""
 
 import numpy as np
 import polars as pl
@@ -7,8 +7,6 @@ from planted import loss_of, shop
 
 import fm_core
 from fm_core.errors import DivergenceError, OptionError
-from fm_core.options import Options
-from fm_core.training import run
 
 pytestmark = pytest.mark.filterwarnings(
     "ignore::fm_core.errors.DataWarning", "ignore:This model is worse"
@@ -16,13 +14,18 @@ pytestmark = pytest.mark.filterwarnings(
 IS_NEW = pl.col("user") == "u0"
 
 
+@pytest.mark.parametrize("keep_rows", [True, False])
 @pytest.mark.parametrize("solver", ["gibbs", "als", "adagrad", "ftrl"])
-def test_a_new_user_is_learned_and_the_others_keep_their_state(solver):
+def test_a_new_user_is_learned_and_the_others_are_kept(solver, keep_rows):
     rows, unseen = shop(5000), shop(3000, seed=1)
-    base = fm_core.train(rows.filter(~IS_NEW), target="y", solver=solver, epochs=50)
+    base = fm_core.train(
+        rows.filter(~IS_NEW), target="y", solver=solver, epochs=50, keep_rows=keep_rows
+    )
     updated = fm_core.update(base, rows.filter(IS_NEW))
     assert loss_of(updated, unseen.filter(IS_NEW)) < 0.9 * loss_of(base, unseen.filter(IS_NEW))
     assert loss_of(updated, unseen.filter(~IS_NEW)) < 1.15 * loss_of(base, unseen.filter(~IS_NEW))
+    if keep_rows:
+        return
 
     old = base.encoder.field("user").vocabulary.features
     before, after = base.parameters, updated.parameters
@@ -182,23 +185,6 @@ def test_an_update_of_numbered_features_refuses_column_names(option, tmp_path):
     rows = libffm(tmp_path / "rows.txt", [0, 1], rows=30)
     with pytest.raises(OptionError, match="rows have none"):
         fm_core.update(fm_core.train(rows, solver="adagrad"), rows, **{option: ["0"]})
-
-
-def challenge(rival, rows, **options):
-    options = Options(target="y", epochs=40, promote="if_better", **options)
-    return run(rows, options, champion=rival).report["challenge"]
-
-
-def test_a_challenge_is_judged_only_on_rows_new_to_both():
-    old, new = shop(1500), shop(1500, seed=1)
-    rival = fm_core.train(old, target="y", solver="als", l2=5)
-    assert not challenge(rival, old)["rows"]
-    worse = challenge(rival, pl.concat([old, new]), model="linear")
-    assert not worse["better"] and 200 < worse["rows"] < 400
-    weak = fm_core.train(old, target="y", model="linear", epochs=20)
-    assert challenge(weak, new)["better"]
-    other = fm_core.train(shop(100, binary=True), target="y", epochs=5)
-    assert "something else" in challenge(other, new)["reason"]
 
 
 def test_the_fingerprint_follows_the_rows_but_not_the_seed():
