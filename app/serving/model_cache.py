@@ -11,7 +11,7 @@ import threading
 import time
 from collections import defaultdict
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, NamedTuple
 
 from app.demo import is_demo
@@ -19,7 +19,8 @@ from app.errors import APIError
 from app.logs import describe_exception, log_event
 from app.serving.row_schema import RowSchema
 from app.settings import Settings
-from fm_core.encoding.rows.from_json import JSONRowEncoder
+from fm_core.encoding.rows.from_json import json_encoder_of
+from fm_core.encoding.rows.json_texts import JSONEncoder, JSONLimits
 from fm_core.errors import ArtifactError, FMError
 from fm_core.storage.entries import ModelEntry, select_model
 from fm_core.storage.registry import Registry
@@ -50,16 +51,18 @@ class LoadedModel:
     """A version that is loaded and warmed up. A request uses the same one from start to end.
 
     `json_encoder` serves only the fast path. It is built here, since that is too slow for the
-    event loop, and is None if the model has fields that it cannot read.
+    event loop, and is None if the model has fields that it cannot read. `warm_routes` names the
+    routes that have built their tables and loaded their kernels.
     """
 
     name: str
     version: int
     predictor: "Predictor"
     schema: RowSchema
-    json_encoder: JSONRowEncoder | None
+    json_encoder: JSONEncoder | None
     path: str
     stamp: FileStamp
+    warm_routes: set[str] = field(default_factory=set)
 
 
 class _LoadFailure(NamedTuple):
@@ -235,8 +238,12 @@ class ModelCache:
     def _open(self, name: str, version: int, path: str, stamp: FileStamp) -> LoadedModel:
         predictor = self.registry.open(name, version)
         predictor.warm()
-        schema = RowSchema(predictor.encoder, self._settings, public=is_demo(predictor))
-        json_encoder = JSONRowEncoder.of(predictor.encoder, self._settings.max_value_length)
+        settings = self._settings
+        schema = RowSchema(predictor.encoder, settings, public=is_demo(predictor))
+        limits = JSONLimits(
+            settings.max_value_length, settings.max_fields, settings.max_listed_unknown
+        )
+        json_encoder = json_encoder_of(predictor.encoder, limits)
         return LoadedModel(name, version, predictor, schema, json_encoder, path, stamp)
 
     def _put(self, key: CacheKey, stamp: FileStamp, loaded: LoadedModel) -> None:
