@@ -18,7 +18,7 @@ from app.serving.admission.memory import MemoryPool, Reservation
 REQUEST_ID = "fm.request_id"
 """The key under which the scope holds the request's id."""
 NO_SNIFF_HEADER = b"x-content-type-options", b"nosniff"
-REQUEST_ID_PATTERN = rb"[\w.:=-]{1,128}"
+REQUEST_ID_PATTERN = rb"[A-Za-z0-9_.:=-]{1,128}"
 
 _is_valid_id = re.compile(REQUEST_ID_PATTERN).fullmatch
 _METHODS = frozenset(method.value for method in HTTPMethod)

@@ -12,12 +12,12 @@ _HEAD = rb"""
     POST\ /predict\ HTTP/1\.1\r\n
     (?:
         (?: (?i:content-length):\ (?(1)(?!))([0-9]{1,9})
-          | (?i:x-request-id):\ (?(2)(?!))(?:(%b)|[\w.:=-]*+[!-~][ -~]*+)
+          | (?i:x-request-id):\ (?(2)(?!))(?:(%b)|[A-Za-z0-9_.:=-]*+[!-~][ -~]*+)
           | (?i:authorization):\ (?(3)(?!))([!-~][ -~]*+)
           | (?i:connection:\ (?:keep-alive|upgrade|upgrade,\ http2-settings))
           | (?!(?i:content-length|x-request-id|authorization|connection|proxy-connection
                   |transfer-encoding|content-encoding|expect):)
-            [\w.-]++:[ -~]*+
+            [A-Za-z0-9_.-]++:[ -~]*+
         )\r\n
     )*
     (?(1)\r\n|(?!))

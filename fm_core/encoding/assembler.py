@@ -13,7 +13,7 @@ from fm_core.data.csr import CSRBatch
 from fm_core.encoding.allocator import NO_FEATURE
 from fm_core.encoding.basis import MAX_NUMBER, LinearSpline
 from fm_core.encoding.parsing.cells import CellError
-from fm_core.jit.compiler import inline, kernel, read_only
+from fm_core.jit.compiler import inline, kernel, read_only, u64
 
 MAX_X = 1e9
 """A larger x is refused, so that the product of two stays far inside float32."""
@@ -27,12 +27,15 @@ NO_BAGS = CSRBatch(np.zeros(1, np.int64), NO_IDS)
 
 @inline
 def _first_above(points: np.ndarray, low: int, high: int, number: float) -> int:
-    """Find the first of the sorted `points[low:high]` above the number, by binary search."""
-    while low < high:
-        middle = (low + high) >> 1
-        above = points[middle] > number
-        low, high = low if above else middle + 1, middle if above else high
-    return low
+    """Find the first of the sorted `points[low:high]` above the number, by binary search.
+
+    The number of steps does not depend on the number, so the processor can predict the loop.
+    """
+    count = high - low
+    while count > 1:
+        half = count >> 1
+        low, count = low + half * (points[u64(low + half - 1)] <= number), count - half
+    return low + (count > 0 and points[u64(low)] <= number)
 
 
 @inline
@@ -56,10 +59,9 @@ def _snap(
 
 @inline
 def _put(ids: np.ndarray, values: np.ndarray, at: int, feature: int, x: float) -> int:
-    if feature == NO_FEATURE or np.float32(x) == 0:
-        return at
-    ids[at], values[at] = feature, x
-    return at + 1
+    """An entry that is not wanted is written too, and then overwritten. That saves a branch."""
+    ids[u64(at)], values[u64(at)] = feature, x
+    return at + ((feature != NO_FEATURE) & (np.float32(x) != 0))
 
 
 @inline
