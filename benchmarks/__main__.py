@@ -25,6 +25,7 @@ ROWS = {
         serving.serve_lists,
         serving.serve_dates,
         serving.serve_apart,
+        serving.serve_routes,
         serving.serve_one,
         serving.serve_hundred,
         serving.start_up,

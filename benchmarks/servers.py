@@ -20,6 +20,7 @@ from benchmarks.harness import CORES, FM, HERE, Command
 CONNECTIONS = 32
 API_KEY = secrets.token_urlsafe()
 START_LIMIT = 180  # seconds, which leave time to compile kernels
+_WITHOUT_FAST_PATH = "import app.cli, app.main; app.main.app.use_fast_path = False; app.cli.main()"
 
 
 class Server(NamedTuple):
@@ -74,15 +75,16 @@ def _answers(ready: Callable[[httpx2.Client], httpx2.Response], client: httpx2.C
 
 @contextmanager
 def our_service(
-    home: Path, *flags: str, pinned: bool = True, keyed: bool = False
+    home: Path, *flags: str, pinned: bool = True, keyed: bool = False, fast_path: bool = True
 ) -> Iterator[Server]:
     """`fm serve` on the models under `home`, with its defaults. The client sends the admin key.
 
     If it is `keyed`, scoring needs `API_KEY`.
     """
     key = secrets.token_urlsafe()
+    program: Command = [FM] if fast_path else [sys.executable, "-c", _WITHOUT_FAST_PATH]
     with running(
-        lambda port: [FM, "serve", "--host", "127.0.0.1", "--port", port, *flags],
+        lambda port: [*program, "serve", "--host", "127.0.0.1", "--port", port, *flags],
         lambda client: client.get("/ready"),
         {"FM_HOME": str(home), "FM_ADMIN_KEY": key} | ({"FM_API_KEY": API_KEY} if keyed else {}),
         pinned,

@@ -142,6 +142,33 @@ def _serve_case(bench: Bench, name: str, client: Client, remark: str = "") -> It
         yield _against_mosec(bench, _deploy_case(bench, name), size, client, remark)
 
 
+def serve_routes(bench: Bench) -> Iterator[str]:
+    """/rank, /explain and V2 on criteo's default model, with and without the fast path."""
+    if bench.cases is None:
+        yield line("/rank, /explain and V2", "skipped: give --cases", "", "")
+        return
+    deployment = _deploy_case(bench, "criteo")
+    rows, fallback = deployment.rows.head(2000).to_dicts(), {"unknown": "fallback"}
+    item = deployment.rows.columns[-1]
+    items = [{item: row[item]} for row in rows[:20]]
+
+    def tensors(row: dict[str, Any]) -> list[dict[str, Any]]:
+        return [{"name": k, "shape": [1], "datatype": "BYTES", "data": [row[k]]} for k in row]
+
+    requests: dict[str, list[dict[str, Any]]] = {
+        "/rank": [{"context": row, "candidates": items, **fallback} for row in rows],
+        "/explain": [{"features": row, **fallback} for row in rows],
+        f"/v2/models/{DEFAULT_NAME}/infer": [
+            {"inputs": tensors(row), "parameters": fallback} for row in rows
+        ],
+    }
+    for route, bodies in requests.items():
+        (path := deployment.home / "bodies.jsonl").write_text("\n".join(map(json.dumps, bodies)))
+        servers = [our_service(deployment.home, fast_path=is_on) for is_on in (True, False)]
+        fast, ordinary = _take_turns(bench, servers, path, wrk, route)
+        yield _compare(f"{route}, {deployment.description}", fast, "no fast path", ordinary)
+
+
 def serve_one(bench: Bench) -> Iterator[str]:
     """/predict with one row of 39 seen values a request, on an AdaGrad model."""
     return _serve_clicks(bench, 1)
@@ -173,13 +200,17 @@ def _against_mosec(
 
 
 def _take_turns(
-    bench: Bench, starting: list[AbstractContextManager[Server]], bodies: Path, client: Client
+    bench: Bench,
+    starting: list[AbstractContextManager[Server]],
+    bodies: Path,
+    client: Client,
+    route: str = "/predict",
 ) -> list[Load]:
     """Each server's medians. They take turns, because a shared machine's speed drifts."""
     with ExitStack() as stack:
         servers = list(map(stack.enter_context, starting))
         _, *turns = (
-            [client(server, "/predict", bodies, seconds) for server in servers]
+            [client(server, route, bodies, seconds) for server in servers]
             for seconds in (1, *[bench.load_seconds] * RUNS)  # The first turn warms up.
         )
     return [

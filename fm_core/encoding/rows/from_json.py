@@ -78,17 +78,17 @@ def _spelling(field: Any) -> int:
 
 
 def _read_column(field: SplineField, column: list[Any], clock: ReadingClock) -> list[Any]:
-    """Return each cell's value. A text is read once, since many rows often share their date."""
+    """Return each cell's value. Equal cells are read once, since rows often share their date."""
     if field.json_cell == "number":
         column = list(map(as_number, column))
-    are_texts = set(map(type, column)) <= {str, NoneType}  # As keys, 1, 1.0 and True would be one.
-    distinct, read_cell = list(set(column)) if are_texts else column, field.read_cell
+    can_merge = set(map(type, column)) <= {str, int, NoneType}  # A set takes 1.0 and True for 1.
+    distinct, read_cell = list(set(column)) if can_merge else column, field.read_cell
     values = [
         np.nan if cell is None else read_cell(cell)
         for block in clock.blocks(distinct)
         for cell in block
     ]
-    return list(map(dict(zip(distinct, values, strict=True)).get, column)) if are_texts else values
+    return list(map(dict(zip(distinct, values, strict=True)).get, column)) if can_merge else values
 
 
 def _table_of(numbers: dict[str, int]) -> np.ndarray:
