@@ -14,7 +14,8 @@ from app.settings import Settings
 from fm_core.errors import ArtifactError, ConflictError, NotFoundError, quoted
 from fm_core.storage.permissions import make_private
 
-FORMAT = 1
+FORMAT = 2
+"""Format 2 adds keys to a job's JSON. Those of format 1 take the defaults, so none is rewritten."""
 
 _JSON_COLUMNS = ("work", "progress", "result")
 _ACTIVE = "status IN ('queued', 'running')"
@@ -127,6 +128,7 @@ class JobStore:
         """Queue a job, and remove the oldest finished ones past FM_MAX_KEPT_JOBS."""
         with self._database.transaction() as database:
             self._require_room(database)
+            database.execute(f"PRAGMA user_version = {FORMAT}")
             insert = "INSERT INTO jobs (job_id, model, work, created) VALUES (?, ?, ?, ?)"
             added = database.execute(insert, (job_id, model, spec.model_dump_json(), _now()))
             prune = f"DELETE FROM jobs WHERE number <= ? - ? AND NOT {_ACTIVE}"

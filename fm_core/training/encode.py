@@ -16,7 +16,7 @@ from fm_core.training import row_keys
 from fm_core.training.context import TrainingContext
 from fm_core.training.gate.champion import N_STANDINGS, Champion, ChampionRows
 from fm_core.training.scan import Scan, unpacked
-from fm_core.training.splits.columns import OrderColumn
+from fm_core.training.splits.columns import GroupStarts, OrderColumn, are_time_and_group
 
 
 @dataclass(frozen=True)
@@ -49,12 +49,14 @@ class RowSample(NamedTuple):
         targets: Those rows' targets.
         orders: The numbers of evenly spaced rows in each order column, in the source's order.
         standings: How many rows have each standing with the champion.
+        starts: When every group began, if the split goes by both time and group.
     """
 
     keys: np.ndarray
     targets: np.ndarray
     orders: dict[str, np.ndarray]
     standings: np.ndarray
+    starts: GroupStarts | None = None
 
 
 @dataclass(frozen=True)
@@ -109,6 +111,8 @@ class ChunkEncoder(NamedTuple):
             if theirs
             else np.zeros(N_STANDINGS),
         )
+        if are_time_and_group(self.columns):
+            sample = sample._replace(starts=GroupStarts.of(*orders.values()))
         weighted_targets = float((data.weights * data.targets).sum(dtype=np.float64))
         summary = _Summary(
             sample, len(data.rows.indices), weighted_targets, keys, int(with_targets.sum())
@@ -141,6 +145,9 @@ def encode(scan: Scan, context: TrainingContext, champion: Champion | None) -> E
         },
         np.sum([part.standings for part in samples], axis=0),
     )
+    if starts := [part.starts for part in samples if part.starts]:
+        draws, moments = map(np.concatenate, zip(*starts, strict=True))
+        sample = sample._replace(starts=GroupStarts.of(moments, draws))
     return Encoded(
         chunks,
         sample,

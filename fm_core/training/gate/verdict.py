@@ -130,9 +130,7 @@ def _objection(
     old = None
     if record.rows:
         old = _on_old_rows(judge, record, requests, champion, model)
-        has_skill = has_skill and is_significant(
-            judge.skills(old.theirs, old.rows), old.rows.weights
-        )
+        has_skill = is_significant(judge.skills(old.theirs, old.rows), old.rows.weights)
     if len(rows) >= defaults.MIN_COMPARISON_ROWS and judge.contradicts(
         found.theirs, rows, has_skill
     ):

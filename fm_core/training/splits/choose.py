@@ -12,9 +12,15 @@ from fm_core.training.context import TrainingContext
 from fm_core.training.encode import RowSample
 from fm_core.training.gate.champion import HELD_OUT, N_STANDINGS, SEEN, UNSEEN
 from fm_core.training.scan import Scan
-from fm_core.training.splits.columns import TimeColumn, event_time
+from fm_core.training.splits.columns import GroupColumn, TimeColumn, event_time
 from fm_core.training.splits.copies import Repeats
-from fm_core.training.splits.rules import GroupSplit, RandomSplit, Split, TimeSplit
+from fm_core.training.splits.rules import (
+    GroupSplit,
+    LatestGroupsSplit,
+    RandomSplit,
+    Split,
+    TimeSplit,
+)
 
 
 def validation_share(options: Options, n_rows: int) -> float:
@@ -45,9 +51,15 @@ def choose_split(
         return RandomSplit(
             "none", None, f"No row validates, because {cause}.", np.zeros(N_STANDINGS)
         )
-    if options.group and options.split in ("auto", "group"):
-        [(name, draws)] = sample.orders.items()
-        return _by_group(name, draws, share, n_rows)
+    if sample.starts:
+        [time, group], starts = scan.order_columns, sample.starts
+        moments = starts.of_rows(*sample.orders.values())
+        why = f"the option time names it, and each {quoted(group.name)} counts from its first row"
+        if isinstance(time, TimeColumn) and (cut := _by_time(time, why, moments, share, n_rows)):
+            return LatestGroupsSplit(**vars(cut), group=group.name, starts=starts)
+    for group in scan.order_columns:
+        if isinstance(group, GroupColumn):
+            return _by_group(group.name, sample.orders[group.name], share, n_rows)
     cause = "no column is clearly an event time"
     if options.split == "random":
         cause = "split is random"

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -74,16 +75,46 @@ class GroupColumn(OrderColumn):
         return np.where(texts.are_empty(), np.nan, uniforms_of(texts.keys(), self.seed))
 
 
+class GroupStarts(NamedTuple):
+    """The sorted draws of some groups, and the first moment of each."""
+
+    draws: np.ndarray
+    moments: np.ndarray
+
+    @classmethod
+    def of(cls, moments: np.ndarray, draws: np.ndarray) -> "GroupStarts":
+        """From the moment and the group of each of some rows."""
+        order = np.lexsort((moments, draws))
+        order = order[~np.isnan(draws[order])]
+        firsts = order[np.diff(draws[order], prepend=-1) > 0]
+        return cls(draws[firsts], moments[firsts])
+
+    def of_rows(self, moments: np.ndarray, draws: np.ndarray) -> np.ndarray:
+        """When each row's group began. A row in no group keeps its own moment."""
+        starts, in_group = moments.copy(), ~np.isnan(draws)
+        starts[in_group] = self.moments[np.searchsorted(self.draws, draws[in_group])]
+        return starts
+
+
+def are_time_and_group(columns: list[OrderColumn]) -> bool:
+    return list(map(type, columns)) == [TimeColumn, GroupColumn]
+
+
 def order_columns(encoder: Encoder, stats: ColumnStats, options: Options) -> list[OrderColumn]:
-    """The column that the options ask to split by, or else the dates that may be event times."""
+    """The columns that the options ask to split by, or else the dates that may be event times."""
+    named: list[OrderColumn] = []
     if options.split == "random":
-        return []
-    if options.group and options.split != "time":
-        return [
-            GroupColumn(named_column("group", options.group, stats.columns) or "", options.seed)
-        ]
-    if name := named_column("time", options.time, stats.columns):
-        return [TimeColumn(name, _time_field(name, encoder, stats, options))]
+        return named
+    time = named_column("time", options.time, stats.columns)
+    group = named_column("group", options.group, stats.columns)
+    if group and not time and options.split == "time":
+        raise OptionError("split=time with group also needs time.")
+    if time and options.split != "group":
+        named.append(TimeColumn(time, _time_field(time, encoder, stats, options)))
+    if group and (time != group or not named):
+        named.append(GroupColumn(group, options.seed))
+    if named:
+        return named
     return [
         TimeColumn(field.name, field)
         for field in encoder.fields

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from fm_core.training.encode import EncodedChunk
+from fm_core.training.splits.columns import GroupStarts
 
 
 @dataclass(frozen=True)
@@ -58,6 +59,21 @@ class TimeSplit(Split):
 
     def order(self, chunk: EncodedChunk, uniforms: np.ndarray) -> np.ndarray:
         return chunk.orders[self.column or ""]
+
+
+@dataclass(frozen=True)
+class LatestGroupsSplit(TimeSplit):
+    """Goes by the moment at which each row's group began, so that groups stay whole."""
+
+    group: str
+    starts: GroupStarts
+
+    def validates(self, chunk: EncodedChunk, uniforms: np.ndarray) -> np.ndarray:
+        draws = chunk.orders[self.group]
+        return super().validates(chunk, np.where(np.isnan(draws), uniforms, draws))
+
+    def order(self, chunk: EncodedChunk, uniforms: np.ndarray) -> np.ndarray:
+        return self.starts.of_rows(super().order(chunk, uniforms), chunk.orders[self.group])
 
 
 @dataclass(frozen=True)

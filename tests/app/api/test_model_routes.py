@@ -153,8 +153,7 @@ def test_if_better_promotes_only_a_winner(registry):
         options = QUICK | {"promote": promote} | options
         return train_version(registry, rows, options, ignore)["promoted"]
 
-    backwards = [row | {"bought": 1 - row["bought"]} for row in shop_rows(3000)]
-    assert train(backwards, "if_better")
+    assert train(shop_rows(3000), "if_better", model="linear")
     assert not train(shop_rows(3000, seed=1), "never")
     assert train(shop_rows(3000, seed=2), "if_better")
     assert not train(shop_rows(3000, seed=3), "if_better", model="linear")

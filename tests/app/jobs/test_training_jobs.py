@@ -160,9 +160,15 @@ def test_job_database_of_format_1_opens(fm_home):
     assert (succeeded.version, succeeded.metrics) == (1, {"log_loss": 0.5})
 
 
+def test_job_database_of_format_2_opens(fm_home):
+    shutil.copy(FIXTURES / "jobs-format-2.sqlite", fm_home / "jobs.sqlite")
+    [job] = JobStore(Settings(home=fm_home)).newest(10)
+    assert (job.work.validation_files, job.split["kind"]) == (["1-later.csv"], "validation_data")
+
+
 def test_newer_job_database_is_refused(fm_home):
     with closing(sqlite3.connect(fm_home / "jobs.sqlite")) as database:
-        database.execute("PRAGMA user_version = 2")
+        database.execute("PRAGMA user_version = 3")
     with pytest.raises(ArtifactError, match="Upgrade"):
         JobStore(Settings(home=fm_home))
 
