@@ -112,8 +112,8 @@ IMPORTANCE_ROWS = 400
 # The gate of promote=if_better
 REMEMBERED_ROWS, REMEMBERED_PREDICTIONS = 1 << 17, 1 << 15
 """The hashes of training rows and predictions of validation rows that a model keeps: 1.4 MB."""
-COMPARISON_ROWS, MAX_COMPARISON_SHARE = 1000, 0.5
-"""The new rows that a comparison wants. It must leave at least half of them to train on."""
+COMPARISON_ROWS, COMPARISON_EVENTS, MAX_COMPARISON_SHARE = 1000, 100, 0.5
+"""The new rows that a comparison wants, in all and of each class. Half must be left to train on."""
 MIN_COMPARISON_ROWS, MIN_COMPARISON_EVENTS = 100, 10
 """With fewer rows, or fewer of one class, the normal approximation of a paired test fails."""
 PROMOTION_ERRORS = 1.0

@@ -112,6 +112,10 @@ class Loss(_CompiledLoss):
         """Each row's part of `error`, for paired tests."""
         return (predictions - targets) ** 2
 
+    def moved(self, predictions: np.ndarray, means: np.ndarray, wanted: np.ndarray) -> np.ndarray:
+        """Move predictions whose level is `means` to about the level `wanted`."""
+        return predictions + (wanted - means)
+
     def error(self, predictions: np.ndarray, targets: np.ndarray, weights: np.ndarray) -> float:
         """The metric `error_name`, by which models are compared. Lower is better."""
         return float(np.sqrt(np.average(self.row_errors(predictions, targets), weights=weights)))

@@ -58,6 +58,11 @@ class Logistic(Loss):
         """The two classes, so that rare positives are validated in proportion."""
         return [np.flatnonzero(targets == 0), np.flatnonzero(targets > 0)]
 
+    def moved(self, predictions: np.ndarray, means: np.ndarray, wanted: np.ndarray) -> np.ndarray:
+        """Scale the odds."""
+        yes, no = predictions * wanted * (1 - means), (1 - predictions) * (1 - wanted) * means
+        return np.divide(yes, yes + no, out=predictions.copy(), where=yes + no > 0)
+
     def row_errors(self, predictions: np.ndarray, targets: np.ndarray) -> np.ndarray:
         return metrics.log_losses(predictions, targets)
 

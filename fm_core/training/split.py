@@ -290,4 +290,5 @@ def _validation(data: TrainingData, context: TrainingContext) -> Validation:
     rows, forecasts = as_future(
         rows, training, data.encoder, loss, are_split_off=bool(data.held_out)
     )
-    return Validation(rows, loss, options.negative_rate, forecasts)
+    periods = data.holdout.blocks() if forecasts else None
+    return Validation(rows, loss, options.negative_rate, forecasts, periods)

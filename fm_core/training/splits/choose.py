@@ -7,6 +7,7 @@ import numpy as np
 from fm_core import defaults
 from fm_core.encoding.parsing.dates import DAY
 from fm_core.errors import DataError, quoted
+from fm_core.losses import Loss
 from fm_core.options import Options
 from fm_core.training.context import TrainingContext
 from fm_core.training.encode import RowSample
@@ -43,9 +44,11 @@ def choose_split(
     if context.validation_data is not None:
         reason = "The rows of validation_data validate, and were not trained on."
         return RandomSplit("validation_data", None, reason, np.zeros(N_STANDINGS))
-    share = validation_share(options, n_rows)
+    share, wanted = validation_share(options, n_rows), _comparison_rows(sample.targets, scan.loss)
     if context.base and sample.standings.any() and options.validation is None:
-        share = max(share, _comparison_share(n_rows))  # An update stands mostly on older rows.
+        share = max(
+            share, _comparison_share(wanted, n_rows)
+        )  # An update stands mostly on older rows.
     if not share:
         cause = "validation is 0" if options.validation == 0 else "there are too few rows"
         return RandomSplit(
@@ -71,21 +74,32 @@ def choose_split(
         cause = f"they all have the same {quoted(name)}"
     copies = " Copies of a row stay on one side." * repeats.are_copies
     reason = f"The validation rows were drawn at random, because {cause}.{copies}"
-    return RandomSplit("random", None, reason, _shares_by_standing(sample.standings, share, n_rows))
+    return RandomSplit(
+        "random", None, reason, _shares_by_standing(sample.standings, share, n_rows, wanted)
+    )
 
 
-def _comparison_share(n_rows: float) -> float:
-    return min(defaults.MAX_COMPARISON_SHARE, defaults.COMPARISON_ROWS / max(n_rows, 1))
+def _comparison_rows(targets: np.ndarray, loss: Loss) -> float:
+    """The rows that the gate wants. With a rare class, that is more."""
+    rarest = min(map(len, loss.strata(targets))) / max(len(targets), 1)
+    wanted = defaults.COMPARISON_EVENTS / rarest if rarest else 0
+    return float(np.clip(wanted, defaults.COMPARISON_ROWS, defaults.VALIDATION_ROWS))
 
 
-def _shares_by_standing(standings: np.ndarray, share: float, n_rows: int) -> np.ndarray:
+def _comparison_share(wanted: float, n_rows: float) -> float:
+    return min(defaults.MAX_COMPARISON_SHARE, wanted / max(n_rows, 1))
+
+
+def _shares_by_standing(
+    standings: np.ndarray, share: float, n_rows: int, wanted: float
+) -> np.ndarray:
     """Prefer rows that are fair to the champion: those it held out, and those it never saw."""
     shares = np.full(N_STANDINGS, share)
     if standings[HELD_OUT]:
         most = min(defaults.MAX_COMPARISON_SHARE * n_rows, defaults.MAX_VALIDATION_ROWS)
         shares[HELD_OUT] = min(1, most / standings[HELD_OUT])
     if standings[SEEN] > standings[UNSEEN]:
-        shares[UNSEEN] = max(share, _comparison_share(standings[UNSEEN]))
+        shares[UNSEEN] = max(share, _comparison_share(wanted, standings[UNSEEN]))
     if n_fair := shares[[HELD_OUT, UNSEEN]] @ standings[[HELD_OUT, UNSEEN]]:
         is_other = ~np.isin(np.arange(N_STANDINGS), [HELD_OUT, UNSEEN])
         shares[is_other] = max(share * n_rows - n_fair, 0) / max(standings[is_other].sum(), 1)
