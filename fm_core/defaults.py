@@ -67,6 +67,8 @@ The unit is the field's standard deviation. A larger gap is real, even if float3
 
 UNIX_YEARS = 1995, 2040
 """Numbers are taken for Unix time without a hint from their name only within these years."""
+OUTLYING_DATE_SHARE = 0.01
+"""Dates far from the others count as mistakes if they fill less than this share at one end."""
 ROWS_PER_DAY_FEATURE = 20
 """Days get features of their own once they average this many rows, enough to show a shock."""
 MAX_DAY_FEATURES = 2000
@@ -95,7 +97,7 @@ ERROR_BLOCKS = 10
 SPLIT_SAMPLE_ROWS = 200_000
 """The rows by which the split is chosen. They place a cut to within a few rows in a thousand."""
 MIN_SORTED_SHARE = 0.9
-"""Rows are in order of a date if this share of its changes go one way. Logs arrive a little late."""
+"""Rows are in order of a date if this share of its changes go one way. Some rows come late."""
 MAX_UNDATED_SHARE = 0.1
 """A date that more rows lack does not say when each row happened."""
 MIN_COPY_SHARE = 0.02

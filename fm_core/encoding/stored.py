@@ -118,7 +118,11 @@ def _upgraded(stored: dict[str, Any]) -> dict[str, Any]:
     """Migrate a date field of format 1. It reads no numbers, and has no days and no forecasts."""
     if stored["kind"] != "datetime" or "unit" in stored:
         return stored
-    return stored | {"unit": None, "curves": [*stored["curves"], LinearSpline(), LinearSpline()]}
+    return stored | {
+        "unit": None,
+        "daily": False,
+        "curves": [*stored["curves"], LinearSpline(), LinearSpline()],
+    }
 
 
 def _field_type(stored: dict[str, Any]) -> type[FieldType]:

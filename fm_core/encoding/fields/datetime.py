@@ -50,15 +50,18 @@ class DatetimeField(SplineField):
 
     Attributes:
         unit: How a cell that is a number counts time. None means that numbers are refused.
+        is_daily: Whether the spline over time reads whole days. Over a few days, it would otherwise
+            take up the daily pattern, which belongs to the hours.
     """
 
     kind, option = "datetime", "numeric"
     priority = -2
     derived = calendar.PARTS
     nouns = "a date or time", "dates"
-    stored_keys = f"{SplineField.stored_keys} unit"
+    stored_keys = f"{SplineField.stored_keys} unit daily"
 
     unit: TimeUnit | None = None
+    is_daily: bool = False
 
     @classmethod
     def infer(cls, column: ColumnProfile) -> bool:
@@ -106,17 +109,20 @@ class DatetimeField(SplineField):
         return self.span[2] if self.span and len(self.forecast_features) else math.inf
 
     def expand(self, values: Any) -> np.ndarray:
-        return calendar.parts(np.asarray(values, np.float64), self.end, len(self.forecast_features))
+        moments, horizon = np.asarray(values, np.float64), len(self.forecast_features)
+        return calendar.parts(moments, self.end, horizon, self.is_daily)
 
     def encode_until(self, seconds: np.ndarray, end: float) -> CSRBatch:
         """Encode moments as this field would if its training rows had ended at `end`."""
         return replace(self, span=(end, end, end)).encode_values(seconds)
 
     def decode_values(self, rows: CSRBatch) -> np.ndarray:
-        """The shares of knots are float32, so moments are rounded to what those can tell."""
-        gap = np.diff(self.splines[0].knots).max(initial=0)
-        step = 60 if gap > 30 * DAY else 1
-        return np.round(super().decode_values(rows) / step) * step
+        """A daily field tells moments to the hour. Rounding clears the error of float32 shares."""
+        seconds = super().decode_values(rows)
+        if not self.is_daily:
+            return np.round(seconds)
+        hours = np.nan_to_num(self.splines[1 + calendar.PARTS.index("hour")].decode(rows))
+        return np.round(seconds / DAY) * DAY + np.round(hours) * 3600
 
     def count(self, column: ColumnProfile) -> MomentCounts:  # type: ignore[override]
         if self.splines and self.unit:
@@ -130,9 +136,12 @@ class DatetimeField(SplineField):
     def fit(  # type: ignore[override]
         self, counts: MomentCounts, allocator: FeatureAllocator, options: Options, limit: int
     ) -> Self:
-        return SplineField.fit(
-            replace(self, unit=counts.unit), counts.seconds, allocator, options, limit
-        )
+        seconds, field = _without_outliers(counts.seconds), replace(self, unit=counts.unit)
+        if not self.splines and len(seconds.values) and options.numeric_encoding == "spline":
+            is_dated = bool(counts.unit) or not dates.are_times_of_day(seconds.values)
+            is_brief = 0 < np.ptp(seconds.values) < DAY / 2
+            field = replace(field, is_daily=is_dated and not is_brief)
+        return SplineField.fit(field, seconds, allocator, options, limit)
 
     def fit_splines(
         self, counts: NumberCounts, allocator: FeatureAllocator, options: Options, limit: int
@@ -141,19 +150,19 @@ class DatetimeField(SplineField):
 
         Each month, weekday and hour that occurs is a knot, unless only one of them ever does.
         """
-        basis = choose_basis(counts, options)
+        moments, *seen, days, _ = calendar.parts(counts.values, is_daily=self.is_daily)
+        basis = choose_basis(NumberCounts.of(moments, counts.weight_sums, counts.counts), options)
         time = self.first_spline(basis, allocator)
         if len(time.knots):
             later = basis.knots[basis.knots > time.knots[-1]]
             time = time.with_knots(later[-1:], allocator, "knot")
         *cycles, day, ahead = self.splines[1:] or [LinearSpline()] * len(self.derived)
-        _, *seen, days, _ = calendar.parts(counts.values)
         for at, role in enumerate(self.derived[: len(cycles)]):
             if len(np.union1d(cycles[at].knots, seen[at])) > 1:
                 cycles[at] = cycles[at].with_knots(seen[at], allocator, role)
         if len(time.knots) > 1 and (self.unit or not dates.are_times_of_day(time.knots)):
             days = np.unique(days)
-            is_first = not self.splines and len(counts.values) > len(time.knots)
+            is_first = not self.splines and len(days) > len(time.knots)
             if len(day.knots) or (is_first and _deserve_features(days, counts, limit)):
                 day = day.with_knots(days, allocator, "day")
             horizon = _horizon(np.ptp(time.knots), counts, allocator)
@@ -171,6 +180,23 @@ def _unit_of(column: ColumnProfile) -> TimeUnit | None:
         return None
     numbers = column.numbers(parse_number_column)
     return infer_unit(column.name, numbers, column.is_time) if numbers.unparsed_are_few() else None
+
+
+def _without_outliers(counts: NumberCounts) -> NumberCounts:
+    """Move a few far moments, such as 1970 or 9999, to the ends of the others.
+
+    They would stretch the training range, and the days just after the log would get no forecast.
+    """
+    if not len(values := counts.values):
+        return counts
+    shares, tail = np.cumsum(counts.counts) / counts.counts.sum(), defaults.OUTLYING_DATE_SHARE
+    low, high = values[np.searchsorted(shares, [tail, 1 - tail])]
+    reach = max((high - low) / 4, 2 * DAY)
+    near = values[(values >= low - reach) & (values <= high + reach)]
+    if len(near) == len(values):
+        return counts
+    moved = NumberCounts.of(values.clip(near[0], near[-1]), counts.weight_sums, counts.counts)
+    return NumberCounts(*moved[:3], *counts[3:])
 
 
 def _deserve_features(days: np.ndarray, counts: NumberCounts, limit: int) -> bool:

@@ -28,7 +28,9 @@ def _day(seconds: float) -> int:
 
 
 @kernel
-def _fill_parts(moments: np.ndarray, end: float, horizon: int, out: np.ndarray) -> None:
+def _fill_parts(
+    moments: np.ndarray, end: float, horizon: int, is_daily: bool, out: np.ndarray
+) -> None:
     """Fill `out` (6, moments) as `parts` describes."""
     for at in range(len(moments)):
         seconds = moments[at]
@@ -37,7 +39,8 @@ def _fill_parts(moments: np.ndarray, end: float, horizon: int, out: np.ndarray) 
         if np.isnan(seconds):
             continue
         day, ahead = _day(seconds), _day(seconds) - _day(end)
-        out[0, at], out[1, at] = min(seconds, end), _month(min(day, _day(end)))
+        out[0, at] = min(day, _day(end)) * DAY if is_daily else min(seconds, end)
+        out[1, at] = _month(min(day, _day(end)))
         out[2, at], out[3, at] = (day + 3) % 7 + 1, seconds % DAY // 3600
         if ahead <= 0:
             out[4, at] = day
@@ -46,12 +49,15 @@ def _fill_parts(moments: np.ndarray, end: float, horizon: int, out: np.ndarray) 
             out[5, at] = ahead if ahead <= horizon else horizon - (horizon - ahead) % cycle
 
 
-def parts(moments: np.ndarray, end: float = math.inf, horizon: int = 0) -> np.ndarray:
+def parts(
+    moments: np.ndarray, end: float = math.inf, horizon: int = 0, is_daily: bool = False
+) -> np.ndarray:
     """Return six rows: the seconds, and then each of `PARTS`. January and Monday are 1.
 
     The seconds and the month stop at `end`. Up to its day, "day" counts days since 1970. After it,
     "forecast" counts the days ahead, and repeats the last week past `horizon`. The other is NaN.
+    With `is_daily`, the seconds are those of the day's start.
     """
     out = np.empty((1 + len(PARTS), len(moments)))
-    _fill_parts(read_only(moments), float(end), horizon, out)
+    _fill_parts(read_only(moments), float(end), horizon, is_daily, out)
     return out

@@ -172,7 +172,7 @@ def test_other_text_is_no_date(text):
 def test_a_date_gives_time_month_weekday_and_hour():
     encoder = build(table(at=["2024-01-01 08:00", "2024-03-05 17:30", "", "2023-12-31 23:00"]))
     features = named(encoder, "at", "2024-03-05T17:30")
-    assert {"month 3", "weekday 2", "hour 17", "near 2024-03-05T17:30:00"} < set(features)
+    assert {"month 3", "weekday 2", "hour 17", "near 2024-03-05"} < set(features)
     assert named(encoder, "at", datetime(2024, 3, 5, 17, 30)) == features
     with pytest.raises(CellError, match="not a date"):
         encoder.encode_rows([{"at": "yesterday"}])

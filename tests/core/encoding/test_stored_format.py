@@ -128,7 +128,7 @@ def test_released_encoders_are_written_back_as_they_were_stored():
         new_manifest, new_arrays = Encoder.from_stored(manifest, arrays).to_stored()
         for field in new_manifest["fields"]:
             if field["kind"] == "datetime":  # Format 2 adds a unit, days and forecasts.
-                assert field.pop("unit") is None
+                assert (field.pop("unit"), field.pop("daily")) == (None, False)
                 assert not np.ptp(field["curves"].pop()["knots"]["range"])
                 assert not np.ptp(field["curves"].pop()["knots"]["range"])
         assert json.dumps(new_manifest) == json.dumps(manifest)

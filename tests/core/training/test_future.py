@@ -52,6 +52,30 @@ def test_every_model_follows_a_trend_and_a_weekly_pattern(course, kind, solver):
     assert model.report["metrics"]["rmse"] == pytest.approx(loss_of(model, future), rel=0.15)
 
 
+def test_a_few_absurd_dates_do_not_move_the_end_of_the_log():
+    past, future = periods("trend")
+    absurd = pl.concat(
+        [past[:3].with_columns(at=AT.dt.offset_by(shift)) for shift in ("-54y", "70y")]
+    )
+    model = fm_core.train(pl.concat([past, absurd]), **QUICK)
+    assert model.report["fields"][0]["high"].startswith("2024-03-03")
+    assert loss_of(model, future) < 1.02 * loss_of(fm_core.train(past, **QUICK), future)
+
+
+@pytest.mark.parametrize("days", [1, 2, 5])
+def test_a_short_log_teaches_the_daily_pattern(days):
+    rows = log("none", 0, binary=False, days=days + 1, rows_a_day=2500)
+    rows = rows.with_columns(y=pl.col("y") + (AT.dt.hour() * np.pi / 12).sin())
+    by_hand = rows.with_columns(hour=AT.dt.hour())
+    model, expert = (
+        fm_core.train(rows.filter(days > DAY), **QUICK),
+        fm_core.train(by_hand.filter(days > DAY), drop=["at"], **QUICK),
+    )
+    assert loss_of(model, rows.filter(days == DAY)) < 1.03 * loss_of(
+        expert, by_hand.filter(days == DAY)
+    )
+
+
 def test_a_yearly_season_comes_round_again():
     rows = log("none", 0, binary=False, days=3 * 365, rows_a_day=10)
     rows = rows.with_columns(y=pl.col("y") + 2 * (AT.dt.month() == 12))

@@ -44,8 +44,8 @@ def test_the_better_model_wins_on_rows_that_neither_was_trained_on(champion, wea
     better, worse = challenge(weak, rows), challenge(champion, rows, **LINEAR)
     assert better["better"] and better["ours"] < better["theirs"] and not worse["better"]
     assert better["reason"] == (
-        f"Its log loss is {better['ours']:.4g} against the serving version's {better['theirs']:.4g}, "
-        f"on {better['rows']:,} rows that neither was trained on."
+        f"Its log loss is {better['ours']:.4g} against the serving version's "
+        f"{better['theirs']:.4g}, on {better['rows']:,} rows that neither was trained on."
     )
     assert worse["rows"] >= 500 and "neither" in worse["reason"]
 

@@ -41,7 +41,7 @@ def test_a_log_is_told_from_other_tables(rows, kind, why):
 
 @pytest.mark.parametrize("solver", SOLVERS)
 def test_the_latest_days_validate_and_are_then_learned(solver):
-    is_late = AT >= pl.datetime(2024, 2, 11)
+    is_late = pl.datetime(2024, 2, 11) <= AT
     rows = SHUFFLED.with_columns(y=pl.col("y") + 5 * is_late)
     model = fm_core.train(rows, time="at", **options_for(solver))
     assert "from 2024-02-11 on" in model.report["split"]["reason"]
