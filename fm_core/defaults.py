@@ -221,3 +221,25 @@ VALIDATION_CONTEXTS = 2000
 """Each context costs a scan of the catalogue."""
 REPEAT_SHARE = 0.1
 """If this share of validation rows repeat a training pair, seen items count as right answers."""
+
+# Compaction
+COMPACT_RANKS, COMPACT_BYTES = (32, 64, 128, 256), 6e6
+"""The student's ranks, tried in order. Past the first, its factors must fit this size."""
+COMPACT_TOLERANCE = 0.001
+"""A student is close enough once its divergence is this share of the teacher's own error."""
+COMPACT_GAP_MARGIN = 0.8
+"""Divergences within this ratio count as alike."""
+SWEEPS_PER_COPY, MAX_COPIES = 120, 8
+"""Labelling one recombined copy of the rows costs about eight sweeps, so copies follow sweeps."""
+RECOMBINED_ENTRIES = 12e6
+"""This bounds the memory of the recombined rows."""
+TRAINING_ROW_WEIGHT = 3
+"""Beside a recombined row. New rows are more like the real ones."""
+STUDENT_EPOCHS = 4
+"""More passes gain less than more recombined rows would."""
+STUDENT_RATE, STUDENT_SQUARES = 1.5, 8.0
+"""The rate grows with the root of the start's divergence, and AdaGrad's first sums with itself."""
+STUDENT_SHRINK = 0.1
+"""The small start keeps the projection's directions, but must learn their sizes."""
+NEW_FEATURE_HASTE = 4.0
+"""When a student continues, new features start at zero, so their first steps are longer."""

@@ -1,4 +1,4 @@
-"""Intervals from a Gibbs model's draws.
+"""Intervals from a Gibbs model's draws, or from the variances that a compact model keeps of them.
 
 A fallback scores an unseen value as a typical one, but the real value could be like any other of
 its field. So the variance of such a row is a Monte Carlo estimate: each sample takes one posterior
@@ -10,6 +10,7 @@ from statistics import NormalDist
 import numpy as np
 
 from fm_core import defaults
+from fm_core.compaction.uncertainty import FEATURE_VARIANCES, posterior_means, score_variances
 from fm_core.data.csr import (
     CSRBatch,
     entries,
@@ -78,22 +79,35 @@ class Intervals:
         """Low and high ends, taking the posterior of each row's score as normal."""
         if not 0 < level < 1:
             raise OptionError("interval must lie between 0 and 1, such as 0.9.")
-        scored = self._parameters.score(rows, self._loss)
+        scored, lost = self._parameters.score(rows, self._loss), self._lost_variances(rows)
         affected = np.unique(row_of_entries(rows)[self._first_substitute[rows.indices] >= 0])
         sample_entries = np.diff(rows.indptr)[affected].cumsum() * _SAMPLES
         cuts = np.flatnonzero(np.diff(sample_entries // _BLOCK_ENTRIES)) + 1
         for block in np.split(affected, cuts) if len(affected) else ():
-            scored[VARIANCE, block] = self._sampled_variance(take_rows(rows, block))
-        reach = NormalDist().inv_cdf((1 + level) / 2)
-        spread = reach * np.sqrt(scored[VARIANCE] + self._parameters.state[NOISE][0])
-        ends = scored[SCORE][:, None] + spread[:, None] * [-1, 1]
+            scored[VARIANCE, block], lost[block] = self._sampled_variances(take_rows(rows, block))
+        low, high = (
+            posterior_means(self._loss, scored[SCORE] + side * np.sqrt(scored[VARIANCE]), lost)
+            for side in (-1, 1)
+        )
+        variances = ((high - low) / 2) ** 2 + lost + self._parameters.state[NOISE][0]
+        spread = NormalDist().inv_cdf((1 + level) / 2) * np.sqrt(variances)
+        ends = (low + high)[:, None] / 2 + spread[:, None] * [-1, 1]
         return self._target.decode(self._loss.predictions(ends))
 
-    def _sampled_variance(self, rows: CSRBatch) -> np.ndarray:
+    def _lost_variances(self, rows: CSRBatch) -> np.ndarray:
+        """The variance of each row's score among the draws that a compact model no longer has."""
+        feature_variances = self._parameters.state.get(FEATURE_VARIANCES)
+        if feature_variances is None:
+            return np.zeros(rows.n_rows)
+        return score_variances(feature_variances, rows)
+
+    def _sampled_variances(self, rows: CSRBatch) -> tuple[np.ndarray, np.ndarray]:
+        """The variance of each row's samples, and the mean of their lost variances."""
         room = len(rows.indices) * _SAMPLES * self._longest
         indptr = np.zeros(rows.n_rows * _SAMPLES + 1, np.int64)
         ids, values = np.empty(room, np.uint32), np.empty(room, np.float32)
         _substitute(rows, self._first_substitute, self._substitutes, CSRBatch(indptr, ids, values))
         samples = CSRBatch(indptr, ids[: indptr[-1]], values[: indptr[-1]])
         draws = np.tile(np.arange(_SAMPLES) % self._parameters.draws, rows.n_rows)
-        return self._parameters.score_draws(samples, draws).reshape(-1, _SAMPLES).var(axis=1)
+        scores = self._parameters.score_draws(samples, draws).reshape(-1, _SAMPLES)
+        return scores.var(axis=1), self._lost_variances(samples).reshape(-1, _SAMPLES).mean(axis=1)
