@@ -34,16 +34,18 @@ def rank_catalogue(work: Path) -> Iterator[str]:
     log = pl.DataFrame(
         {"user_id": random.integers(USERS, size=rows), "item_id": np.arange(rows) % ITEMS}
     )
-    rated = log.with_columns(rating=random.normal(size=rows))
-    gibbs = RANKING | {"task": "regression", "target": "rating", "solver": "gibbs", "epochs": 50}
+    tastes, traits = random.normal(size=(USERS, 2)), random.normal(1, 1, size=(ITEMS, 2))
+    liking = (tastes[log["user_id"]] * traits[log["item_id"]]).sum(axis=1)
+    rated = log.with_columns(rating=liking + random.normal(size=rows))
+    brief = RANKING | {"epochs": 1, "validation": 0}
     for name, data, options in (
-        ("rank 16", log, RANKING | {"rank": 16, "epochs": 1}),
-        ("rank 64", log, RANKING | {"rank": 64, "epochs": 1}),
-        ("rank 16, Gibbs", rated, gibbs | {"rank": 16}),
+        ("rank 16", log, brief | {"rank": 16}),
+        ("rank 64", log, brief | {"rank": 64}),
+        ("default model of ratings", rated, RANKING | {"task": "regression", "target": "rating"}),
     ):
-        model = fm_core.train(data, **options, validation=0)
+        model = fm_core.train(data, **options)
         ours = seconds_each(model.rank, [{"user_id": user} for user in range(USERS)])
-        theirs = lightfm("rank", users=USERS, items=ITEMS, rank=options["rank"])
+        theirs = lightfm("rank", users=USERS, items=ITEMS, rank=options.get("rank", 16))
         yield race(f"Best {TOP} of {ITEMS:,} items, {name}", ours, "LightFM", theirs)
         ours, theirs = _rank_and_predict(model, work)
         yield race(f"`/rank` of those items, {name}", ours, "`/predict` of the joined rows", theirs)

@@ -63,6 +63,7 @@ class Options(BaseModel):
     split: SplitKind = _option("auto", "How the validation rows are chosen.")
     time: str | None = _option(None, "The column that says when a row happened.")
     group: str | None = _option(None, "A column whose rows stay on one side of the split.")
+    compact: bool = _option(True, "Store one FM in place of the draws of Gibbs sampling.")
     keep_rows: bool = _option(True, "Store encoded rows in the model, for updates and if_better.")
     clip: bool | None = _option(None, "Keep predictions in the target's range, as for ratings.")
     negative_rate: float = _option(1.0, "The share of negatives that the rows kept.", gt=0, le=1)

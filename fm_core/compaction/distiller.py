@@ -8,18 +8,19 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fm_core import defaults
+from fm_core.compaction.laplace import EVIDENCE, evidence_of
 from fm_core.compaction.projection import Projection
 from fm_core.compaction.student import StudentTrainer, divergence
 from fm_core.compaction.transfer import Recombiner, TransferSet
 from fm_core.compaction.uncertainty import (
-    FEATURE_VARIANCES,
     VARIANCE_INFLATION,
     fit_feature_variances,
     inflation_for_new_rows,
 )
 from fm_core.data.dataset import Dataset
 from fm_core.jit.simd import aligned_zeros
-from fm_core.models.parameters import NOISE, Parameters
+from fm_core.models.parameters import FEATURE_VARIANCES, NOISE, Parameters
+from fm_core.solvers.bayes.draws import last_draws
 from fm_core.solvers.calibration import bias_correction, score_histogram
 from fm_core.solvers.feature_space import FeatureSpace
 from fm_core.solvers.validation import Validation
@@ -55,6 +56,7 @@ class Distiller:
         data: The rows that the teacher has learned from.
         sweeps: How long the teacher was sampled. Distilling costs a small share of that.
         seed: For recombining and shuffling the rows.
+        max_entries: The most that the recombined rows may have.
         threads: How many calls `map_in_threads` makes at once.
         map_in_threads: Calls a function on each item of a list.
     """
@@ -63,6 +65,7 @@ class Distiller:
     data: Dataset
     sweeps: int
     seed: int = 0
+    max_entries: float = defaults.RECOMBINED_ENTRIES
     threads: int = 1
     map_in_threads: Callable[[Callable[[Any], Any], Sequence[Any]], list[Any]] = _in_turn
 
@@ -114,7 +117,8 @@ class Distiller:
         """Raise the rank until the gap is within `tolerance`, or until that gains nothing.
 
         Each rank is tried from the projection, and from a shrunken copy of it. The second learns
-        more from the rows, which suits a teacher whose draws differ widely.
+        more from the rows, which suits a teacher whose draws differ widely. A start that falls
+        far behind is not tried again.
         """
         trainer = StudentTrainer(self.space, transfer.shards, self.seed)
         projection = Projection(teacher, self.data.rows)
@@ -122,18 +126,19 @@ class Distiller:
         def trial(projected: Parameters, shrink: float) -> _Trial:
             return measure(trainer.fit(trainer.calibrated(projected, shrink)))
 
-        def best_at(rank: int) -> _Trial:
-            from_projection = partial(trial, projection.student(rank))
-            whole, shrunken = self.map_in_threads(from_projection, (1.0, defaults.STUDENT_SHRINK))
-            return shrunken if shrunken.improves_on(whole) else whole
-
-        lowest, *higher = self._ranks(teacher)
-        best = best_at(lowest)
-        for rank in higher:
-            if best.gap <= tolerance or not (larger := best_at(rank)).improves_on(best):
+        shrinks, kept = [1.0, defaults.STUDENT_SHRINK], None
+        for rank in self._ranks(teacher):
+            found = self.map_in_threads(partial(trial, projection.student(rank)), shrinks)
+            best = found[-1] if found[-1].improves_on(found[0]) else found[0]
+            if kept and not best.improves_on(kept):
                 break
-            best = larger
-        return best.student
+            kept = best
+            if best.gap <= tolerance:
+                break
+            pairs = zip(shrinks, found, strict=True)
+            shrinks = [shrink for shrink, own in pairs if own is best or own.gap < 2 * best.gap]
+        assert kept is not None
+        return kept.student
 
     def _ranks(self, teacher: Parameters) -> list[int]:
         """The lowest rank, and the others that keep the file small."""
@@ -147,7 +152,7 @@ class Distiller:
         """One shard for each thread."""
         n_rows, count = len(self.data), min(self.threads, len(self.data))
         wanted = n_rows * min(self.sweeps / defaults.SWEEPS_PER_COPY, defaults.MAX_COPIES)
-        extra = int(min(wanted, defaults.RECOMBINED_ENTRIES / self.space.row_length)) // count
+        extra = int(min(wanted, self.max_entries / self.space.row_length)) // count
         recombiner = Recombiner(self.data.rows, self.space.field_of)
 
         def shard(index: int) -> Any:
@@ -167,11 +172,12 @@ class Distiller:
     def _finished(
         self, student: Parameters, teacher: Parameters, transfer: TransferSet
     ) -> Parameters:
-        """The student with the teacher's mean prediction, and with what intervals need."""
+        """The student with the teacher's mean prediction, and with what intervals and updates need."""
         loss, labelled = self.space.loss, replace(self.data, targets=transfer.predictions)
         shift = bias_correction(loss, (score_histogram(student, loss, d) for d in [labelled]))
         variances = fit_feature_variances(self.data.rows, transfer.variances, self.space.n_features)
         state = {NOISE: teacher.state[NOISE], FEATURE_VARIANCES: variances}
+        state |= {EVIDENCE: evidence_of(self.data, self.space.n_features), **last_draws(teacher)}
         return replace(student.shifted(shift), state=state)
 
 

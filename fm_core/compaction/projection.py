@@ -10,8 +10,8 @@ from fm_core.data.csr import CSRBatch, values_of
 from fm_core.jit.simd import aligned_zeros
 from fm_core.models.parameters import Parameters
 
-_SAMPLED_FEATURES = 8192
-_SPARE_DIRECTIONS, _POWER_ITERATIONS = 16, 3
+_SAMPLED_FEATURES = 4096
+_SPARE_DIRECTIONS, _POWER_ITERATIONS = 16, 2
 _BLOCK_FLOATS = 1 << 20
 
 
@@ -25,7 +25,8 @@ class Projection:
         cumulative = np.bincount(rows.indices, x * x, size).cumsum()
         points = (np.arange(_SAMPLED_FEATURES) + 0.5) / _SAMPLED_FEATURES * cumulative[-1]
         sampled, counts = np.unique(np.searchsorted(cumulative, points), return_counts=True)
-        self._sample = teacher.factors[sampled] * np.sqrt(counts, dtype=np.float32)[:, None]
+        self._sample = teacher.factors[sampled]
+        self._sample *= np.sqrt(counts, dtype=np.float32)[:, None]
 
     def student(self, rank: int) -> Parameters:
         """One FM of this rank. Its bias is left at zero."""

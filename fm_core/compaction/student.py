@@ -32,10 +32,10 @@ def divergence(loss: Loss, predictions: np.ndarray, teachers: np.ndarray) -> np.
     return at_0 + teachers * (at_1 - at_0)
 
 
-def _curvature(space: FeatureSpace) -> float:
-    """The loss's second derivative at the mean target."""
-    scores, targets = space.initial_score + np.array([-0.5, 0.5]), np.full(2, space.mean_target)
-    return float(np.diff(space.loss.values_and_gradients(scores, targets)[1])[0])
+def curvatures(loss: Loss, scores: np.ndarray, targets: np.ndarray) -> np.ndarray:
+    """The loss's second derivative by each score, as a finite difference."""
+    low, high = (loss.values_and_gradients(scores + step, targets)[1] for step in (-0.5, 0.5))
+    return high - low
 
 
 def scaled(student: Parameters, scale: float) -> Parameters:
@@ -50,7 +50,8 @@ class StudentTrainer:
     def __init__(self, space: FeatureSpace, shards: list[Shard], seed: int) -> None:
         self._space, self._loss, self._seed = space, space.loss, seed
         # With this weight, one rate suits numbers, balanced labels and rare positives.
-        self._weight = 0.25 / _curvature(space)
+        at_mean = np.array([space.initial_score]), np.array([space.mean_target])
+        self._weight = 0.25 / float(curvatures(space.loss, *at_mean)[0])
         self._shards = [
             Dataset(shard.rows, shard.predictions, self._weights(shard)) for shard in shards
         ]

@@ -9,10 +9,10 @@ import numpy as np
 from fm_core.data.csr import CSRBatch, as_matrix, row_of_entries, take_rows, values_of
 from fm_core.jit.compiler import kernel
 from fm_core.losses import Loss
-from fm_core.models.parameters import NOISE, SCORE, Parameters
+from fm_core.models.parameters import FEATURE_VARIANCES, NOISE, SCORE, Parameters
 
-FEATURE_VARIANCES, VARIANCE_INFLATION = "feature_variances", "variance_inflation"
-"""In a compact model's state: u, and the factor in it by which new rows are less certain."""
+VARIANCE_INFLATION = "variance_inflation"
+"""In a compact model's state, the factor in u by which new rows are less certain than old."""
 
 _ITERATIONS, _SMALLEST = 12, 1e-12
 _BISECTIONS = 30

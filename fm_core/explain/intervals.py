@@ -10,7 +10,7 @@ from statistics import NormalDist
 import numpy as np
 
 from fm_core import defaults
-from fm_core.compaction.uncertainty import FEATURE_VARIANCES, posterior_means, score_variances
+from fm_core.compaction.uncertainty import posterior_means, score_variances
 from fm_core.data.csr import (
     CSRBatch,
     entries,
@@ -24,7 +24,7 @@ from fm_core.encoding.encoder import Encoder
 from fm_core.errors import OptionError
 from fm_core.jit.compiler import kernel
 from fm_core.losses import Loss
-from fm_core.models.parameters import NOISE, SCORE, VARIANCE, Parameters
+from fm_core.models.parameters import FEATURE_VARIANCES, NOISE, SCORE, VARIANCE, Parameters
 
 _SAMPLES = defaults.INTERVAL_SAMPLES
 _BLOCK_ENTRIES = 1 << 18  # The samples that are held at once have this many entries.

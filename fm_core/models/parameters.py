@@ -17,6 +17,8 @@ PREDICTION, SCORE, VARIANCE = range(3)
 """The rows of what `Parameters.score` returns."""
 NOISE = "noise"
 """In a Gibbs model's solver state, the variance of the outcomes round the score."""
+FEATURE_VARIANCES = "feature_variances"
+"""In a compact model's state, what each feature adds to a score's posterior variance, at x = 1."""
 
 _IDENTITY = Squared()
 _Batch = tuple[CSRBatch, CSRBatch | None]
@@ -92,6 +94,11 @@ class Parameters:
     @property
     def draws(self) -> int:
         return len(self.bias)
+
+    @property
+    def is_compact(self) -> bool:
+        """Whether this one draw was distilled from many."""
+        return FEATURE_VARIANCES in self.state
 
     @cached_property
     def tables(self) -> tuple[np.ndarray, ...]:

@@ -22,7 +22,7 @@ from fm_core.data.csr import CSRBatch
 from fm_core.encoding.encoder import Encoder
 from fm_core.losses import Loss
 from fm_core.models import ModelSpec
-from fm_core.models.parameters import Parameters
+from fm_core.models.parameters import FEATURE_VARIANCES, Parameters
 from fm_core.models.poly2 import FeatureCrosses
 from fm_core.retrieval.catalogue import Catalogue
 from fm_core.storage.artifact import Arrays, Manifest, prefixed, section
@@ -95,6 +95,8 @@ def read_parameters(manifest: Manifest, arrays: Arrays, n_features: int) -> Para
     if "pairs" in arrays:
         crosses = FeatureCrosses(n_features, arrays["crossed"].copy(), arrays["pairs"])
         expected["crossed"] = (np.bool_, (spec.n_fields, spec.n_fields))
+    if f"state.{FEATURE_VARIANCES}" in arrays:
+        expected[f"state.{FEATURE_VARIANCES}"] = (np.float32, (n_features,))
     for name, form in expected.items():
         if (arrays[name].dtype, arrays[name].shape) != form:
             raise ValueError(f"array {name} has the wrong shape")

@@ -31,6 +31,7 @@ _FIXED = (
     "numeric_encoding",
     "clip",
     "loss",
+    "compact",
 )
 _FIELD_OPTIONS = ("categorical", "numeric", "multi", "open")
 _RETRAIN = "To change it, train on all the rows."
@@ -67,9 +68,12 @@ def _options_of(base: Predictor) -> dict[str, Any]:
         origin = f"Solver {chosen['solver']}" if "solver" in chosen else "An imported model"
         raise OptionError(f"{origin} keeps no state to continue from. Train on all the rows.")
     before = {k: v for k, v in base.report["options"].items() if k not in _NOT_INHERITED}
+    before.setdefault("compact", True)  # Release 0.1.0 had no such option.
     before |= {name: chosen.get(name) for name in ("model", "solver", "learning_rate")}
     before |= {"rank": chosen["rank"] or None, "task": target.task, "target": target.column}
     before |= {"loss": "auto", "positive": target.positive, "clip": target.bounds is not None}
+    if chosen["solver"] == "gibbs":
+        before["compact"] = base.parameters.is_compact
     if target.task != "ranking":  # A ranking model's l2 is only where its schedule ended.
         before |= {"l2": chosen.get("l2"), "loss": base.loss.name}
     # The encoder remembers the kinds of its fields, and the new rows may lack dropped columns.

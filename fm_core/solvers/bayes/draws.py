@@ -10,6 +10,9 @@ from fm_core.solvers.feature_space import FeatureSpace
 
 WEIGHT_PRECISIONS, FACTOR_PRECISIONS = "weight_certainty", "factor_certainty"
 """The names under which a model keeps each chain's posterior precisions, for updates."""
+LAST_DRAWS = "last_biases", "last_weights", "last_factors"
+"""The names under which a compact model keeps the draws at which some chains stopped."""
+_LAST_DRAW_VALUES = 1_000_000  # Chains after the first are kept only if all fit in so many.
 
 
 def empty_draws(space: FeatureSpace, spec: ModelSpec, draws: int, chains: int) -> Parameters:
@@ -32,9 +35,21 @@ def factors_of(parameters: Parameters, draw: int) -> np.ndarray:
 
 def last_draw(parameters: Parameters, chain: int) -> tuple[float, np.ndarray, np.ndarray]:
     """The bias, linear weights and factors at which a chain stopped. Further chains reuse them."""
+    if parameters.is_compact:
+        tables = [parameters.state[name] for name in LAST_DRAWS]
+        bias, weights, factors = (table[chain % len(table)] for table in tables)
+        return float(bias), weights, factors
     chains = len(parameters.state[WEIGHT_PRECISIONS])
     draw = (chain % chains + 1) * (parameters.draws // chains) - 1
     return float(parameters.bias[draw]), parameters.linear[:, draw], factors_of(parameters, draw)
+
+
+def last_draws(parameters: Parameters) -> dict[str, np.ndarray]:
+    """What `last_draw` needs in a compact model. The next sweep's noise dwarfs their rounding."""
+    fitting = _LAST_DRAW_VALUES // (len(parameters.linear) * (parameters.spec.rank + 1))
+    chains = min(len(parameters.state[WEIGHT_PRECISIONS]), max(fitting, 1))
+    tables = zip(*(last_draw(parameters, chain) for chain in range(chains)), strict=True)
+    return {name: np.array(table, np.float16) for name, table in zip(LAST_DRAWS, tables, strict=True)}
 
 
 def keep_draw(parameters: Parameters, draw: int, state: SweepState) -> None:

@@ -9,7 +9,7 @@ from fm_core.training.split import TrainingData
 from fm_core.training.trainers.base import Trainer
 from fm_core.training.trainers.batch import BatchTrainer
 from fm_core.training.trainers.gibbs import GibbsTrainer
-from fm_core.training.trainers.incremental import IncrementalTrainer
+from fm_core.training.trainers.incremental import CompactIncrementalTrainer, IncrementalTrainer
 from fm_core.training.trainers.online import OnlineTrainer
 from fm_core.training.trainers.ranking import RankingTrainer
 from fm_core.training.trainers.resumed import ResumedGibbsTrainer
@@ -33,7 +33,8 @@ def choose_trainer(context: TrainingContext, data: TrainingData) -> Trainer:
     elif solver in ONLINE_SOLVERS:
         trainer = OnlineTrainer
     elif not data.has_all_rows:
-        trainer = IncrementalTrainer
+        is_compact = context.base and context.base.parameters.is_compact
+        trainer = CompactIncrementalTrainer if is_compact else IncrementalTrainer
     elif solver == "gibbs":
         trainer = ResumedGibbsTrainer if context.base else GibbsTrainer
     else:

@@ -6,10 +6,12 @@ metrics, adds the validation rows, and keeps sampling.
 """
 
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
 from fm_core import defaults
+from fm_core.compaction.distiller import Distiller
 from fm_core.data.dataset import Dataset, stack
 from fm_core.models import Linear
 from fm_core.models.parameters import NOISE, Parameters
@@ -54,20 +56,17 @@ class Sampler:
             self.chain.sweep()
             self.progress(Progress("fitting", self.chain.sweeps, self.hyper.epochs))
 
-    def predictions_at(self, stops: list[int], validation: Validation) -> np.ndarray:
-        """The predictions (stops, rows) of the validation rows after each of these sweeps."""
-        predictions = np.empty((len(stops), len(validation.data)))
-        for row, stop in zip(predictions, stops, strict=True):
-            self.run_until(stop)
-            state = self.chain.state
-            weights = state.bias, state.weights.values[:, 0], state.factors()
-            row[:] = validation.predict(self.space.point_estimate(self.hyper.spec, *weights))
-        return predictions
+    def predictions_at(self, stop: int, validation: Validation) -> np.ndarray:
+        """The predictions of the validation rows after this sweep."""
+        self.run_until(stop)
+        state = self.chain.state
+        weights = state.bias, state.weights.values[:, 0], state.factors()
+        return validation.predict(self.space.point_estimate(self.hyper.spec, *weights))
 
     def posterior_mean(self, validation: Validation) -> np.ndarray:
         """The mean predictions over all the sweeps, after a third of them as burn-in."""
-        sweeps = self.hyper.epochs
-        return self.predictions_at(_evenly(sweeps, sweeps // 3, sweeps), validation).mean(axis=0)
+        stops = _evenly(self.hyper.epochs, self.hyper.epochs // 3, self.hyper.epochs)
+        return np.mean([self.predictions_at(stop, validation) for stop in stops], axis=0)
 
 
 def _wins(validation: Validation, predictions: np.ndarray, others: np.ndarray) -> bool:
@@ -77,7 +76,11 @@ def _wins(validation: Validation, predictions: np.ndarray, others: np.ndarray) -
 
 
 class GibbsTrainer(Trainer):
-    """Keeps as many posterior draws as scoring and memory can afford."""
+    """Keeps as many posterior draws as it can afford, and usually distils them into one FM."""
+
+    @property
+    def _is_compact(self) -> bool:
+        return self.options.compact and not self.model.crosses_features
 
     @property
     def _chains(self) -> int:
@@ -106,9 +109,10 @@ class GibbsTrainer(Trainer):
     def is_affordable(self) -> bool:
         """Whether sampling would end in good time, with enough draws, on any number of threads."""
         catalogue, largest = self.data.catalogue, self.default_hyperparameters()
+        n_items = catalogue.rows.n_rows if catalogue and not self._is_compact else 0
         return (
             self._n_entries <= defaults.GIBBS_MAX_ENTRIES
-            and (catalogue.rows.n_rows if catalogue else 0) <= defaults.GIBBS_MAX_ITEMS
+            and n_items <= defaults.GIBBS_MAX_ITEMS
             and self._n_draws(self._hyperparameters(defaults.SMALL_INIT[0])) >= defaults.MIN_DRAWS
             and self.context.budget.count_fitting(self.memory_needed(largest, defaults.MAX_CHAINS))
             > 0
@@ -134,22 +138,50 @@ class GibbsTrainer(Trainer):
         samplers[0] = replace(samplers[0], progress=context.progress)
         context.progress(Progress("fitting", 0, hyper.epochs))
         predictions, linear, curve, burn_in = None, None, Curve(), hyper.epochs // 5
+        student = None
         if validation:
             validated = max(hyper.epochs * 3 // 10, 1)
-            predictions, curve = self._validate(samplers, validation, validated)
+            predictions, curve, teacher = self._validate(samplers, validation, validated)
             if self.model is not Linear:
                 linear = self._linear_baseline(rows, validation)
                 may_change = self.options.model == "auto" and not self.options.rank
                 if may_change and _wins(validation, linear, predictions):
+                    del teacher
                     return GibbsTrainer(context, self.data, Linear, "gibbs").train()
-            design = DesignMatrix.sorted(space, stack(rows, self.data.held_out))
+            if teacher:
+                student = self._distiller(rows, validated).choose(teacher, validation)
+                predictions, teacher = validation.predict(student), None
+            rows = stack(rows, self.data.held_out)
+            design = DesignMatrix.sorted(space, rows)
             for sampler in samplers:
                 sampler.chain.move_to(design)
             burn_in = validated + hyper.epochs // 40
-        parameters = self._sample(samplers, hyper, burn_in)
-        chosen = hyper.describe() | {"chains": self._chains, "draws": parameters.draws}
+        parameters, chosen = self._finish(samplers, hyper, burn_in, rows, student)
         findings = validation_report(self.data, predictions, linear, curve)
         return FitResult(parameters, chosen, findings, predictions)
+
+    def _finish(
+        self,
+        samplers: list[Sampler],
+        hyper: Hyperparameters,
+        burn_in: int,
+        rows: Dataset,
+        student: Parameters | None,
+    ) -> tuple[Parameters, dict[str, Any]]:
+        """Sample to the end. Return the model, at any earlier student's rank, and its settings."""
+        draws = self._sample(samplers, hyper, burn_in)
+        chosen = hyper.describe() | {"chains": self._chains, "draws": draws.draws}
+        if not self._is_compact:
+            return draws, chosen
+        distiller = self._distiller(rows, hyper.epochs)
+        student = distiller.refit(draws, student) if student else distiller.choose(draws, None)
+        return student, chosen | {"compact_rank": student.spec.rank}
+
+    def _distiller(self, rows: Dataset, sweeps: int) -> Distiller:
+        budget, seed = self.context.budget, self.options.seed + len(rows)
+        entries = min(defaults.RECOMBINED_ENTRIES, budget.count_fitting(memory.ENTRY_BYTES))
+        threads = self._chains, self.context.map_in_threads
+        return Distiller(self.space, rows, sweeps, seed, entries, *threads)
 
     def _select_init(self, design: DesignMatrix) -> tuple[int, float]:
         """The rank and the scale of the first factors."""
@@ -176,15 +208,31 @@ class GibbsTrainer(Trainer):
 
     def _validate(
         self, samplers: list[Sampler], validation: Validation, sweeps: int
-    ) -> tuple[np.ndarray, Curve]:
-        """The posterior mean after `sweeps`, and its errors on the way. A third is burn-in."""
-        stops = _evenly(defaults.VALIDATION_POINTS, 0, sweeps)
-        each = self.context.map_in_threads(lambda s: s.predictions_at(stops, validation), samplers)
+    ) -> tuple[np.ndarray, Curve, Parameters | None]:
+        """The posterior mean after `sweeps`, and its errors on the way. A third is burn-in.
+
+        If the model is to be compact, the draws behind that mean are returned too.
+        """
+        stops, hyper = _evenly(defaults.VALIDATION_POINTS, 0, sweeps), samplers[0].hyper
+        most = max(1, self._n_draws(hyper) // len(samplers))
+        kept = stops[len(stops) // 3 :][-most:] if self._is_compact else []
+        teacher = empty_draws(self.space, hyper.spec, len(kept) * len(samplers), len(samplers))
+
+        def run(index: int) -> list[np.ndarray]:
+            predictions = []
+            for stop in stops:
+                predictions.append(samplers[index].predictions_at(stop, validation))
+                if stop in kept:
+                    keep_draw(teacher, index * len(kept) + kept.index(stop), samplers[index].chain.state)
+            return predictions
+
+        each = self.context.map_in_threads(run, range(len(samplers)))
+        teacher.state[NOISE] = np.mean([s.chain.noise_variance() for s in samplers], keepdims=True)
         sums, curve = np.cumsum([np.zeros(len(validation.data)), *np.mean(each, 0)], axis=0), []
         for count, stop in enumerate(stops, 1):
             predictions = (sums[count] - sums[count // 3]) / (count - count // 3)
             curve.append((stop, validation.error(predictions)))
-        return predictions, curve
+        return predictions, curve, teacher if kept else None
 
     def _sample(self, samplers: list[Sampler], hyper: Hyperparameters, burn_in: int) -> Parameters:
         """Keep draws evenly from the sweeps after the burn-in."""

@@ -2,10 +2,12 @@
 
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 
 from fm_core import defaults
+from fm_core.compaction.laplace import LaplacePosterior
 from fm_core.data.dataset import Dataset, stack
 from fm_core.models.parameters import Parameters
 from fm_core.progress import Progress
@@ -38,14 +40,17 @@ class IncrementalTrainer(Trainer):
 
     def fit(self, hyper: Hyperparameters) -> FitResult:
         self.context.progress(Progress("fitting"))
-        rows, predictions, chosen = self.data.gather(self.context.workers), None, hyper.describe()
+        rows, predictions = self.data.gather(self.context.workers), None
         if self.validation:
             predictions = self.validation.predict(self._updated(self._thinned(), hyper, rows))
             rows = stack(rows, self.data.held_out)
-        if self.solver == "gibbs":
-            chosen |= {"chains": self._chains, "draws": self.base.draws}
         findings = validation_report(self.data, predictions, None, [])
-        return FitResult(self._updated(self.base, hyper, rows), chosen, findings, predictions)
+        parameters = self._updated(self.base, hyper, rows)
+        return FitResult(parameters, self._chosen(hyper), findings, predictions)
+
+    def _chosen(self, hyper: Hyperparameters) -> dict[str, Any]:
+        sampling = {"chains": self._chains, "draws": self.base.draws}
+        return hyper.describe() | (sampling if self.solver == "gibbs" else {})
 
     def _updated(self, base: Parameters, hyper: Hyperparameters, rows: Dataset) -> Parameters:
         l2 = max((hyper.l2 or 0) / self.space.mean_weight, SMALLEST_L2)
@@ -60,3 +65,26 @@ class IncrementalTrainer(Trainer):
         factors = base.factors.reshape(n_features, base.draws, width)[:, draws]
         factors = factors.reshape(n_features, len(draws) * width)
         return replace(base, bias=base.bias[draws], linear=base.linear[:, draws], factors=factors)
+
+
+class CompactIncrementalTrainer(IncrementalTrainer):
+    """A compact model has no draws to move, so ALS moves its one FM to the posterior's mode."""
+
+    _chains = 1
+
+    def default_hyperparameters(self) -> Hyperparameters:
+        spec = self.model(self.base.spec.rank, self.data.encoder.n_fields)
+        return Hyperparameters(spec, self.solver, self.options.epochs or defaults.COMPACT_UPDATE_SWEEPS)
+
+    def _chosen(self, hyper: Hyperparameters) -> dict[str, Any]:
+        assert self.context.base is not None
+        return self.context.base.report["chosen"] | {"epochs": hyper.epochs}
+
+    def _thinned(self) -> Parameters:
+        return self.base
+
+    def _updated(self, base: Parameters, hyper: Hyperparameters, rows: Dataset) -> Parameters:
+        replay = self.data.replay
+        sample = replay.sampled(self.options.negative_rate, defaults.CURVATURE_ROWS) if replay else rows
+        posterior = LaplacePosterior(base, self.space, sample)
+        return posterior.compact(super()._updated(posterior.start, hyper, rows), rows)

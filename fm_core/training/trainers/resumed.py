@@ -24,7 +24,7 @@ class ResumedGibbsTrainer(GibbsTrainer):
 
     def default_hyperparameters(self) -> Hyperparameters:
         assert self.context.base is not None
-        hyper = self._hyperparameters(self.base.spec.rank)
+        hyper = self._hyperparameters(last_draw(self.base, 0)[2].shape[1])
         new_share = 1 - self.context.base.encoder.weight / self.data.encoder.weight
         share = max(defaults.RESUMED_SWEEP_SHARE, new_share / 2)
         return replace(hyper, epochs=max(round(share * hyper.epochs), defaults.MIN_RESUMED_SWEEPS))
@@ -46,15 +46,19 @@ class ResumedGibbsTrainer(GibbsTrainer):
         samplers[0] = replace(samplers[0], progress=context.progress)
         predictions: np.ndarray | None = None
         burn_in, curve = hyper.epochs // 8, Curve()
+        student = self.base if self._is_compact else None
         if validation:
             burn_in = hyper.epochs // 4
-            predictions, curve = self._validate(samplers, validation, burn_in)
-            design = DesignMatrix.sorted(space, stack(rows, self.data.held_out))
+            predictions, curve, teacher = self._validate(samplers, validation, burn_in)
+            if teacher:
+                student = self._distiller(rows, burn_in).refit(teacher, self.base)
+                predictions, teacher = validation.predict(student), None
+            rows = stack(rows, self.data.held_out)
+            design = DesignMatrix.sorted(space, rows)
             for sampler in samplers:
                 sampler.chain.move_to(design)
             burn_in += 2
-        parameters = self._sample(samplers, hyper, burn_in)
-        chosen = hyper.describe() | {"chains": self._chains, "draws": parameters.draws}
+        parameters, chosen = self._finish(samplers, hyper, burn_in, rows, student)
         return FitResult(
             parameters, chosen, validation_report(self.data, predictions, None, curve), predictions
         )
