@@ -291,6 +291,8 @@ REPEAT_SHARE = 0.1
 # Compaction
 COMPACT_RANKS, COMPACT_BYTES = (32, 64, 128, 256), 6e6
 """The student's ranks, tried in order. Past the first, its factors must fit this size."""
+TEACHER_BYTES = 640e6
+"""Draws that are only distilled may take more memory than those of a stored model."""
 COMPACT_TOLERANCE = 0.001
 """A student is close enough once its divergence is this share of the teacher's own error."""
 COMPACT_GAP_MARGIN = 0.8

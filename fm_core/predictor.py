@@ -182,7 +182,7 @@ class Predictor:
         return self._coefficients.weights(field)
 
     def factors(self, field: str) -> dict[str, np.ndarray]:
-        """The factors of each value of the named field. A Gibbs model's draws lie end to end.
+        """The factors of each value of the named field. Several draws lie end to end.
 
         Example:
             >>> model.factors("colour")["black"] @ model.factors("cut")["slim"]

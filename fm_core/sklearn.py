@@ -56,6 +56,7 @@ class _FMEstimator(BaseEstimator):
         numeric_encoding: str = "spline",
         min_count: int | None = None,
         clip: bool | None = None,
+        compact: bool = True,
         drop: Columns = None,
         categorical: Columns = None,
         numeric: Columns = None,
@@ -78,6 +79,7 @@ class _FMEstimator(BaseEstimator):
         self.numeric_encoding = numeric_encoding
         self.min_count = min_count
         self.clip = clip
+        self.compact = compact
         self.drop = drop
         self.categorical = categorical
         self.numeric = numeric
@@ -203,6 +205,7 @@ class FMClassifier(ClassifierMixin, _FMEstimator):
         numeric_encoding: "spline", or "linear" for the textbook w x.
         min_count: Values with fewer rows share their field's fallback.
         clip: Whether a regression's predictions stay in the target's range, as for ratings.
+        compact: Whether to store one FM in place of the draws of Gibbs sampling.
         drop: Columns to ignore. Here and below, a column is a name or a position.
         categorical: Columns whose values are categories.
         numeric: Columns whose values are numbers.
@@ -274,6 +277,7 @@ class FMRegressor(RegressorMixin, _FMEstimator):
         numeric_encoding: "spline", or "linear" for the textbook w x.
         min_count: Values with fewer rows share their field's fallback.
         clip: Whether a regression's predictions stay in the target's range, as for ratings.
+        compact: Whether to store one FM in place of the draws of Gibbs sampling.
         drop: Columns to ignore. Here and below, a column is a name or a position.
         categorical: Columns whose values are categories.
         numeric: Columns whose values are numbers.

@@ -101,7 +101,9 @@ class Distiller:
         factors[:n_known], linear[:n_known] = previous.factors, previous.linear
         continued = replace(start, bias=previous.bias, linear=linear, factors=factors)
         if trainer.gap(continued) < trainer.gap(start):
-            student = trainer.fit(continued, n_known)
+            is_new = np.ones(self.space.n_features, bool)
+            is_new[:n_known] = previous.state[EVIDENCE] == 0
+            student = trainer.fit(continued, is_new)
         else:
             student = trainer.fit(start)
         inflation = float(previous.state[VARIANCE_INFLATION][0])

@@ -71,7 +71,10 @@ class LaplacePosterior:
             precisions[members] += precision * noise * defaults.LAPLACE_CAUTION
         spec = replace(student.spec, n_fields=int(space.field_of.max()) + 1)
         start = space.point_estimate(spec, student.bias[0], values[:, 0], values[:, 1:])
-        state = {WEIGHT_PRECISIONS: precisions[None, :, 0], FACTOR_PRECISIONS: precisions[None, :, 1:]}
+        state = {
+            WEIGHT_PRECISIONS: precisions[None, :, 0],
+            FACTOR_PRECISIONS: precisions[None, :, 1:],
+        }
         self.start = replace(start, state=state)
 
     def compact(self, moved: Parameters, data: Dataset) -> Parameters:
@@ -80,13 +83,14 @@ class LaplacePosterior:
         A feature's variance falls as its precision rises. A new one starts as its group's widest.
         """
         old, size = self._student.state, self._space.n_features
-        variances = _grown(old[FEATURE_VARIANCES], size)
+        variances = _grown(old[FEATURE_VARIANCES][:-1], size)
         for members in self._groups():
             untrained = members[self._evidence[members] == 0]
             variances[untrained] = np.quantile(variances[members], defaults.NEW_FEATURE_QUANTILE)
         evidence = self._evidence + evidence_of(data, size)
         before, after = (model.state[WEIGHT_PRECISIONS][0] for model in (self.start, moved))
         variances *= (evidence > 0) * before / after
+        variances = np.append(variances, old[FEATURE_VARIANCES][-1])
         kept = {name: old[name] for name in (NOISE, VARIANCE_INFLATION, *LAST_DRAWS)}
         return replace(moved, state=kept | {FEATURE_VARIANCES: variances, EVIDENCE: evidence})
 
@@ -102,7 +106,9 @@ class LaplacePosterior:
         space, factors = self._space, values[:, 1:]
         sample = sample.head(1 + int(_SAMPLE_FLOATS / (space.row_length * values.shape[1])))
         rows, x, row_of = sample.rows, values_of(sample.rows), row_of_entries(sample.rows)
-        model = space.point_estimate(self._student.spec, self._student.bias[0], values[:, 0], factors)
+        model = space.point_estimate(
+            self._student.spec, self._student.bias[0], values[:, 0], factors
+        )
         sums = as_matrix(rows, space.n_features, np.float32) @ factors
         others = sums[row_of] - factors[rows.indices] * x[:, None]
         terms = np.column_stack([np.ones_like(x), others**2])

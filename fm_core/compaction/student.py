@@ -97,8 +97,8 @@ class StudentTrainer:
             shift += step if self._loss.predictions(scores + shift).mean() < wanted else -step
         return shift
 
-    def fit(self, start: Parameters, n_known: int = 0) -> Parameters:
-        """Continue from `start`. If it was trained on the first `n_known` features, others hurry.
+    def fit(self, start: Parameters, is_new: np.ndarray | None = None) -> Parameters:
+        """Continue from `start`. The features that are new to it take longer steps.
 
         The step size follows the start's distance from the teacher, so it needs no search.
         """
@@ -108,8 +108,8 @@ class StudentTrainer:
         learner.shared[0, WEIGHT] = start.bias[0]
         squares = learner.state[:, WEIGHT_SQUARES : FACTOR_SQUARES + 1]
         squares[:] = defaults.INITIAL_FACTOR_SQUARES + defaults.STUDENT_SQUARES * gap
-        if n_known:
-            squares[n_known:] /= defaults.NEW_FEATURE_HASTE**2
+        if is_new is not None:
+            squares[is_new] /= defaults.NEW_FEATURE_HASTE**2
         shards = self._shards * defaults.STUDENT_EPOCHS
         for step, shard in enumerate(shards):
             decay = min(1, 2 * (1 - step / len(shards)))

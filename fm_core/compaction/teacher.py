@@ -4,7 +4,6 @@
 through 16 draws at a time, one in each SIMD lane, so the tables in use stay in the cache.
 """
 
-
 import numpy as np
 
 from fm_core.data.csr import CSRBatch, entries, value_at

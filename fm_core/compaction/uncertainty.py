@@ -1,7 +1,7 @@
 """What a compact model keeps of the draws' spread, for intervals.
 
-The posterior variance of a row's score is taken as sum(u x^2), with one number u for each feature.
-A rare value has a large u.
+The posterior variance of a row's score is taken as sum(u x^2), with one number u for each feature,
+and a last one for the bias, whose x is 1. A rare value has a large u.
 """
 
 import numpy as np
@@ -21,9 +21,16 @@ _INFLATIONS = 2 ** (np.arange(-16, 65) / 8)
 _NODES, _NODE_WEIGHTS = np.polynomial.hermite_e.hermegauss(24)
 
 
+def _ones(n_rows: int) -> CSRBatch:
+    return CSRBatch(np.arange(n_rows + 1), np.zeros(n_rows, np.uint32))
+
+
 def fit_feature_variances(rows: CSRBatch, variances: np.ndarray, n_features: int) -> np.ndarray:
     """Fit u by the multiplicative updates for Itakura-Saito divergence, a relative error."""
+    from scipy.sparse import hstack
+
     squares = as_matrix(rows._replace(values=values_of(rows) ** 2), n_features)
+    squares = hstack([squares, as_matrix(_ones(rows.n_rows), 1)], format="csr")
     sums = squares.T @ np.ones(rows.n_rows)
     fitted = (sums > 0) / np.sqrt(sums + 1)
     for _ in range(_ITERATIONS):
@@ -34,7 +41,7 @@ def fit_feature_variances(rows: CSRBatch, variances: np.ndarray, n_features: int
 
 def score_variances(feature_variances: np.ndarray, rows: CSRBatch) -> np.ndarray:
     terms = feature_variances[rows.indices] * values_of(rows).astype(np.float64) ** 2
-    return np.bincount(row_of_entries(rows), terms, rows.n_rows).astype(np.float64)
+    return np.bincount(row_of_entries(rows), terms, rows.n_rows) + float(feature_variances[-1])
 
 
 @kernel

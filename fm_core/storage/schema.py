@@ -96,7 +96,7 @@ def read_parameters(manifest: Manifest, arrays: Arrays, n_features: int) -> Para
         crosses = FeatureCrosses(n_features, arrays["crossed"].copy(), arrays["pairs"])
         expected["crossed"] = (np.bool_, (spec.n_fields, spec.n_fields))
     if f"state.{FEATURE_VARIANCES}" in arrays:
-        expected[f"state.{FEATURE_VARIANCES}"] = (np.float32, (n_features,))
+        expected[f"state.{FEATURE_VARIANCES}"] = (np.float32, (n_features + 1,))
     for name, form in expected.items():
         if (arrays[name].dtype, arrays[name].shape) != form:
             raise ValueError(f"array {name} has the wrong shape")

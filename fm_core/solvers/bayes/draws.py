@@ -49,7 +49,9 @@ def last_draws(parameters: Parameters) -> dict[str, np.ndarray]:
     fitting = _LAST_DRAW_VALUES // (len(parameters.linear) * (parameters.spec.rank + 1))
     chains = min(len(parameters.state[WEIGHT_PRECISIONS]), max(fitting, 1))
     tables = zip(*(last_draw(parameters, chain) for chain in range(chains)), strict=True)
-    return {name: np.array(table, np.float16) for name, table in zip(LAST_DRAWS, tables, strict=True)}
+    return {
+        name: np.array(table, np.float16) for name, table in zip(LAST_DRAWS, tables, strict=True)
+    }
 
 
 def keep_draw(parameters: Parameters, draw: int, state: SweepState) -> None:

@@ -26,7 +26,7 @@ from fm_core.encoding.encoder import Encoder
 from fm_core.encoding.fields.datetime import DatetimeField
 from fm_core.encoding.parsing.dates import DAY
 from fm_core.losses import Loss
-from fm_core.models.parameters import Parameters
+from fm_core.models.parameters import FEATURE_VARIANCES, Parameters
 from fm_core.solvers.calibration import ScoreHistogram, bias_correction
 from fm_core.solvers.forecast.series import Periods, period_weights
 
@@ -108,11 +108,15 @@ class Forecast:
         past, future = np.split(by_period, [len(self.shares)], axis=1)
         means = past.mean(axis=2)
         changes = means @ self.levels.T - future.mean(axis=2)
-        changes += self._shocks(past, future + changes[..., None], means @ self.smoother.T)[:, None]
-        parameters.linear[self.features] = changes.T
+        allowances, variance = self._shocks(past, future + changes[..., None], means @ self.smoother.T)
+        parameters.linear[self.features] = changes.T + allowances
+        if parameters.is_compact:  # It has no draws to spread.
+            parameters.state[FEATURE_VARIANCES][self.features] = variance
 
-    def _shocks(self, past: np.ndarray, future: np.ndarray, smooth: np.ndarray) -> np.ndarray:
-        """Each draw's allowance for shocks like those of the past, which cannot be foreseen.
+    def _shocks(
+        self, past: np.ndarray, future: np.ndarray, smooth: np.ndarray
+    ) -> tuple[np.ndarray, float]:
+        """Each draw's allowance for shocks like those of the past, and the variance of those.
 
         The draws are spread as widely as the shocks were, which widens intervals. All are then
         shifted so that the mean prediction is right through the link, as in Duan's smearing.
@@ -123,13 +127,13 @@ class Forecast:
         quantiles = (np.random.default_rng(0).permutation(len(past)) + 0.5) / len(past)
         spread = mean + deviation * np.array(list(map(NormalDist().inv_cdf, quantiles)))
         if not self.loss.refits_bias:
-            return spread
+            return spread, deviation**2
         week = future[:, :7]
         shocked = past + (week.mean(axis=(1, 2))[:, None] - smooth)[..., None]
         rate = self.shares @ self.loss.predictions(shocked).mean(axis=(0, 2))
         scores = (week + spread[:, None, None]).ravel()
         wanted = Dataset(self.probes, np.full(len(scores), rate), np.ones(len(scores)))
-        return spread + bias_correction(self.loss, [ScoreHistogram.of(scores, wanted)])
+        return spread + bias_correction(self.loss, [ScoreHistogram.of(scores, wanted)]), deviation**2
 
 
 def _period_of(days: np.ndarray, last_day: float) -> np.ndarray:

@@ -109,21 +109,23 @@ class GibbsTrainer(Trainer):
     def is_affordable(self) -> bool:
         """Whether sampling would end in good time, with enough draws, on any number of threads."""
         catalogue, largest = self.data.catalogue, self.default_hyperparameters()
+        smallest = self._hyperparameters(defaults.SMALL_INIT[0])
         n_items = catalogue.rows.n_rows if catalogue and not self._is_compact else 0
         return (
             self._n_entries <= defaults.GIBBS_MAX_ENTRIES
             and n_items <= defaults.GIBBS_MAX_ITEMS
-            and self._n_draws(self._hyperparameters(defaults.SMALL_INIT[0])) >= defaults.MIN_DRAWS
+            and self._n_draws(smallest, defaults.GIBBS_MODEL_BYTES) >= defaults.MIN_DRAWS
             and self.context.budget.count_fitting(self.memory_needed(largest, defaults.MAX_CHAINS))
             > 0
         )
 
-    def _n_draws(self, hyper: Hyperparameters) -> int:
+    def _n_draws(self, hyper: Hyperparameters, most_bytes: float | None = None) -> int:
+        usual_bytes = defaults.TEACHER_BYTES if self._is_compact else defaults.GIBBS_MODEL_BYTES
         size = memory.table_bytes(self.space, hyper.spec)
         quick = defaults.DRAW_CACHE_LINES / hyper.spec.cache_lines(self.space.row_length)
         wanted = np.clip(quick, defaults.USUAL_DRAWS, defaults.MAX_DRAWS)
         fitting = self.context.budget.count_fitting(3 * size)
-        return int(min(wanted, defaults.GIBBS_MODEL_BYTES // size, fitting))
+        return int(min(wanted, (most_bytes or usual_bytes) // size, fitting))
 
     def fit(self, hyper: Hyperparameters) -> FitResult:
         context, space, validation = self.context, self.space, self.validation
@@ -223,7 +225,9 @@ class GibbsTrainer(Trainer):
             for stop in stops:
                 predictions.append(samplers[index].predictions_at(stop, validation))
                 if stop in kept:
-                    keep_draw(teacher, index * len(kept) + kept.index(stop), samplers[index].chain.state)
+                    keep_draw(
+                        teacher, index * len(kept) + kept.index(stop), samplers[index].chain.state
+                    )
             return predictions
 
         each = self.context.map_in_threads(run, range(len(samplers)))

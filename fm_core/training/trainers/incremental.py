@@ -74,7 +74,9 @@ class CompactIncrementalTrainer(IncrementalTrainer):
 
     def default_hyperparameters(self) -> Hyperparameters:
         spec = self.model(self.base.spec.rank, self.data.encoder.n_fields)
-        return Hyperparameters(spec, self.solver, self.options.epochs or defaults.COMPACT_UPDATE_SWEEPS)
+        return Hyperparameters(
+            spec, self.solver, self.options.epochs or defaults.COMPACT_UPDATE_SWEEPS
+        )
 
     def _chosen(self, hyper: Hyperparameters) -> dict[str, Any]:
         assert self.context.base is not None
@@ -85,6 +87,8 @@ class CompactIncrementalTrainer(IncrementalTrainer):
 
     def _updated(self, base: Parameters, hyper: Hyperparameters, rows: Dataset) -> Parameters:
         replay = self.data.replay
-        sample = replay.sampled(self.options.negative_rate, defaults.CURVATURE_ROWS) if replay else rows
+        sample = (
+            replay.sampled(self.options.negative_rate, defaults.CURVATURE_ROWS) if replay else rows
+        )
         posterior = LaplacePosterior(base, self.space, sample)
         return posterior.compact(super()._updated(posterior.start, hyper, rows), rows)

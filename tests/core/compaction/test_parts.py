@@ -85,7 +85,7 @@ def test_divergence_is_the_squared_difference_or_that_of_kullback_and_leibler():
 def test_variances_that_are_sums_over_features_are_recovered():
     teacher, rows = teacher_and_rows("linear", 0, 1)
     size = len(teacher.field_of)
-    variances = score_variances(np.random.default_rng(0).exponential(size=size), rows)
+    variances = score_variances(np.random.default_rng(0).exponential(size=size + 1), rows)
     fitted = score_variances(fit_feature_variances(rows, variances, size), rows)
     assert np.abs(np.log(fitted / variances)).mean() < 0.06
 

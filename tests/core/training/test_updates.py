@@ -33,6 +33,8 @@ def test_a_new_user_is_learned_and_the_others_are_kept(solver, keep_rows):
     assert np.array_equal(after.factors[old], before.factors[old])
     if "cells" in before.state:
         assert np.array_equal(after.state["cells"][old], before.state["cells"][old])
+    elif before.is_compact:
+        assert np.array_equal(after.state["evidence"][old], before.state["evidence"][old])
     else:
         certainties = (side.state["factor_certainty"][:, old] for side in (before, after))
         assert np.array_equal(*certainties)
