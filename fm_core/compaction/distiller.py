@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fm_core import defaults
-from fm_core.compaction.laplace import EVIDENCE, evidence_of
+from fm_core.compaction import constants
+from fm_core.compaction.laplace import EVIDENCE, likelihood_state
 from fm_core.compaction.projection import Projection
 from fm_core.compaction.student import StudentTrainer, divergence
 from fm_core.compaction.transfer import Recombiner, TransferSet
@@ -37,7 +37,7 @@ class _Trial(NamedTuple):
 
     def improves_on(self, other: "_Trial") -> bool:
         """The gap is the less noisy measure. Where the gaps are alike, the outcomes decide."""
-        margin = defaults.COMPACT_GAP_MARGIN
+        margin = constants.COMPACT_GAP_MARGIN
         if margin * other.gap < self.gap < other.gap / margin:
             return self.error < other.error
         return self.gap < other.gap
@@ -65,7 +65,7 @@ class Distiller:
     data: Dataset
     sweeps: int
     seed: int = 0
-    max_entries: float = defaults.RECOMBINED_ENTRIES
+    max_entries: float = constants.RECOMBINED_ENTRIES
     threads: int = 1
     map_in_threads: Callable[[Callable[[Any], Any], Sequence[Any]], list[Any]] = _in_turn
 
@@ -87,7 +87,7 @@ class Distiller:
             gap = float(np.average(divergence(loss, predictions, wanted), weights=judge.weights))
             return _Trial(student, judge.error(predictions) if validation else gap, gap)
 
-        student = self._search(teacher, transfer, measure, defaults.COMPACT_TOLERANCE * own_error)
+        student = self._search(teacher, transfer, measure, constants.COMPACT_TOLERANCE * own_error)
         student = self._finished(student, teacher, transfer)
         rows = judge.data.take(np.arange(0, len(judge.data), 1 + len(judge.data) // _JUDGED_ROWS))
         return _inflated(student, inflation_for_new_rows(student, teacher, loss, rows.rows))
@@ -128,7 +128,7 @@ class Distiller:
         def trial(projected: Parameters, shrink: float) -> _Trial:
             return measure(trainer.fit(trainer.calibrated(projected, shrink)))
 
-        shrinks, kept = [1.0, defaults.STUDENT_SHRINK], None
+        shrinks, kept = [1.0, constants.STUDENT_SHRINK], None
         for rank in self._ranks(teacher):
             found = self.map_in_threads(partial(trial, projection.student(rank)), shrinks)
             best = found[-1] if found[-1].improves_on(found[0]) else found[0]
@@ -146,14 +146,14 @@ class Distiller:
         """The lowest rank, and the others that keep the file small."""
         if not teacher.spec.rank:
             return [0]
-        lowest, *others = defaults.COMPACT_RANKS
-        most = min(defaults.COMPACT_BYTES / (4 * self.space.n_features), teacher.factors.shape[1])
+        lowest, *others = constants.COMPACT_RANKS
+        most = min(constants.COMPACT_BYTES / (4 * self.space.n_features), teacher.factors.shape[1])
         return [lowest, *(rank for rank in others if rank <= most)]
 
     def _transfer_set(self, teacher: Parameters) -> TransferSet:
         """One shard for each thread."""
         n_rows, count = len(self.data), min(self.threads, len(self.data))
-        wanted = n_rows * min(self.sweeps / defaults.SWEEPS_PER_COPY, defaults.MAX_COPIES)
+        wanted = n_rows * min(self.sweeps / constants.SWEEPS_PER_COPY, constants.MAX_COPIES)
         extra = int(min(wanted, self.max_entries / self.space.row_length)) // count
         recombiner = Recombiner(self.data.rows, self.space.field_of)
 
@@ -179,7 +179,7 @@ class Distiller:
         shift = bias_correction(loss, (score_histogram(student, loss, d) for d in [labelled]))
         variances = fit_feature_variances(self.data.rows, transfer.variances, self.space.n_features)
         state = {NOISE: teacher.state[NOISE], FEATURE_VARIANCES: variances}
-        state |= {EVIDENCE: evidence_of(self.data, self.space.n_features), **last_draws(teacher)}
+        state |= likelihood_state(student, self.space, self.data) | last_draws(teacher)
         return replace(student.shifted(shift), state=state)
 
 

@@ -1,8 +1,7 @@
 """A diagonal Gaussian posterior round a compact model, for an update that lacks the old rows.
 
 A weight's precision is its prior's, plus its feature's evidence times the curvature that one row of
-its group brings. Only the evidence is stored. The curvatures are measured on the rows at hand, and
-the priors come from the weights, by empirical Bayes.
+its group brings. The model stores those two. The priors come from its weights, by empirical Bayes.
 """
 
 from dataclasses import replace
@@ -10,6 +9,7 @@ from dataclasses import replace
 import numpy as np
 
 from fm_core import defaults
+from fm_core.compaction import constants
 from fm_core.compaction.student import curvatures
 from fm_core.compaction.uncertainty import VARIANCE_INFLATION
 from fm_core.data.csr import as_matrix, row_of_entries, values_of
@@ -20,15 +20,38 @@ from fm_core.solvers.feature_space import FeatureSpace
 
 EVIDENCE = "evidence"
 """In a compact model's state, each feature's weighted sum of x squared over the training rows."""
+CURVATURES = "curvatures"
+"""There too, one row's mean curvature (groups, 1 + rank) in a weight and each factor, at x = 1."""
 
-_SAMPLE_FLOATS = 1 << 22
+_SAMPLE_FLOATS = 1 << 20
 _PRIOR_ITERATIONS = 6
 _SMALLEST = 1e-8
 
 
-def evidence_of(data: Dataset, n_features: int) -> np.ndarray:
+def _evidence(data: Dataset, n_features: int) -> np.ndarray:
     terms = values_of(data.rows) ** 2 * np.repeat(data.weights, np.diff(data.rows.indptr))
     return np.bincount(data.rows.indices, terms, n_features).astype(np.float32)
+
+
+def likelihood_state(
+    student: Parameters, space: FeatureSpace, data: Dataset
+) -> dict[str, np.ndarray]:
+    """What a compact model keeps of its shuffled training rows, for `LaplacePosterior`."""
+    from scipy.sparse import csr_array
+
+    factors = student.factors[:, : student.spec.rank]
+    sample = data.head(1 + int(_SAMPLE_FLOATS / (space.row_length * (1 + factors.shape[1]))))
+    rows, x, row_of = sample.rows, values_of(sample.rows), row_of_entries(sample.rows)
+    sums = as_matrix(rows, space.n_features, np.float32) @ factors
+    others = sums[row_of] - factors[rows.indices] * x[:, None]
+    terms = np.column_stack([np.ones_like(x), others**2])
+    terms *= curvatures(space.loss, student.score(rows)[SCORE], sample.targets)[row_of, None]
+    places = space.group_of[rows.indices], np.arange(len(x))
+    shares = csr_array((x * x, places), shape=(len(space.role_of), len(x)))
+    # One average entry stands in for a group that the sample lacks.
+    average = terms.sum(axis=0) / max(len(x), 1)
+    by_group = (shares @ terms + average) / (shares.sum(axis=1)[:, None] + 1)
+    return {EVIDENCE: _evidence(data, space.n_features), CURVATURES: by_group.astype(np.float32)}
 
 
 def _grown(table: np.ndarray, n_features: int) -> np.ndarray:
@@ -50,25 +73,25 @@ def _prior(values: np.ndarray, likelihoods: np.ndarray) -> tuple[np.ndarray, np.
 
 
 class LaplacePosterior:
-    """`start` has every feature of `space`, and the precisions that ALS takes as its prior.
+    """`start` has every feature of `space`, and the precisions that ALS takes as its prior."""
 
-    `sample` holds shuffled rows like those of training.
-    """
-
-    def __init__(self, student: Parameters, space: FeatureSpace, sample: Dataset) -> None:
+    def __init__(self, student: Parameters, space: FeatureSpace) -> None:
         self._student, self._space, rank = student, space, student.spec.rank
         self._evidence = _grown(student.state[EVIDENCE], space.n_features)
         values = _grown(np.hstack([student.linear, student.factors[:, :rank]]), space.n_features)
         # ALS gives a number's noise the variance 1, so every precision is scaled to match.
         noise = float(student.state[NOISE][0]) or 1.0
-        precisions = self._evidence[:, None] * self._row_curvatures(values, sample)[space.group_of]
+        by_group = student.state[CURVATURES]
+        new_groups = (0, len(space.role_of) - len(by_group))
+        by_group = np.pad(by_group, [new_groups, (0, 0)], "mean")
+        precisions = self._evidence[:, None] * by_group[space.group_of]
         is_new = np.arange(space.n_features) >= len(student.field_of)
         for members in self._groups():
             peers = members[self._evidence[members] > 0]
             peers = peers[:: 1 + len(peers) // defaults.NEW_FEATURE_PEERS]
             mean, precision = _prior(values[peers], precisions[peers] / noise)
             values[members[is_new[members]]] = mean
-            precisions[members] += precision * noise * defaults.LAPLACE_CAUTION
+            precisions[members] += precision * noise * constants.LAPLACE_CAUTION
         spec = replace(student.spec, n_fields=int(space.field_of.max()) + 1)
         start = space.point_estimate(spec, student.bias[0], values[:, 0], values[:, 1:])
         state = {
@@ -86,35 +109,15 @@ class LaplacePosterior:
         variances = _grown(old[FEATURE_VARIANCES][:-1], size)
         for members in self._groups():
             untrained = members[self._evidence[members] == 0]
-            variances[untrained] = np.quantile(variances[members], defaults.NEW_FEATURE_QUANTILE)
-        evidence = self._evidence + evidence_of(data, size)
+            variances[untrained] = np.quantile(variances[members], constants.NEW_FEATURE_QUANTILE)
+        evidence = self._evidence + _evidence(data, size)
         before, after = (model.state[WEIGHT_PRECISIONS][0] for model in (self.start, moved))
         variances *= (evidence > 0) * before / after
         variances = np.append(variances, old[FEATURE_VARIANCES][-1])
-        kept = {name: old[name] for name in (NOISE, VARIANCE_INFLATION, *LAST_DRAWS)}
+        kept = {name: old[name] for name in (NOISE, VARIANCE_INFLATION, CURVATURES, *LAST_DRAWS)}
         return replace(moved, state=kept | {FEATURE_VARIANCES: variances, EVIDENCE: evidence})
 
     def _groups(self) -> list[np.ndarray]:
         group_of = self._space.group_of
         ends = np.bincount(group_of).cumsum()[:-1]
         return list(filter(len, np.split(np.argsort(group_of, kind="stable"), ends)))
-
-    def _row_curvatures(self, values: np.ndarray, sample: Dataset) -> np.ndarray:
-        """The mean curvature (groups, 1 + rank) in a weight and in each factor, where x is 1."""
-        from scipy.sparse import csr_array
-
-        space, factors = self._space, values[:, 1:]
-        sample = sample.head(1 + int(_SAMPLE_FLOATS / (space.row_length * values.shape[1])))
-        rows, x, row_of = sample.rows, values_of(sample.rows), row_of_entries(sample.rows)
-        model = space.point_estimate(
-            self._student.spec, self._student.bias[0], values[:, 0], factors
-        )
-        sums = as_matrix(rows, space.n_features, np.float32) @ factors
-        others = sums[row_of] - factors[rows.indices] * x[:, None]
-        terms = np.column_stack([np.ones_like(x), others**2])
-        terms *= curvatures(space.loss, model.score(rows)[SCORE], sample.targets)[row_of, None]
-        places = space.group_of[rows.indices], np.arange(len(x))
-        shares = csr_array((x * x, places), shape=(len(space.role_of), len(x)))
-        # One average entry stands in for a group that the sample lacks.
-        average = terms.sum(axis=0) / max(len(x), 1)
-        return ((shares @ terms + average) / (shares.sum(axis=1)[:, None] + 1)).astype(np.float32)

@@ -108,7 +108,9 @@ class Forecast:
         past, future = np.split(by_period, [len(self.shares)], axis=1)
         means = past.mean(axis=2)
         changes = means @ self.levels.T - future.mean(axis=2)
-        allowances, variance = self._shocks(past, future + changes[..., None], means @ self.smoother.T)
+        allowances, variance = self._shocks(
+            past, future + changes[..., None], means @ self.smoother.T
+        )
         parameters.linear[self.features] = changes.T + allowances
         if parameters.is_compact:  # It has no draws to spread.
             parameters.state[FEATURE_VARIANCES][self.features] = variance
@@ -133,7 +135,9 @@ class Forecast:
         rate = self.shares @ self.loss.predictions(shocked).mean(axis=(0, 2))
         scores = (week + spread[:, None, None]).ravel()
         wanted = Dataset(self.probes, np.full(len(scores), rate), np.ones(len(scores)))
-        return spread + bias_correction(self.loss, [ScoreHistogram.of(scores, wanted)]), deviation**2
+        return spread + bias_correction(
+            self.loss, [ScoreHistogram.of(scores, wanted)]
+        ), deviation**2
 
 
 def _period_of(days: np.ndarray, last_day: float) -> np.ndarray:

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from fm_core import defaults
+from fm_core.compaction import constants
 from fm_core.compaction.laplace import LaplacePosterior
 from fm_core.data.dataset import Dataset, stack
 from fm_core.models.parameters import Parameters
@@ -75,7 +76,7 @@ class CompactIncrementalTrainer(IncrementalTrainer):
     def default_hyperparameters(self) -> Hyperparameters:
         spec = self.model(self.base.spec.rank, self.data.encoder.n_fields)
         return Hyperparameters(
-            spec, self.solver, self.options.epochs or defaults.COMPACT_UPDATE_SWEEPS
+            spec, self.solver, self.options.epochs or constants.COMPACT_UPDATE_SWEEPS
         )
 
     def _chosen(self, hyper: Hyperparameters) -> dict[str, Any]:
@@ -86,9 +87,5 @@ class CompactIncrementalTrainer(IncrementalTrainer):
         return self.base
 
     def _updated(self, base: Parameters, hyper: Hyperparameters, rows: Dataset) -> Parameters:
-        replay = self.data.replay
-        sample = (
-            replay.sampled(self.options.negative_rate, defaults.CURVATURE_ROWS) if replay else rows
-        )
-        posterior = LaplacePosterior(base, self.space, sample)
+        posterior = LaplacePosterior(base, self.space)
         return posterior.compact(super()._updated(posterior.start, hyper, rows), rows)

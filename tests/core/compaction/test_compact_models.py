@@ -110,14 +110,13 @@ def test_rows_without_fields_are_distilled_too():
 
     rows, later = ratings(6000, 0), ratings(6000, 1)
     compact, draws = (
-        FMRegressor(epochs=200, compact=flag).fit(matrix(rows), rows["y"])
-        for flag in (True, False)
+        FMRegressor(epochs=200, compact=flag).fit(matrix(rows), rows["y"]) for flag in (True, False)
     )
     assert compact.score(matrix(later), later["y"]) > draws.score(matrix(later), later["y"]) - 0.003
 
 
-@pytest.mark.parametrize(("keep_rows", "margin"), [(True, 1.02), (False, 1.06)])
-def test_updates_learn_new_users_and_keep_the_intervals(keep_rows, margin):
+@pytest.mark.parametrize("keep_rows", [True, False])
+def test_updates_learn_new_users_and_keep_the_intervals(keep_rows):
     first = ratings(6000, 0)
     batches = [ratings(1000, start, range(start, start + 25)) for start in (150, 175, 200)]
     model = fm_core.train(first, **QUICK, keep_rows=keep_rows)
@@ -127,7 +126,7 @@ def test_updates_learn_new_users_and_keep_the_intervals(keep_rows, margin):
     assert model.parameters.is_compact and model.report["chosen"]["rank"] == 16
     for users in (range(150), range(150, 225)):
         rows = ratings(4000, 1, users)
-        assert error(model, rows) < margin * error(retrained, rows)
+        assert error(model, rows) < 1.02 * error(retrained, rows)
         assert 0.86 < coverage(model, rows) < 0.94
 
 

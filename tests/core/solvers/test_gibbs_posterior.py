@@ -151,7 +151,9 @@ def test_trained_classifier_gives_the_posterior_mean_and_interval(count, rate):
     grid, chances = logistic_posterior(levels, by_level(x, labels), by_level(x, ~labels), 0)
     scores = grid[:, :1] + grid[:, 1:] * levels
     spread = np.sqrt(chances @ (scores - chances @ scores) ** 2)
-    model = fm_core.train(pl.DataFrame({"x": x, "y": labels}), **TEXTBOOK, epochs=4000, threads=2)
+    model = fm_core.train(
+        pl.DataFrame({"x": x, "y": labels}), **TEXTBOOK, epochs=4000, threads=2, compact=False
+    )
     asked = [{"x": level} for level in levels.tolist()]
     gaps = logit(model.predict(asked)) - logit(chances @ expit(scores))
     assert (np.abs(gaps) < 0.4 * spread).all()
