@@ -174,7 +174,7 @@ class Distiller:
     def _finished(
         self, student: Parameters, teacher: Parameters, transfer: TransferSet
     ) -> Parameters:
-        """The student with the teacher's mean prediction, and with what intervals and updates need."""
+        """The student with the teacher's mean prediction, and what intervals and updates need."""
         loss, labelled = self.space.loss, replace(self.data, targets=transfer.predictions)
         shift = bias_correction(loss, (score_histogram(student, loss, d) for d in [labelled]))
         variances = fit_feature_variances(self.data.rows, transfer.variances, self.space.n_features)

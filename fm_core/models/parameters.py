@@ -18,7 +18,7 @@ PREDICTION, SCORE, VARIANCE = range(3)
 NOISE = "noise"
 """In a Gibbs model's solver state, the variance of the outcomes round the score."""
 FEATURE_VARIANCES = "feature_variances"
-"""In a compact model's state, what each feature at x = 1, and then the bias, adds to the variance."""
+"""In a compact model's state, the variance that each feature adds at x = 1, and then the bias's."""
 
 _IDENTITY = Squared()
 _Batch = tuple[CSRBatch, CSRBatch | None]
