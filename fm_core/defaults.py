@@ -67,6 +67,8 @@ The unit is the field's standard deviation. A larger gap is real, even if float3
 
 UNIX_YEARS = 1995, 2040
 """Numbers are taken for Unix time without a hint from their name only within these years."""
+OUTLYING_DATE_SHARE = 0.01
+"""Dates far from the others count as mistakes if they fill less than this share at one end."""
 ROWS_PER_DAY_FEATURE = 20
 """Days get features of their own once they average this many rows, enough to show a shock."""
 MAX_DAY_FEATURES = 2000
@@ -95,7 +97,7 @@ ERROR_BLOCKS = 10
 SPLIT_SAMPLE_ROWS = 200_000
 """The rows by which the split is chosen. They place a cut to within a few rows in a thousand."""
 MIN_SORTED_SHARE = 0.9
-"""Rows are in order of a date if this share of its changes go one way. Logs arrive a little late."""
+"""Rows are in order of a date if this share of its changes go one way. Some rows come late."""
 MAX_UNDATED_SHARE = 0.1
 """A date that more rows lack does not say when each row happened."""
 MIN_COPY_SHARE = 0.02
@@ -112,8 +114,8 @@ IMPORTANCE_ROWS = 400
 # The gate of promote=if_better
 REMEMBERED_ROWS, REMEMBERED_PREDICTIONS = 1 << 17, 1 << 15
 """The hashes of training rows and predictions of validation rows that a model keeps: 1.4 MB."""
-COMPARISON_ROWS, MAX_COMPARISON_SHARE = 1000, 0.5
-"""The new rows that a comparison wants. It must leave at least half of them to train on."""
+COMPARISON_ROWS, COMPARISON_EVENTS, MAX_COMPARISON_SHARE = 1000, 100, 0.5
+"""The new rows that a comparison wants, in all and of each class. Half must be left to train on."""
 MIN_COMPARISON_ROWS, MIN_COMPARISON_EVENTS = 100, 10
 """With fewer rows, or fewer of one class, the normal approximation of a paired test fails."""
 PROMOTION_ERRORS = 1.0
