@@ -39,6 +39,7 @@ class Options(BaseModel):
     task: Task | None = _option(None, "Inferred from the target when that is clear.")
     positive: str | bool | int | float | None = _option(None, "The label that means yes.")
     weight: str | None = _option(None, "A column of row weights.")
+    trials: str | None = _option(None, "A column of attempts, if the target counts successes.")
 
     drop: list[str] = _option([], "Columns to ignore.")
     categorical: list[str] = _option([], "Columns whose values are categories.")
@@ -52,7 +53,9 @@ class Options(BaseModel):
     encoding: str | None = _option(None, "A text file's encoding, where it cannot be told.")
 
     model: ModelKind | Literal["auto"] = _option("auto", "The form of the score.")
-    loss: str = _option("auto", "What training minimises: squared or logistic.", max_length=64)
+    loss: str = _option(
+        "auto", "What to minimise: squared, logistic, poisson or tweedie.", max_length=64
+    )
     solver: Solver | Literal["auto"] = _option("auto", "How the weights are found.")
     rank: int | None = _option(None, "Factors for each feature.", ge=1, le=1024)
     epochs: int | None = _option(None, "Passes, sweeps or gradient steps.", ge=1, le=1_000_000)
@@ -117,7 +120,11 @@ class Options(BaseModel):
             raise OptionError("promote=if_better needs held-out rows. Omit validation.")
         if self.split == "group" and not self.group:
             raise OptionError("split=group needs group, the column whose rows stay together.")
-        for option in ("time", "group"):
+        if self.trials and (self.task not in (None, "binary") or self.positive is not None):
+            raise OptionError(
+                "trials makes the target a count of successes. Omit task and positive."
+            )
+        for option in ("time", "group", "trials"):
             if self.target and getattr(self, option) == self.target:
                 raise OptionError(
                     f"Column {quoted(self.target)} cannot be both target and {option}."

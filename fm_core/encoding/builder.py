@@ -136,7 +136,7 @@ def _declared_types(
 
     if target in named("weight"):
         raise OptionError(f"Column {quoted(target)} cannot be both the target and the weight.")
-    others = {target, *named("weight"), *named("drop")}
+    others = {target, *named("weight"), *named("trials"), *named("drop")}
     if options.task == "ranking":  # A context is not told apart from another by its moment.
         others.update(named("time"))
     declared: dict[str, str | None] = {name: None for name in stats.columns if name not in others}

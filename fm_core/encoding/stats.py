@@ -65,10 +65,12 @@ class ColumnStats:
         if not chunk.n_rows:
             return ColumnStats()
         target = target_column(options, chunk.columns, chunk.sparse is not None)
-        weight_column = named_column("weight", options.weight, chunk.columns)
-        keep, weights, unlabelled = select_rows(chunk, target, weight_column, options.decimal)
+        factors = [
+            named_column(n, getattr(options, n), chunk.columns) for n in ("weight", "trials")
+        ]
+        keep, weights, unlabelled = select_rows(chunk, target, factors, options.decimal)
         kept, rows = None if keep.all() else np.flatnonzero(keep), int(keep.sum())
-        ignored = {*match_names(options.drop, chunk.columns).values(), weight_column}
+        ignored = {*match_names(options.drop, chunk.columns).values(), *factors}
         ignored -= {named_column("time", options.time, chunk.columns)}  # It still orders the rows.
         named_column("group", options.group, chunk.columns)
         multi = set(match_names(options.multi, chunk.columns).values())

@@ -25,7 +25,9 @@ if TYPE_CHECKING:
     from fm_core.encoding.encoder import Encoder
 
 _ENCODER_KEYS = "fields target notes groups weight group_of means slots indices"
-_TARGET_KEYS = "column task positive negative centre scale bounds weight notation weight_decimal"
+_TARGET_KEYS = (
+    "column task positive negative centre scale bounds weight notation weight_decimal rate trials"
+)
 _SPLINE_KEYS = "knots knot_features exact exact_features trend trend_feature missing"
 _RECORDS: dict[str, tuple[type, str]] = {
     "target": (Target, _TARGET_KEYS),
@@ -99,6 +101,8 @@ def read_encoder(
         if key == "fields":
             field_type = _field_type(value)
             return build(field_type, field_type.stored_keys, _upgraded(value))
+        if key == "target":
+            value = {"rate": False, "trials": None} | value  # Format 1 lacks these.
         if "range" not in value:
             return build(*_RECORDS[key], value) if key in _RECORDS else value
         if arrays[key].dtype != _ARRAY_TYPES.get(key, arrays[key].dtype):

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -65,22 +65,26 @@ def _is_labelled(column: Column) -> np.ndarray:
 
 
 def select_rows(
-    chunk: Chunk, target: str | None, weight: str | None, decimal: str | None
+    chunk: Chunk, target: str | None, factors: list[str | None], decimal: str | None
 ) -> tuple[np.ndarray, np.ndarray | None, int]:
-    """Find the rows that have a cell in the column `target`, and a `weight` above zero.
+    """Find the rows that have a cell in the column `target`, and a weight above zero.
 
-    Returns a mask of those rows, their weights if there is a weight column, and the number of rows
-    with an empty target.
+    A row's weight is the product of its cells in the columns `factors`, of which None is passed
+    over. Returns a mask of those rows, their weights if there is such a column, and the number of
+    rows with an empty target.
     """
     keep = np.ones(chunk.n_rows, bool)
     if target is not None:
         keep = _is_labelled(require_single_values(target, chunk.columns[target]))
     unlabelled = chunk.n_rows - int(keep.sum())
-    if weight is None:
+    if not any(factors):
         return keep, None, unlabelled
-    weights = _read_numbers(chunk, weight, Notation(decimal, chunk.decimal_hint), keep)
-    if (weights < 0).any():
-        raise DataError(f"Column {quoted(weight)} holds a negative weight, {weights.min():g}.")
+    weights = np.ones(keep.sum())
+    for name in filter(None, factors):
+        numbers = _read_numbers(chunk, name, Notation(decimal, chunk.decimal_hint), keep)
+        if (numbers < 0).any():
+            raise DataError(f"Column {quoted(name)} holds a negative weight, {numbers.min():g}.")
+        weights = np.minimum(weights * numbers, _MAX_VALUE)
     counted = weights.astype(np.float32) > 0
     keep[keep] = counted
     return keep, weights[counted], unlabelled
@@ -104,6 +108,8 @@ class Target:
         weight: The column of row weights, if any.
         notation: How the target's numbers were written.
         weight_decimal: The decimal mark of the weights, if an option gave it.
+        is_rate: Whether a binary target is a share of successes, rather than one of two labels.
+        trials: The column of attempts, if the target's column counts the successes among them.
     """
 
     column: str | None
@@ -116,6 +122,8 @@ class Target:
     weight: str | None = None
     notation: Notation = Notation()  # noqa: RUF009 (immutable)
     weight_decimal: str | None = None
+    is_rate: bool = field(default=False, repr=False)
+    trials: str | None = field(default=None, repr=False)
 
     @property
     def binary(self) -> bool:
@@ -124,17 +132,19 @@ class Target:
     def encode(self, chunk: Chunk) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Return a mask of the rows that count, and those rows' float32 targets and weights.
 
-        If the chunk has no weight column, every weight is 1.
+        A weight or a number of trials is 1 if the chunk lacks its column.
         """
         if not chunk.n_rows:
             return np.empty(0, bool), np.empty(0, np.float32), np.empty(0, np.float32)
         name = named_column("target", self.column, chunk.columns)
-        weighted = self.weight is not None and match_names([self.weight], chunk.columns)
-        weight = named_column("weight", self.weight, chunk.columns) if weighted else None
-        keep, weights, _ = select_rows(chunk, name, weight, self.weight_decimal)
+        present = match_names(list(filter(None, [self.weight, self.trials])), chunk.columns)
+        factors = [present.get(column or "") for column in (self.weight, self.trials)]
+        keep, weights, _ = select_rows(chunk, name, factors, self.weight_decimal)
         ones = np.ones(keep.sum(), np.float32)
         if name is None:
             targets = ones
+        elif self.is_rate:
+            targets = self._encode_rates(chunk, name, factors[1], keep)
         elif self.binary:
             targets = self._encode_classes(chunk.columns[name], keep)
         else:
@@ -165,6 +175,25 @@ class Target:
             f"Target {quoted(self.column)} holds {quoted(text)}, but the model's classes are "
             f"{quoted(self.positive)} and {quoted(self.negative)}."
         )
+
+    def _encode_rates(
+        self, chunk: Chunk, name: str, trials: str | None, keep: np.ndarray
+    ) -> np.ndarray:
+        labelled = _is_labelled(chunk.columns[name])
+        successes, most = (
+            _read_numbers(chunk, name, self.notation, labelled),
+            np.ones(labelled.sum()),
+        )
+        if trials:
+            most = _read_numbers(
+                chunk, trials, Notation(self.weight_decimal, chunk.decimal_hint), labelled
+            )
+        if len(bad := np.flatnonzero((successes < 0) | (successes > most))):
+            limit = f"the {most[bad[0]]:g} of {quoted(trials)}" if trials else "1"
+            raise DataError(
+                f"Target {quoted(name)} must lie from 0 to {limit}, but holds {successes[bad[0]]:g}."
+            )
+        return successes[keep[labelled]] / most[keep[labelled]]
 
     def _encode_classes(self, column: Column, keep: np.ndarray) -> np.ndarray:
         codes = column.codes[keep]

@@ -126,6 +126,7 @@ def test_released_encoders_are_written_back_as_they_were_stored():
         manifest, arrays = artifact.read(path)
         manifest, arrays = manifest["encoder"], artifact.section("encoder", arrays)
         new_manifest, new_arrays = Encoder.from_stored(manifest, arrays).to_stored()
+        assert [new_manifest["target"].pop(key) for key in ("rate", "trials")] == [False, None]
         for field in new_manifest["fields"]:
             if field["kind"] == "datetime":  # Format 2 adds a unit, days and forecasts.
                 assert (field.pop("unit"), field.pop("daily")) == (None, False)
