@@ -82,6 +82,8 @@ def test_a_table_s_encoder_has_exactly_these_keys_and_arrays(stored):
             "weight": None,
             "notation": NOTATION,
             "weight_decimal": None,
+            "rate": False,
+            "trials": None,
         },
         "notes": [],
         "groups": [[0, "trend"], [0, "knot"], [1, "value"]],
