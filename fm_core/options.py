@@ -13,6 +13,8 @@ SplitKind = Literal["auto", "random", "time", "group"]
 ModelName = Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9_-]{0,63}$")]
 
 DEFAULT_NAME = "default"
+TYPE_OPTIONS = ("categorical", "numeric", "multi", "text", "vector")
+"""The options that declare the types of columns."""
 
 
 def _option(default: Any, description: str, **limits: Any) -> Any:
@@ -45,6 +47,8 @@ class Options(BaseModel):
     categorical: list[str] = _option([], "Columns whose values are categories.")
     numeric: list[str] = _option([], "Columns whose values are numbers.")
     multi: list[str] = _option([], "Columns whose cells are lists, or text joined by |.")
+    text: list[str] = _option([], "Columns of free text, learned from their words.")
+    vector: list[str] = _option([], "Columns whose cells are lists of numbers of one length.")
     open: list[str] = _option([], "Categorical fields that accept unseen values.")
     numeric_encoding: Literal["spline", "linear"] = _option("spline", "How numbers enter.")
     min_count: int | None = _option(None, "Rarer values share their field's fallback.", ge=1)
@@ -150,7 +154,7 @@ class Options(BaseModel):
             raise OptionError("validation_data replaces the split. Omit split and validation.")
 
     def declared_types(self) -> dict[str, list[str]]:
-        return {"categorical": self.categorical, "numeric": self.numeric, "multi": self.multi}
+        return {option: getattr(self, option) for option in TYPE_OPTIONS}
 
 
 def parse_options(given: dict[str, Any]) -> Options:

@@ -28,12 +28,12 @@ from fm_core.errors import DataError
 from fm_core.io import parts
 from fm_core.io.columns import column_from_array
 from fm_core.old_dumps import migrated
-from fm_core.options import DEFAULT_NAME
+from fm_core.options import DEFAULT_NAME, TYPE_OPTIONS
 from fm_core.storage.registry import Registry
 
 Columns = list[str | int] | None
 """Columns by name or by position."""
-_COLUMN_OPTIONS = ("drop", "categorical", "numeric", "multi", "open")
+_COLUMN_OPTIONS = ("drop", *TYPE_OPTIONS, "open")
 
 
 class _FMEstimator(BaseEstimator):
@@ -61,6 +61,8 @@ class _FMEstimator(BaseEstimator):
         categorical: Columns = None,
         numeric: Columns = None,
         multi: Columns = None,
+        text: Columns = None,
+        vector: Columns = None,
         open: Columns = None,
         threads: int | None = None,
         random_state: Any = 0,
@@ -84,6 +86,8 @@ class _FMEstimator(BaseEstimator):
         self.categorical = categorical
         self.numeric = numeric
         self.multi = multi
+        self.text = text
+        self.vector = vector
         self.open = open
         self.threads = threads
         self.random_state = random_state
@@ -210,6 +214,8 @@ class FMClassifier(ClassifierMixin, _FMEstimator):
         categorical: Columns whose values are categories.
         numeric: Columns whose values are numbers.
         multi: Columns whose cells are lists, or text joined by |.
+        text: Columns of free text.
+        vector: Columns whose cells are lists of numbers of one length.
         open: Categorical fields for which the service accepts unseen values.
         threads: The number of threads. By default it is the number of usable cores.
         random_state: It fixes every random choice.

@@ -12,15 +12,17 @@ from fm_core.encoding import value_counts
 from fm_core.encoding.fields.sparse_index import entry_keys
 from fm_core.encoding.parsing.column_names import match_names
 from fm_core.encoding.parsing.numbers import DecimalEvidence
+from fm_core.encoding.parsing.vectors import SAMPLE_NUMBERS, NumberLists
 from fm_core.encoding.string_array import StringArray
 from fm_core.encoding.target import named_column, select_rows, target_column
 from fm_core.encoding.value_counts import CountsByType, ValueCounts, combine, sum_by_code
 from fm_core.errors import DataError
-from fm_core.jit.hashing import factorize
+from fm_core.jit.hashing import build_table, factorize, find_all
 from fm_core.options import Options
 
 _MIN_VALUES_KEPT = 16
 """Pruning keeps this many values of a column, so it never changes what classes a target has."""
+_ORDINARY_VALUE_BYTES = 64
 
 
 @dataclass(frozen=True)
@@ -74,10 +76,14 @@ class ColumnStats:
         ignored -= {named_column("time", options.time, chunk.columns)}  # It still orders the rows.
         named_column("group", options.group, chunk.columns)
         multi = set(match_names(options.multi, chunk.columns).values())
+        vector = set(match_names(options.vector, chunk.columns).values())
         columns: dict[str, CountsByType] = {name: {} for name in chunk.columns}
         for name, column in chunk.columns.items():
             if name == target or (name not in ignored and chunk.sparse is None):
-                columns[name] = _count_column(column, kept, weights)
+                may_be_vectors = name != target and name not in multi
+                are_vectors = may_be_vectors and _are_vectors(column, name in vector)
+                count = _count_vectors if are_vectors else _count_column
+                columns[name] = count(column, kept, weights)
             if name in multi and name != target and columns[name]:
                 columns[name] = {"lists": value_counts.count_list_values(columns[name])}
         return ColumnStats(
@@ -118,6 +124,30 @@ def _count_column(
     return {"texts": ValueCounts.of_texts(texts, *sums).without_unused()}
 
 
+def _are_vectors(column: Column, declared: bool) -> bool:
+    if column.indptr is None:
+        return False
+    return declared or NumberLists.of_lists(column).look_like_vectors()
+
+
+def _count_vectors(
+    column: Column, kept: np.ndarray | None, weights: np.ndarray | None
+) -> CountsByType:
+    """Count a sample of a column's lists, each as one text that joins its numbers with "|".
+
+    Counting the numbers one by one would lose their places, and they hardly ever recur.
+    """
+    lists = NumberLists.of_lists(column)
+    rows = np.arange(len(lists.indptr) - 1) if kept is None else kept
+    is_filled = np.diff(lists.indptr)[rows] > 0
+    rows, weights = rows[is_filled], None if weights is None else weights[is_filled]
+    codes, firsts = factorize(keys := lists.keys()[rows])
+    distinct = ValueCounts(keys[firsts], *_sums(codes, len(firsts), weights))
+    sample = distinct.most_frequent(max(SAMPLE_NUMBERS // max(lists.usual_length, 1), 1))
+    chosen = find_all(build_table(distinct.keys, rows[firsts]), sample.keys)
+    return {"texts": sample.with_texts(StringArray.of_series(lists.take(chosen).to_texts()))}
+
+
 def _count_sparse(
     rows: CSRBatch, kept: np.ndarray | None, weights: np.ndarray | None
 ) -> CountsByType:
@@ -147,6 +177,11 @@ def _merge_counts(parts: Sequence[CountsByType]) -> CountsByType:
     return {key: same[0] if len(same) == 1 else combine(same) for key, same in by_type.items()}
 
 
+def _cost(values: ValueCounts) -> int:
+    """Return how many ordinary values each of these counts as. Texts and vectors are long."""
+    return max(values.nbytes // (_ORDINARY_VALUE_BYTES * max(len(values), 1)), 1)
+
+
 def merge(parts: Sequence[ColumnStats], max_values: int) -> ColumnStats:
     """Combine statistics, and prune rare values until about `max_values` are left in all."""
     if len({bool(part.sparse) for part in parts if part.rows}) > 1:
@@ -169,11 +204,14 @@ def merge(parts: Sequence[ColumnStats], max_values: int) -> ColumnStats:
         hints.pop() if len(hints) == 1 else None,
         frozenset(categorical),
     )
-    sizes = list(map(len, merged.all_counts()))
-    limit = max(value_counts.fair_limit(sizes, max_values), _MIN_VALUES_KEPT)
+    sizes = [len(counts) * _cost(counts) for counts in merged.all_counts()]
+    limit = value_counts.fair_limit(sizes, max_values)
+
+    def allowed(values: ValueCounts) -> int:
+        return max(limit // _cost(values), _MIN_VALUES_KEPT)
 
     def prune(counts: CountsByType) -> CountsByType:
-        return {cell_type: values.most_frequent(limit) for cell_type, values in counts.items()}
+        return {key: values.most_frequent(allowed(values)) for key, values in counts.items()}
 
     columns = {name: prune(counts) for name, counts in merged.columns.items()}
     return replace(merged, columns=columns, sparse=prune(merged.sparse))

@@ -44,7 +44,7 @@ _UNUSED = {"vocabulary": Vocabulary(), "keeps_na": False, "curves": (), "strays"
 _ARRAY_TYPES = {
     **dict.fromkeys(("features", "knot_features", "exact_features"), "uint32"),
     **dict.fromkeys(("slots", "keys"), "uint64"),
-    **dict.fromkeys(("means", "counts", "scales"), "float32"),
+    **dict.fromkeys(("means", "counts", "scales", "idf"), "float32"),
     **dict.fromkeys(("knots", "exact"), "float64"),
     "group_of": "int32",
     "text": "uint8",

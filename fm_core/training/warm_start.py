@@ -7,7 +7,7 @@ from fm_core.encoding.parsing.cells import to_text
 from fm_core.encoding.parsing.column_names import match_names, require_columns
 from fm_core.encoding.target import Target
 from fm_core.errors import DataError, OptionError, quoted
-from fm_core.options import Options, parse_options
+from fm_core.options import TYPE_OPTIONS, Options, parse_options
 from fm_core.predictor import Predictor
 from fm_core.solver_names import ONLINE_SOLVERS, SWEEP_SOLVERS
 
@@ -33,7 +33,7 @@ _FIXED = (
     "loss",
     "compact",
 )
-_FIELD_OPTIONS = ("categorical", "numeric", "multi", "open")
+_FIELD_OPTIONS = (*TYPE_OPTIONS, "open")
 _RETRAIN = "To change it, train on all the rows."
 
 
@@ -55,7 +55,7 @@ def update_options(base: Predictor, options: Options) -> Options:
     if "positive" in given:
         _check_positive(base.encoder.target, given.pop("positive"))
     _check_columns(base.encoder, options)
-    for name in {"multi", "open"} & given.keys():  # These add to the base's.
+    for name in {"multi", "vector", "open"} & given.keys():  # These add to the base's.
         given[name] = list(dict.fromkeys([*before[name], *given[name]]))
     # Only the update's own options count as set, so that a solver can tell them from the base's.
     return Options.model_construct(set(given), **dict(parse_options(before | given)))
@@ -77,7 +77,8 @@ def _options_of(base: Predictor) -> dict[str, Any]:
     if target.task != "ranking":  # A ranking model's l2 is only where its schedule ended.
         before |= {"l2": chosen.get("l2"), "loss": base.loss.name}
     # The encoder remembers the kinds of its fields, and the new rows may lack dropped columns.
-    return before | {"drop": [], "categorical": [], "numeric": []}
+    vectors = [field.name for field in base.encoder.fields if field.option == "vector"]
+    return before | {"drop": [], "categorical": [], "numeric": [], "text": [], "vector": vectors}
 
 
 def _is_same(given: Any, before: Any) -> bool:

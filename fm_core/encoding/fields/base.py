@@ -25,7 +25,9 @@ class EntryForm(IntEnum):
     SPLINE = 1
     """A few features for each number in the cell. A spline without knots is one dense feature."""
     BAG = 2
-    """Any number of features."""
+    """Any number of features, whose x add up to 1."""
+    TERMS = 3
+    """Any number of features, whose squared x add up to 1."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,13 +54,14 @@ class FieldType(ABC):
     kind: ClassVar[str]
     """The type's name in reports and model files. A later class of the same kind replaces it."""
     form: ClassVar[EntryForm]
-    json_cell: ClassVar[Literal["scalar", "number", "list"]] = "scalar"
-    """What a request may send: any single value, a number (or text that holds one), or a list."""
+    json_cell: ClassVar[Literal["scalar", "number", "list", "text", "vector"]] = "scalar"
+    """What a request may send: any single value, a number (or text that holds one), a list, a long
+    text, or a list of numbers (or text that holds them)."""
     has_vocabulary: ClassVar[bool] = False
     """Whether the field lists its known values, so that a value can be unseen."""
     option: ClassVar[str | None] = None
     """The option that declares a column to be of this type. Only such types are asked about it."""
-    priority: ClassVar[int] = 0
+    priority: ClassVar[float] = 0
     """Inference asks higher priorities first, and then newer classes. Built-in ones are below 0."""
     stored_keys: ClassVar[str] = "name open required missing fallback notation"
     """The model file's key for each attribute, in the attributes' order.

@@ -8,13 +8,14 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self
 import numpy as np
 
 from fm_core.data.csr import CSRBatch, row_of_entries, values_of
+from fm_core.data.table import Column
 from fm_core.encoding.allocator import NO_FEATURE, FeatureAllocator
 from fm_core.encoding.assembler import NO_BAGS, NO_IDS, RowAssembler
 from fm_core.encoding.basis import Basis, LinearSpline, choose_basis, new_spline
 from fm_core.encoding.fields.base import EntryForm, FieldType, all_below
 from fm_core.encoding.parsing.cells import UnreadableError, canonical, is_blank, to_plain_text
 from fm_core.encoding.parsing.column_names import quoted_list
-from fm_core.encoding.parsing.columns import ParsedColumn, unparsed_tokens
+from fm_core.encoding.parsing.columns import ParsedColumn, require_single_values, unparsed_tokens
 from fm_core.encoding.parsing.numbers import DecimalEvidence, Notation
 from fm_core.encoding.parsing.scalars import number_text
 from fm_core.encoding.profile import ColumnProfile
@@ -117,6 +118,13 @@ class SplineField(FieldType):
             else:
                 numbers[at] = value
         return self.expand(numbers), unreadable
+
+    def read_rows(self, column: Column, evidence: DecimalEvidence) -> tuple[np.ndarray, int]:
+        """Return the expanded values of a column's rows, and the count of unreadable cells."""
+        cells = require_single_values(self.name, column).values
+        distinct, unreadable = self.read_column(cells, evidence)
+        n_unreadable = int(np.isin(column.codes, unreadable).sum()) if unreadable else 0
+        return distinct.take(column.codes, axis=1), n_unreadable
 
     def count(self, column: ColumnProfile) -> NumberCounts:
         return column.numbers(self.parse_column)
