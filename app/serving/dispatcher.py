@@ -19,7 +19,7 @@ from starlette.types import Receive
 from app.errors import overloaded
 from app.monitoring.metrics import Metrics
 from app.serving import costs
-from app.serving.admission.loop_queue import LoopQueue
+from app.serving.admission.loop_queue import TINY_BODY, LoopQueue
 from app.serving.admission.thread_queue import ThreadQueue
 from app.serving.admission.work import Result, Steps, Work
 from app.serving.model_cache import ModelCache
@@ -30,7 +30,7 @@ from app.settings import Settings
 
 RequestT = TypeVar("RequestT", bound=ScoringRequest)
 
-_MAX_SECONDS_ON_LOOP, _MAX_BYTES_ON_LOOP = 0.002, 16 << 10
+_MAX_SECONDS_ON_LOOP = 0.002
 _THREADS = (
     ("short-requests", 0.005, 0.4),
     ("medium-requests", 0.1, 1.0),
@@ -94,7 +94,7 @@ class Dispatcher:
     async def run(self, steps: Steps[Result], body: bytes, receive: Receive) -> Result:
         """Run another route's steps. They cost more for each byte, so fewer start on the loop."""
         work = Work(steps, costs.request_seconds(body))
-        if len(body) <= _MAX_BYTES_ON_LOOP:
+        if len(body) <= TINY_BODY:
             await self._advance_on_loop(work, len(body))
         return work.result if work.done else await self._finish_in_threads(work, receive)
 
