@@ -27,7 +27,7 @@ class EntryForm(IntEnum):
     BAG = 2
     """Any number of features, whose x add up to 1."""
     TERMS = 3
-    """Any number of features, whose squared x add up to 1."""
+    """Any number of features, whose x have a fixed L2 norm."""
 
 
 @dataclass(frozen=True, eq=False)

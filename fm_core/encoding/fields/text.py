@@ -28,6 +28,7 @@ MIN_SENTENCE_WORDS = 10
 """No category has a name this long, so such cells are text even if they recur with their item."""
 MIN_TERM_ROWS = 2
 """A term of one row says nothing of any other row."""
+MEAN_SQUARE_X = 1.0
 _BLOCK_CELLS = 2000
 """Cells are split this many at a time, since their terms take many times their memory."""
 _EXAMPLE_TERMS = 5
@@ -55,15 +56,17 @@ class TextField(VocabularyField):
 
     Attributes:
         idf: float32. Each term's inverse document frequency when it got its feature.
+        norm: The L2 norm of a text's entries.
     """
 
     kind = option = "text"
     form = EntryForm.TERMS
     json_cell = "text"
     priority = -3.5
-    stored_keys = f"{VocabularyField.stored_keys} idf"
+    stored_keys = f"{VocabularyField.stored_keys} idf norm"
 
     idf: np.ndarray = field(default_factory=lambda: np.empty(0, np.float32))
+    norm: float = 1.0
 
     read_cell = staticmethod(to_plain_text)
 
@@ -84,8 +87,8 @@ class TextField(VocabularyField):
         return self.missing
 
     def term_scales(self) -> tuple[np.ndarray, np.ndarray]:
-        """Return all the field's features, and the x of each before a row is normalised."""
-        return np.append(self.vocabulary.features, self.missing), np.append(self.idf, 1)
+        """Return the terms' features and their idf, and last the missing feature and the norm."""
+        return np.append(self.vocabulary.features, self.missing), np.append(self.idf, self.norm)
 
     def look_up(self, table: np.ndarray, namespace: int, texts: Sequence[str]) -> CSRBatch:
         """Return the features of each text's terms. The assembler drops `missing` among others."""
@@ -126,6 +129,9 @@ class TextField(VocabularyField):
         idf[self.vocabulary.features] = self.idf
         fitted = replace(self, vocabulary=vocabulary, idf=idf[vocabulary.features])
         fitted = replace(fitted, open=True, required=False, missing=missing)
+        if not self.size:
+            mean_terms = terms.counts.sum() / max(counts.cells.counts.sum(), 1)
+            fitted = replace(fitted, norm=float(np.sqrt(max(MEAN_SQUARE_X * mean_terms, 1))))
         fitted._observe(counts.cells, allocator)
         if len(counts.candidates) > limit:
             allocator.notes.append(
@@ -158,7 +164,7 @@ class TextField(VocabularyField):
         return " ".join(self.vocabulary.texts.to_list(_EXAMPLE_TERMS))
 
     def is_valid(self, n_features: int) -> bool:
-        has_scales = self.idf.shape == (self.size,) and bool((self.idf >= 1).all())
+        has_scales = self.idf.shape == (self.size,) and bool((self.idf >= 1).all()) and self.norm >= 1
         return has_scales and VocabularyField.is_valid(
             replace(self, fallback=self.missing), n_features
         )
