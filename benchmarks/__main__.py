@@ -5,7 +5,14 @@ import tempfile
 import warnings
 from pathlib import Path
 
-from benchmarks import against_modern_fm, against_myfm, against_xlearn, features, serving
+from benchmarks import (
+    against_modern_fm,
+    against_myfm,
+    against_xlearn,
+    features,
+    rich_fields,
+    serving,
+)
 from benchmarks.harness import HEADER, WORK, Bench
 from fm_core.errors import DataWarning
 
@@ -26,6 +33,7 @@ ROWS = {
         serving.serve_dates,
         serving.serve_apart,
         serving.serve_routes,
+        rich_fields.serve_text_and_vectors,
         serving.serve_one,
         serving.serve_hundred,
         serving.start_up,

@@ -49,7 +49,9 @@ def has_slow_rows(predictor: "Predictor") -> bool:
     fields, spec = predictor.encoder.fields, predictor.parameters.spec
     if len(fields) > _MANY_FIELDS:
         return True
-    return spec.scores_each_pair and any(f.form is EntryForm.BAG for f in fields)
+    return spec.scores_each_pair and any(
+        f.form >= EntryForm.BAG or f.json_cell == "vector" for f in fields
+    )
 
 
 def ranking_seconds(predictor: "Predictor", candidates: CSRBatch | None, top: int) -> float:

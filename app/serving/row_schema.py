@@ -16,18 +16,24 @@ from fm_core.errors import DataError, did_you_mean, quoted
 
 _VALIDATION_BLOCK_ROWS = 1000
 """Training rows are validated in blocks, because other threads wait for the GIL meanwhile."""
+_LONG_TEXT_FACTOR = 10
+"""Free text, or a vector that is written as text, may be this many times FM_MAX_VALUE_LENGTH."""
 
 
 def _cell_schemas(settings: Settings) -> dict[str, CoreSchema]:
-    """Return the schema of each `FieldType.json_cell`. The encoder decides what a value means.
+    """Return the schema of each `FieldType.json_cell`, and of a training cell of any type.
 
-    Integers are tried before floats, so that long ids stay exact.
+    The encoder decides what a value means. Integers are tried before floats, so that long ids
+    stay exact.
     """
     text = core.str_schema(strict=True, max_length=settings.max_value_length)
+    longest = _LONG_TEXT_FACTOR * settings.max_value_length
+    prose = core.str_schema(strict=True, max_length=longest)
     number = core.float_schema(strict=True, allow_inf_nan=False)
     integer = core.int_schema(strict=True, ge=-(10**80), le=10**80)
     boolean = core.bool_schema(strict=True)
     short_text = f"text of at most {settings.max_value_length} characters"
+    long_text = f"text of at most {longest} characters"
     short_list = f"a list of at most {settings.max_fields} values"
 
     def one_of(expected: str, *choices: CoreSchema) -> CoreSchema:
@@ -37,11 +43,16 @@ def _cell_schemas(settings: Settings) -> dict[str, CoreSchema]:
         return core.nullable_schema(union)
 
     value = one_of(f"{short_text}, a finite number", text, integer, number, boolean)
-    values = core.list_schema(value, max_length=settings.max_fields, fail_fast=True, strict=True)
+    list_of = partial(core.list_schema, max_length=settings.max_fields, fail_fast=True, strict=True)
+    values = list_of(value)
+    numbers = list_of(one_of("a number", core.float_schema(strict=True), text, boolean))
     return {
         "scalar": value,
         "number": one_of("a finite number", number, text, boolean),
         "list": one_of(f"{short_list}, {short_text}", values, value),
+        "text": one_of(long_text, prose, integer, number, boolean),
+        "vector": one_of(f"a list of numbers, {long_text}", numbers, prose, number, boolean),
+        "training": one_of(f"{short_list}, {long_text}", values, prose, value),
     }
 
 
@@ -79,7 +90,7 @@ def validate_training_rows(rows: list[Any], settings: Settings) -> None:
     if not rows:
         raise DataError("There are no rows to train on.")
     name = core.str_schema(max_length=settings.max_value_length)
-    row = core.dict_schema(name, _cell_schemas(settings)["list"], fail_fast=True)
+    row = core.dict_schema(name, _cell_schemas(settings)["training"], fail_fast=True)
     validator, columns = SchemaValidator(core.list_schema(row, fail_fast=True)), set[str]()
     for first in range(0, len(rows), _VALIDATION_BLOCK_ROWS):
         try:
@@ -174,6 +185,8 @@ class RowSchema:
                 else:
                     cell["enum"] = [*values, None]
             size = f", {field.size} values" if field.has_vocabulary else ""
+            if length := field.describe().get("length"):
+                size = f", {length} numbers"
             cell |= {"title": field.name, "description": field.kind + size + ", open" * field.open}
         required = [f.name for f in self._encoder.fields if f.required and not f.open]
         return schema | {"required": required}

@@ -89,6 +89,18 @@ def _put_bag(ids: np.ndarray, values: np.ndarray, at: int, bag: np.ndarray, miss
     return end if end > at else _put(ids, values, at, missing, 1.0)
 
 
+@inline
+def _weigh_terms(ids: np.ndarray, values: np.ndarray, scales: np.ndarray, norm: float) -> None:
+    """Give each entry its feature's scale, and then stretch them all to this L2 norm."""
+    squares = 0.0
+    for index in range(len(ids)):
+        values[index] = scales[ids[index]]
+        squares += values[index] ** 2
+    factor = norm / np.sqrt(squares)
+    for index in range(len(ids)):
+        values[index] *= factor
+
+
 @kernel
 def _assemble(
     one_hot: np.ndarray,
@@ -100,6 +112,7 @@ def _assemble(
     points: np.ndarray,
     features: np.ndarray,
     bag_missing: np.ndarray,
+    term_scales: np.ndarray,
     indptr: np.ndarray,
     ids: np.ndarray,
     values: np.ndarray,
@@ -117,6 +130,8 @@ def _assemble(
         trends: (splines, 4). Each spline's `Trend`.
         points, features: Each spline's knots and then its exact values, with their features.
         bag_missing: Each bag field's missing feature.
+        term_scales: The scale of each term's feature, and a text's norm under its missing feature.
+            It is 0, or absent, for any other feature.
 
     Returns:
         -1, or the place in `numbers` of a number whose trend exceeds `MAX_X`.
@@ -158,7 +173,10 @@ def _assemble(
         for field in range(len(bag_missing)):
             cell = field * n_rows + row
             bag = bag_ids[bag_indptr[cell] : bag_indptr[cell + 1]]
-            at = _put_bag(ids, values, at, bag, bag_missing[field])
+            missing = bag_missing[field]
+            first, at = at, _put_bag(ids, values, at, bag, missing)
+            if missing < len(term_scales) and term_scales[missing] and ids[first] != missing:
+                _weigh_terms(ids[first:at], values[first:at], term_scales, term_scales[missing])
         indptr[row + 1] = at
     return -1
 
@@ -185,15 +203,23 @@ class RowAssembler:
     Args:
         n_one_hot: The number of one-hot fields.
         splines: Each spline with its field's name, which is for messages.
-        bag_missing: Each bag field's missing feature.
+        bag_missing: Each bag field's missing feature. A text is a bag of its terms.
+        term_scales: For each text field, what `TextField.term_scales` returns.
     """
 
     def __init__(
-        self, n_one_hot: int, splines: Sequence[tuple[str, LinearSpline]], bag_missing: list[int]
+        self,
+        n_one_hot: int,
+        splines: Sequence[tuple[str, LinearSpline]],
+        bag_missing: list[int],
+        term_scales: Sequence[tuple[np.ndarray, np.ndarray]] = (),
     ) -> None:
         self._n_one_hot, self._names = n_one_hot, [name for name, _ in splines]
         tables = [*_flatten([spline for _, spline in splines]), np.array(bag_missing, np.int64)]
-        self._tables = tuple(map(read_only, tables))
+        scales = np.zeros(max((int(ids.max()) + 1 for ids, _ in term_scales), default=0), "f4")
+        for ids, own in term_scales:
+            scales[ids] = own
+        self._tables = tuple(map(read_only, [*tables, scales]))
         self._extra_per_row = _ENTRIES_PER_SPLINE * len(splines) + len(bag_missing)
         self.only_one_hot = bool(n_one_hot) and not self._extra_per_row
 

@@ -12,6 +12,7 @@ from app.errors import APIError
 from app.serving.model_cache import LoadedModel
 from app.serving.parsing import parse_request
 from app.serving.schemas import Schema
+from fm_core.encoding.fields.base import FieldType
 from fm_core.encoding.parsing.scalars import NARROW_FLOATS, shortest_decimal, to_scalar
 from fm_core.errors import quoted
 
@@ -51,7 +52,7 @@ class InferOutput(Schema):
 
 
 class InferRequest(Schema):
-    """One input tensor for each field, of shape [rows] or [rows, 1]."""
+    """One input tensor for each field, of shape [rows], or [rows, length] for lists."""
 
     id: Annotated[str, Field(max_length=1000)] | None = None
     inputs: Annotated[list[InferInput], Field(min_length=1, fail_fast=True)]
@@ -170,14 +171,20 @@ def write_response(request: InferRequest, answer: dict[str, Any]) -> tuple[bytes
     return json.dumps(response).encode(), binary
 
 
+def _input_metadata(field: FieldType) -> dict[str, Any]:
+    if field.json_cell == "vector":
+        return {"name": field.name, "datatype": "FP64", "shape": [-1, field.describe()["length"]]}
+    datatype = "FP64" if field.json_cell == "number" else "BYTES"
+    return {"name": field.name, "datatype": datatype, "shape": [-1]}
+
+
 def metadata(loaded: LoadedModel, versions: list[int]) -> dict[str, Any]:
     """Describe a model in the protocol's terms, with one input tensor for each field."""
     fields = loaded.predictor.encoder.fields
-    inputs = [(f.name, "FP64" if f.json_cell == "number" else "BYTES") for f in fields]
     return {
         "name": loaded.name,
         "versions": list(map(str, versions)),
         "platform": "fm-service",
-        "inputs": [{"name": name, "datatype": kind, "shape": [-1]} for name, kind in inputs],
+        "inputs": list(map(_input_metadata, fields)),
         "outputs": [{"name": OUTPUT, "datatype": "FP64", "shape": [-1]}],
     }

@@ -127,12 +127,12 @@ class SparseIndex:
             if chunk.n_rows:
                 raise DataError("The model reads libsvm or libffm rows, but these are a table.")
             return self.encode_rows(table, [])[0], {}
-        rows, unknown = self._encode(table, chunk.sparse)
+        rows, unknown = self.encode_entries(table, chunk.sparse)
         if not len(unknown):
             return rows, {}
         return rows, {"features": len(np.unique(row_of_entries(chunk.sparse)[unknown]))}
 
-    def _encode(self, table: np.ndarray, raw: CSRBatch) -> tuple[CSRBatch, np.ndarray]:
+    def encode_entries(self, table: np.ndarray, raw: CSRBatch) -> tuple[CSRBatch, np.ndarray]:
         """Return the rows without their unknown entries, and those entries' positions in `raw`."""
         if self.field_aware and len(raw.fields) != len(raw.indices):
             raise DataError("The model reads libffm rows, but these entries have no fields.")
@@ -205,7 +205,7 @@ class SparseIndex:
             np.array(values, np.float32),
             np.array(fields, np.uint16) if self.field_aware else NO_FIELDS,
         )
-        encoded, unknown = self._encode(table, raw)
+        encoded, unknown = self.encode_entries(table, raw)
         places = [(bisect(indptr, at) - 1, at) for at in unknown.tolist()]
         return encoded, [UnseenCell(row, str(names[at]), values[at]) for row, at in places]
 

@@ -28,7 +28,9 @@ MIN_SENTENCE_WORDS = 10
 """No category has a name this long, so such cells are text even if they recur with their item."""
 MIN_TERM_ROWS = 2
 """A term of one row says nothing of any other row."""
-MEAN_SQUARE_X = 1.0
+MEAN_SQUARE_X = 2.0
+"""In a text of the usual length. Solvers start with weights that suit x near 1, and the prior of
+many rare terms moves far too slowly to make up for a norm of 1."""
 _BLOCK_CELLS = 2000
 """Cells are split this many at a time, since their terms take many times their memory."""
 _EXAMPLE_TERMS = 5
@@ -75,9 +77,11 @@ class TextField(VocabularyField):
         if column.declared:
             return True
         sample = [text for text in column.sample if not text.startswith(("{", "["))]
-        if column.has_category_dtype or len(sample) < MIN_DISTINCT_CELLS:
+        if column.has_category_dtype or not sample:
             return False
         n_words, cells = np.mean(list(map(words.count_words, sample))), column.counts["texts"]
+        if len(sample) < MIN_DISTINCT_CELLS and not cells.pruned:
+            return False
         counts = cells.counts[~cells.as_texts.are_empty()]
         are_unique = np.count_nonzero(counts < 2) >= MIN_UNIQUE_ROW_SHARE * counts.sum()
         return bool(n_words >= (MIN_WORDS if are_unique else MIN_SENTENCE_WORDS))
@@ -114,12 +118,10 @@ class TextField(VocabularyField):
     def fit(  # type: ignore[override]
         self, counts: TermCounts, allocator: FeatureAllocator, options: Options, limit: int
     ) -> Self:
-        """Words and pairs get a prior each, since most pairs add little to their words."""
+        """Words and pairs share a prior. With one each, pairs are shrunk too much."""
         features, chosen = counts.features.copy(), counts.candidates[:limit]
-        are_pairs = np.array([" " in t for t in counts.terms.as_texts.take(chosen).to_list()], bool)
-        for role, places in (("word", chosen[~are_pairs]), ("word pair", chosen[are_pairs])):
-            features[places] = allocator.add(role, len(places))
-        missing = allocator.add_one("word") if self.missing == NO_FEATURE else self.missing
+        features[chosen] = allocator.add("term", len(chosen))
+        missing = allocator.add_one("value") if self.missing == NO_FEATURE else self.missing
         kept = np.flatnonzero(features != ABSENT)
         terms = counts.terms.take(kept)
         vocabulary = Vocabulary(terms.as_texts.data, features[kept], terms.counts.astype("f4"))
@@ -156,15 +158,16 @@ class TextField(VocabularyField):
         allocator.observe_missing(self.missing, weights.sum())
 
     def decode(self, rows: CSRBatch) -> list[Any]:
-        """Return each row's terms as clauses of their own, so that they form no other pairs."""
-        clauses = (f"{words.STOP} ".join(terms) for terms in super().decode(rows))
-        return [text + words.STOP if text else None for text in clauses]
+        """Return each row's terms between stops, so that they form no other pairs."""
+        return ["".join(t + words.STOP for t in terms) or None for terms in super().decode(rows)]
 
     def example(self) -> str:
         return " ".join(self.vocabulary.texts.to_list(_EXAMPLE_TERMS))
 
     def is_valid(self, n_features: int) -> bool:
-        has_scales = self.idf.shape == (self.size,) and bool((self.idf >= 1).all()) and self.norm >= 1
+        has_scales = (
+            self.idf.shape == (self.size,) and bool((self.idf >= 1).all()) and self.norm >= 1
+        )
         return has_scales and VocabularyField.is_valid(
             replace(self, fallback=self.missing), n_features
         )

@@ -120,12 +120,16 @@ class VectorField(SplineField):
         if not fits.any() and (not self.splines or _have_numbers(lists).any()):
             wanted = f"{length} numbers" if self.splines else "numbers"
             found = quoted(first[0]) if len(first) else "no values"
-            raise DataError(f"Column {quoted(self.name)} needs lists of {wanted}, but holds {found}.")
+            raise DataError(
+                f"Column {quoted(self.name)} needs lists of {wanted}, but holds {found}."
+            )
         misfits = np.flatnonzero(~fits & (np.diff(lists.indptr) > 0))
         texts = cells.as_texts.take(misfits).to_list()
         unparsed = dict(zip(texts, cells.counts[misfits].tolist(), strict=True))
         weights = cells.estimated_weight_sums()
-        return NumberCounts(matrix[fits], weights[fits], cells.counts[fits], unparsed, self.notation)
+        return NumberCounts(
+            matrix[fits], weights[fits], cells.counts[fits], unparsed, self.notation
+        )
 
     def fit(
         self, counts: NumberCounts, allocator: FeatureAllocator, options: Options, limit: int

@@ -15,8 +15,8 @@ from fm_core.encoding.string_array import StringArray
 from fm_core.jit.compiler import kernel
 from fm_core.jit.hashing import hash_span
 
-STOP = "."
-"""It stands for any mark that ends a clause. No pair reaches across it."""
+STOP = "|"
+"""No pair reaches across this mark."""
 _UNSPACED = (
     "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff"  # Thai and Lao, Myanmar, Khmer
     "\u3040-\u30ff\u3400-\u9fff\U00020000-\U0003ffff"  # Kana and Han
@@ -24,16 +24,16 @@ _UNSPACED = (
 )
 """Without spaces, each character is taken as a word, and the pairs catch most real words."""
 _UNSPACED_CHARACTER = re.compile(f"[{_UNSPACED}]")
-_STOPS = ".,;:!?|\n\u060c\u061f\u0964\u3001\u3002"
-_OTHER_MARKS = re.compile("[\x80-\xbf\u0f0b\u2000-\u25ff\u3000-\u303f\ufe0f\ufffd]")
+_OTHER_MARKS = re.compile(
+    "[\x80-\xbf\u060c\u061f\u0964\u0f0b\u2000-\u25ff\u3000-\u303f\ufe0f\ufffd]"
+)
 _PIECE = re.compile(r"(?s).{1,200}\S{0,56}")
 """Normalising takes quadratic time on a run of accents, so it goes a piece at a time."""
 _STOP, _SPACE = ord(STOP), ord(" ")
 _ASCII_RULES = bytes(
-    byte if byte > 127 or chr(byte).isalnum() else _STOP if chr(byte) in _STOPS else _SPACE
+    byte if byte > 127 or chr(byte).isalnum() or chr(byte) in f"!?{STOP}" else _SPACE
     for byte in range(256)
 ).lower()
-_WIDE_STOPS = re.compile(f"[{_STOPS}]")
 _ENDING = StringArray.of([]).data.tobytes()
 
 
@@ -65,14 +65,15 @@ def count_words(text: str) -> float:
 
 
 def _words(text: str) -> bytes:
-    """Rewrite a text as lower-case words between single spaces, with `STOP` for punctuation."""
+    """Rewrite a text as lower-case words between single spaces. "!" and "?" count as words."""
     if text in MISSING_SPELLINGS:
         return b""
     if not text.isascii():
         text = "".join(unicodedata.normalize("NFKC", piece) for piece in _PIECE.findall(text))
-        text = _OTHER_MARKS.sub(" ", _WIDE_STOPS.sub(STOP, text.casefold().replace("\u2019", "")))
+        text = _OTHER_MARKS.sub(" ", text.casefold().replace("\u2019", ""))
         text = _UNSPACED_CHARACTER.sub(r" \g<0> ", text)
-    return b" ".join(text.encode().translate(_ASCII_RULES, b"'").split())
+    spaced = text.encode().translate(_ASCII_RULES, b"'").replace(b"!", b" ! ").replace(b"?", b" ? ")
+    return b" ".join(spaced.split())
 
 
 @kernel

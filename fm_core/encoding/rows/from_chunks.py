@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from fm_core.data.csr import CSRBatch, row_of_entries, stack_rows
+from fm_core.data.csr import CSRBatch, row_of_entries, stack_rows, take_rows
 from fm_core.data.table import Chunk, Column
 from fm_core.encoding.assembler import NO_BAGS
 from fm_core.encoding.fields.vocabulary import VocabularyField
@@ -89,11 +89,8 @@ def _read_numbers(
         if (column := columns.get(field.name)) is None:
             numbers.append(np.full(len(field.splines) * chunk.n_rows, np.nan))
             continue
-        cells = require_single_values(field.name, column).values
-        distinct, unreadable = field.read_column(cells, evidence)
-        numbers.append(distinct.take(column.codes, axis=1).ravel())
-        if unreadable:
-            unknown[field.name] = int(np.isin(column.codes, unreadable).sum())
+        by_spline, unknown[field.name] = field.read_rows(column, evidence)
+        numbers.append(by_spline.ravel())
     return np.concatenate(numbers)
 
 
@@ -113,4 +110,12 @@ def _encode_bags(
         bags.append(CSRBatch(cells.indptr, features[cells.indices]))
         if unseen is not None:
             unknown[field.name] = len(np.unique(row_of_entries(cells)[unseen[cells.indices]]))
+    for namespace, text in layout.texts.items():
+        written, codes = [""], np.zeros(n_rows, np.uint32)
+        if (column := columns.get(text.name)) is not None:
+            written = StringArray.of_series(
+                require_single_values(text.name, column).values
+            ).to_list()
+            codes = column.codes
+        bags.append(take_rows(text.look_up(layout.hash_table, namespace, written), codes))
     return stack_rows(bags)

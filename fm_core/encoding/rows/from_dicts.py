@@ -13,8 +13,9 @@ from typing import Any
 
 import numpy as np
 
-from fm_core.data.csr import CSRBatch
+from fm_core.data.csr import CSRBatch, stack_rows
 from fm_core.encoding.assembler import NO_BAGS, NO_IDS
+from fm_core.encoding.fields.text import TextField
 from fm_core.encoding.parsing.cells import UnreadableError, UnseenCell
 from fm_core.encoding.parsing.scalars import MAX_EXACT_INTEGER
 from fm_core.encoding.rows.key_matcher import KeyMatcher, Row
@@ -71,6 +72,16 @@ def find_values(
     return found
 
 
+def _read_texts(rows: Sequence[Row], field: TextField) -> list[str]:
+    texts = []
+    for row, cells in enumerate(rows):
+        try:
+            texts.append(field.read_cell(cells.get(field.name)))
+        except UnreadableError as problem:
+            raise problem.at(row, field.name) from None
+    return texts
+
+
 class DictRowEncoder:
     """Encodes dicts with the fields of one layout."""
 
@@ -80,7 +91,8 @@ class DictRowEncoder:
         self._one_hot_names = [field.name for field in self._one_hot]
         self._namespaces = np.array(list(layout.one_hot), np.uint32)
         self._all_cells, self._one_hot_cells = _getter(layout.names), _getter(self._one_hot_names)
-        self._other_cells = _getter([f.name for f in (*layout.splines, *layout.bags.values())])
+        others = *layout.splines, *layout.bags.values(), *layout.texts.values()
+        self._other_cells = _getter([field.name for field in others])
         self._splines = [(field, field.name, field.floats_pass_through) for field in layout.splines]
         self._bags = [(np.array([at], np.uint32), field) for at, field in layout.bags.items()]
 
@@ -96,6 +108,9 @@ class DictRowEncoder:
         one_hot = self._encode_one_hot(rows, text, unknown) if self._one_hot and rows else NO_IDS
         numbers = self._read_numbers(rows, unknown) if self._splines else _NO_NUMBERS
         bags = self._encode_bags(rows, unknown) if self._bags else NO_BAGS
+        for namespace, field in self.layout.texts.items():
+            terms = field.look_up(self._table, namespace, _read_texts(rows, field))
+            bags = terms if bags is NO_BAGS else stack_rows([bags, terms])
         if unknown:
             unknown.sort(key=itemgetter(0))
         return self._assembler.assemble(len(rows), one_hot, numbers, bags), unknown

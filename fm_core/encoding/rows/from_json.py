@@ -16,7 +16,7 @@ from typing import Any
 import numpy as np
 from pydantic_core import to_json
 
-from fm_core.data.csr import CSRBatch
+from fm_core.data.csr import CSRBatch, stack_rows
 from fm_core.encoding.assembler import NO_BAGS
 from fm_core.encoding.encoder import Encoder
 from fm_core.encoding.fields.base import EntryForm
@@ -61,10 +61,10 @@ def json_encoder_of(encoder: Encoder, limits: JSONLimits) -> JSONEncoder | None:
 
 
 def _is_supported(field: Any) -> bool:
-    """Tell whether a cell is a single value, or categories in the standard list."""
+    """Tell whether a cell is a single value, a vector, or categories in the standard list."""
     if field.form is EntryForm.BAG:
         return field.json_cell == "list" and field.read_cell is cells.to_text_list
-    if field.form is EntryForm.SPLINE:
+    if field.form in (EntryForm.SPLINE, EntryForm.TERMS):
         return field.json_cell != "list"
     return field.json_cell != "number" and type(field).read_cell is OneHotField.read_cell
 
@@ -73,7 +73,9 @@ def _spelling(field: Any) -> int:
     """Say what the kernel may read in the field's strings. A subclass may have other rules."""
     if type(field) is NumericField:
         return json_cells.INTEGERS if field.notation.decimal == "," else json_cells.DECIMALS
-    is_standard = field.has_vocabulary and type(field).canonical is VocabularyField.canonical
+    if field.form in (EntryForm.SPLINE, EntryForm.TERMS):
+        return json_cells.CUSTOM_LISTS if field.json_cell == "vector" else json_cells.CUSTOM
+    is_standard = type(field).canonical is VocabularyField.canonical
     return json_cells.WORDS if is_standard else json_cells.CUSTOM
 
 
@@ -100,15 +102,22 @@ class JSONRowEncoder:
 
     def __init__(self, layout: RowLayout, limits: JSONLimits) -> None:
         self._layout, self._max_listed = layout, limits.max_listed
-        self._fields: list[Any] = [*layout.one_hot.values(), *layout.splines, *layout.bags.values()]
+        self._fields: list[Any] = [*layout.one_hot.values(), *layout.splines]
+        self._texts = list(enumerate(layout.texts.items(), len(self._fields)))
+        self._fields += [*layout.texts.values(), *layout.bags.values()]
         self._names = [field.name for field in self._fields]
-        self._namespaces = [*layout.one_hot, *[0] * len(layout.splines), *layout.bags]
+        self._namespaces = [
+            *layout.one_hot,
+            *[0] * len(layout.splines),
+            *layout.texts,
+            *layout.bags,
+        ]
         widths = [len(f.splines) if isinstance(f, SplineField) else 0 for f in self._fields]
         *first_splines, self._n_splines = accumulate(widths, initial=0)
         self._gathered = [
             (number, field, first_splines[number])
             for number, field in enumerate(self._fields)
-            if isinstance(field, SplineField) and _spelling(field) == json_cells.CUSTOM
+            if isinstance(field, SplineField) and _spelling(field) >= json_cells.CUSTOM
         ]
         facts = np.array(list(map(_facts, self._fields, self._namespaces, first_splines)), np.int64)
         names = {  # Clients write a name's letters as they are, or as escapes.
@@ -127,16 +136,6 @@ class JSONRowEncoder:
         self._listing = facts, first_bag, limits.max_listed, label_bytes, label_starts
         self._listed_bytes = _BYTES_PER_LISTED_CELL + max(map(len, labels))
 
-    @classmethod
-    def of(cls, encoder: Encoder, limit: int) -> "JSONRowEncoder | None":
-        """Return the encoder of a model with named fields, with one number for all its limits."""
-        found = json_encoder_of(encoder, JSONLimits(limit, limit, limit))
-        return found if isinstance(found, cls) else None
-
-    def encode(self, texts: Sequence[bytes]) -> tuple[CSRBatch, list[int]]:
-        """Return only the rows, and how many each text has. Unseen values get their fallback."""
-        return self.read(texts, fallback=True)[:2]
-
     def read(self, texts: Sequence[bytes], fallback: bool) -> EncodedTexts:
         text, indptr = join_texts(texts)
         buffers = self._allocate(len(text), len(texts))
@@ -146,15 +145,19 @@ class JSONRowEncoder:
             data, indptr, self._tables, buffers
         )
         notes, numbers = notes[:n_notes], numbers[: self._n_splines * n_rows]
-        if n_to_read or (self._gathered and n_rows):
+        terms: list[CSRBatch] = []
+        if n_to_read or ((self._gathered or self._texts) and n_rows):
             clock = ReadingClock()
-            self._read_columns(data, spans, numbers.reshape(-1, n_rows), clock)
+            self._read_columns(data, spans, numbers.reshape(self._n_splines, n_rows), clock)
+            terms = self._read_terms(data, spans, n_rows, clock)
             if n_to_read:
                 text += self._read_cells(text, notes, found, numbers, clock)
         n_one_hot, bags = n_rows * len(self._layout.one_hot), NO_BAGS
         if n_values:
             bag_ids = found[n_one_hot : n_one_hot + n_values]
             bags = CSRBatch(bag_indptr[: n_rows * len(self._layout.bags) + 1], bag_ids)
+        if terms:
+            bags = terms[0] if len(terms) == 1 and not n_values else stack_rows([bags, *terms])
         rows = self._layout.assembler.assemble(n_rows, found[:n_one_hot], numbers, bags)
         counts = row_counts.tolist()
         if not n_notes and 0 not in counts:
@@ -181,12 +184,25 @@ class JSONRowEncoder:
         self, text: np.ndarray, spans: np.ndarray, numbers: np.ndarray, clock: ReadingClock
     ) -> None:
         """Fill the rows of `numbers`, (splines, rows), for fields that read all their own cells."""
-        n_rows, n_fields = numbers.shape[1], len(self._fields)
         for number, field, first in self._gathered:
-            out = np.empty(len(text) + n_rows * len("null,"), np.uint8)
-            size = json_cells.gather_cells(text, spans, (number, n_rows * n_fields, n_fields), out)
-            values = _read_column(field, parse_cells(out[:size].tobytes()), clock)
+            values = _read_column(field, self._gather(text, spans, number, numbers.shape[1]), clock)
             numbers[first : first + len(field.splines)] = field.expand(values)
+
+    def _read_terms(
+        self, text: np.ndarray, spans: np.ndarray, n_rows: int, clock: ReadingClock
+    ) -> list[CSRBatch]:
+        """Return the features of the cells of free text, one field after another."""
+        return [
+            field.look_up(self._layout.hash_table, namespace, list(map(field.read_cell, block)))
+            for number, (namespace, field) in self._texts
+            for block in clock.blocks(self._gather(text, spans, number, n_rows))
+        ]
+
+    def _gather(self, text: np.ndarray, spans: np.ndarray, number: int, n_rows: int) -> list[Any]:
+        """Return one field's cell in each row."""
+        out, n_fields = np.empty(len(text) + n_rows * len("null,") + 1, np.uint8), len(self._fields)
+        size = json_cells.gather_cells(text, spans, (number, n_rows * n_fields, n_fields), out)
+        return parse_cells(out[:size].tobytes())
 
     def _read_cells(
         self,

@@ -5,8 +5,8 @@ pass, which lets the hash table be prefetched, and notes each cell that was not 
 `list_unseen` writes those notes as JSON. `gather_cells` collects the cells of a field, such as a
 date, that only the field itself can read.
 
-Fields are numbered as the assembler orders them: one-hot fields, then splines, then bags. A span is
-the start and end of a value in the text, without its quotes.
+Fields are numbered in this order: one-hot fields, splines, free texts, bags. A span is the start and
+end of a value in the text, without its quotes.
 """
 
 from typing import Any, NamedTuple
@@ -36,8 +36,9 @@ from fm_core.jit.hashing import ABSENT, find, find_into, hash_span
 
 NAMESPACE, FALLBACK, WHEN_ABSENT, IS_REQUIRED, IS_OPEN, SPELLING, FIRST_SPLINE = range(7)
 """These are the columns of `Tables.fields`."""
-CUSTOM, WORDS, INTEGERS, DECIMALS = range(4)
-"""What the kernel may read in a field's strings. In a CUSTOM field, it only finds known values."""
+WORDS, INTEGERS, DECIMALS, CUSTOM, CUSTOM_LISTS = range(5)
+"""What the kernel may read in a field's strings. In a CUSTOM field, it only finds known values. A
+CUSTOM_LISTS field takes lists too."""
 ROW, FIELD, START, END, PLACE, STATE = range(6)
 """These are the columns of `Buffers.notes`. PLACE is an index of `found` or of `numbers`."""
 UNSEEN, ABSENT_KEY, TO_READ, READ = range(4)
@@ -126,7 +127,7 @@ def _category_key(text: np.ndarray, start: int, end: int, is_plain: bool, namesp
 def _cell_number(text: np.ndarray, start: int, end: int, spelling: int) -> float:
     """Return a spline cell's number, UNREAD, or NaN if it is missing or will be gathered."""
     is_quoted = _is_quoted(text, start)
-    if spelling == CUSTOM or start == end or (not is_quoted and tokens.is_null(text, start)):
+    if spelling >= CUSTOM or start == end or (not is_quoted and tokens.is_null(text, start)):
         return np.nan
     return tokens.read_number(text, start, end, is_quoted and spelling == INTEGERS)
 
@@ -160,6 +161,9 @@ def _read_cell(text: np.ndarray, at: int, row: int, tables: Tables, out: Buffers
     if field >= tables.first_bag and text[u64(value)] == OPEN_LIST:
         out.spans[cell, 0] = value
         return _skip_list(text, value, tables)
+    if text[u64(value)] == OPEN_LIST and tables.fields[u64(field), SPELLING] == CUSTOM_LISTS:
+        out.spans[cell, 0], out.spans[cell, 1] = value, _skip_list(text, value, tables)
+        return intp(out.spans[cell, 1])
     start, end, after, is_plain = _read_scalar(text, value, tables.max_length)
     if after == INVALID:
         return INVALID
@@ -283,14 +287,15 @@ def _finish_row(
         is_absent = out.spans[u64(cell), 0] == INVALID
         if is_absent and facts[field, IS_REQUIRED]:
             count = _note(out, count, row, field, cell, 0, ABSENT_KEY)
-        if field >= tables.n_one_hot:
+        if field < tables.n_one_hot:
+            if is_absent:
+                out.found[row * tables.n_one_hot + field] = facts[field, WHEN_ABSENT]
+        elif facts[u64(field), SPELLING] < CUSTOM:
             place = facts[u64(field), FIRST_SPLINE] * n_rows + row
             number = np.nan if is_absent else out.cell_numbers[u64(cell)]
             out.numbers[u64(place)] = np.nan if number == UNREAD else number
             if number == UNREAD:
                 count = _note(out, count, row, field, cell, place, TO_READ)
-        elif is_absent:
-            out.found[row * tables.n_one_hot + field] = facts[field, WHEN_ABSENT]
     for field in range(tables.first_bag, len(facts)):
         bag = (field - tables.first_bag) * n_rows + row
         for value in range(out.bag_indptr[bag], out.bag_indptr[bag + 1]):

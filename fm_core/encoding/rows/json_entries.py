@@ -138,7 +138,7 @@ class JSONEntryEncoder:
             values[unread] = _read_values(text, spans[unread])
         fields = (keys >> 32).astype(np.uint16) if field_aware else NO_FIELDS
         raw = CSRBatch(indptr, keys.astype(np.uint32), values.astype(np.float32), fields)
-        rows, unknown = self._index._encode(self._table, raw)
+        rows, unknown = self._index.encode_entries(self._table, raw)
 
         counts = row_counts.tolist()
         unseen_counts, unseen = [0 if n else INVALID for n in counts], [b""] * len(texts)

@@ -13,14 +13,18 @@ from fm_core.data.csr import as_matrix
 from fm_core.encoding.encoder import Encoder
 from fm_core.encoding.fields.base import FIELD_TYPES, EntryForm
 from fm_core.encoding.parsing.cells import CellError
-from fm_core.encoding.rows.from_json import JSONRowEncoder
+from fm_core.encoding.rows.from_json import json_encoder_of
+from fm_core.encoding.rows.json_texts import JSONLimits
 
+SIZES = "tiny", "small", "slim", "wide", "tall", "large", "huge"
 CELLS = {
     "categorical": lambda n: f"shop {n // 4}",
     "multi": lambda n: [f"genre {n // 4}", f"mood {n % 3}"],
     "numeric": lambda n: n**2 / 8,
     "datetime": lambda n: f"2024-{1 + n // 10:02}-{1 + n % 10:02} {n % 7:02}:30",
     "sparse": lambda n: {str(n // 4): 1.0, str(100 + n % 3): 0.5},
+    "text": lambda n: f"A {SIZES[n % 60 % 7]} box, model {n // 4}: {SIZES[n % 60 % 5]} lid",
+    "vector": lambda n: [n / 8, n % 7 - 2.5, (n * n % 31) / 4],
     "colour": lambda n: f"#{2 * n:02x}{n % 7:02x}{255 - n:02x}",
     "major version": lambda n: f"release-{n // 4}.{n % 4}",
     "hashtags": lambda n: f"look #tag{n // 4} at #tagged{n % 3}",
@@ -78,9 +82,10 @@ def test_chunks_dicts_and_json_give_the_same_entries(first, encoder):
     from_dicts, unknown = encoder.encode_rows(first.requests)
     assert (as_dicts(from_chunk), counts, unknown) == (as_dicts(from_dicts), {}, [])
     assert len({str(row) for row in as_dicts(from_dicts)}) >= 15
-    if from_json := JSONRowEncoder.of(encoder, 100):
-        rows, row_counts = from_json.encode([json.dumps(encoder.example()).encode()])
-        assert (as_dicts(rows), row_counts) == (encoded(encoder, encoder.example()), [1])
+    if from_json := json_encoder_of(encoder, JSONLimits(100, 100, 100)):
+        requests = [encoder.example(), *first.requests]
+        rows, row_counts, *_ = from_json.read([json.dumps(row).encode() for row in requests], True)
+        assert (as_dicts(rows), row_counts) == (encoded(encoder, *requests), [1] * len(requests))
 
 
 def test_its_entries_have_the_form_that_it_declares(first, encoder, field):
@@ -89,6 +94,8 @@ def test_its_entries_have_the_form_that_it_declares(first, encoder, field):
         assert {tuple(row.values()) for row in rows} == {(1,)}
     elif field.form is EntryForm.SPLINE:
         assert all(1 <= len(row) <= 4 * len(field.splines) for row in rows)
+    elif field.form is EntryForm.TERMS:
+        np.testing.assert_allclose([np.linalg.norm([*r.values()]) for r in rows], field.norm, 1e-5)
     else:
         assert {len(row) for row in rows} == {2}
 
@@ -107,7 +114,7 @@ def test_its_example_is_a_known_cell_of_the_json_type_that_it_declares(encoder, 
     example = json.loads(json.dumps(encoder.example(), allow_nan=False))
     rows, unknown = encoder.encode_rows([example])
     assert (len(rows.indices) > 0, unknown) == (True, [])
-    allowed = {"scalar": str | None, "number": int | float, "list": list}[field.json_cell]
+    allowed = {"scalar": str | None, "number": int | float, "text": str}.get(field.json_cell, list)
     assert all(isinstance(cell, allowed) for cell in example.values())
 
 
@@ -117,6 +124,14 @@ def test_null_is_missing_and_invalid_text_names_its_row(first, encoder, field):
     with pytest.raises(CellError) as caught:
         encoder.encode_rows([first.requests[0], {key: "\ud800"}])
     assert (caught.value.row, caught.value.field) == (1, key)
+
+
+@pytest.mark.parametrize("kind", ["categorical", "multi", "numeric", "sparse", "text", "vector"])
+def test_decoded_rows_encode_as_they_did(first, encoder):
+    rows = encoder.encode_rows([*first.requests, dict.fromkeys(first.requests[0])])[0]
+    again = encoder.encode_rows(json.loads(json.dumps(encoder.decode(rows), allow_nan=False)))[0]
+    before, after = (as_matrix(part, encoder.n_features).toarray() for part in (rows, again))
+    np.testing.assert_allclose(after, before, atol=1e-3)
 
 
 def test_growth_keeps_old_features_and_learns_the_new_rows(kind, first, encoder, field, tmp_path):
