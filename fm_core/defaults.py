@@ -111,6 +111,28 @@ MAX_COPY_DISAGREEMENT = 0.2
 IMPORTANCE_ROWS = 400
 """Rows whose Shapley values give the report's importance. A mean needs no more."""
 
+# Counts, amounts and aggregated rows
+MIN_AMOUNT_SKEW = 0.75
+"""A target that is never negative may want a log link only if it is this skewed."""
+AMOUNT_CEILING = 2.0
+"""A log link predicts at most this many times the largest target. That leaves room for growth."""
+LOSS_TRIAL_ENTRIES = 1e6
+"""The sample on which each loss is tried. It keeps the trials a small part of any fit."""
+DISPERSION_PRIOR_ROWS = 20
+"""A constant's dispersion counts as this many rows, so that a few rows cannot fit it to zero."""
+MEAN_FLOOR_SHARE = 0.02
+"""In that estimate, this share of the mean is added to each row's, so that no one row decides it."""
+ROWS_PER_INTERVAL_BIN, MAX_INTERVAL_BINS = 150, 20
+"""Such a bin has seven rows in each tail of a 90% interval."""
+INTERVAL_FLOOR_SHARE = 0.05
+"""Predictions count as at least this share of the typical one, so that ratios stay finite."""
+MIN_AGGREGATED_SHARE = 0.8
+"""Of rows that must look like counts. Pooled rare values and rounded rates spoil some."""
+MAX_COUNT_ERROR = 0.1
+"""A rate times its trials is a whole number if it lies this near one."""
+MAX_SWEEP_TRIALS = 100
+"""Past this many trials a row, sweeps stop falling, since a sharp posterior mixes slowly."""
+
 # The gate of promote=if_better
 REMEMBERED_ROWS, REMEMBERED_PREDICTIONS = 1 << 17, 1 << 15
 """The hashes of training rows and predictions of validation rows that a model keeps: 1.4 MB."""

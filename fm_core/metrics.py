@@ -12,8 +12,9 @@ _CURVE_POINTS = 10
 
 
 def log_losses(predictions: np.ndarray, targets: np.ndarray) -> np.ndarray:
-    """Each row's negative log likelihood, for probabilities and labels of 0 or 1."""
-    return -np.log(np.where(targets > 0, predictions, 1 - predictions).clip(_SMALLEST_PROBABILITY))
+    """Each row's negative log likelihood, for probabilities and labels or rates from 0 to 1."""
+    yes, no = (np.log(side.clip(_SMALLEST_PROBABILITY)) for side in (predictions, 1 - predictions))
+    return -(targets * yes + (1 - targets) * no)
 
 
 def mean_absolute_error(predictions: np.ndarray, targets: np.ndarray, shares: np.ndarray) -> float:

@@ -10,7 +10,7 @@ import numpy as np
 from fm_core.compaction import constants
 from fm_core.compaction.laplace import EVIDENCE, likelihood_state
 from fm_core.compaction.projection import Projection
-from fm_core.compaction.student import StudentTrainer, divergence
+from fm_core.compaction.student import StudentTrainer
 from fm_core.compaction.transfer import Recombiner, TransferSet
 from fm_core.compaction.uncertainty import (
     VARIANCE_INFLATION,
@@ -80,11 +80,11 @@ class Distiller:
         known, predictions = (
             (judge.data, wanted) if validation else (self.data, transfer.predictions)
         )
-        own_error = np.average(loss.row_errors(predictions, known.targets), weights=known.weights)
+        own_error = np.average(loss.divergences(predictions, known.targets), weights=known.weights)
 
         def measure(student: Parameters) -> _Trial:
             predictions = judge.predict(student)
-            gap = float(np.average(divergence(loss, predictions, wanted), weights=judge.weights))
+            gap = float(np.average(loss.divergences(predictions, wanted), weights=judge.weights))
             return _Trial(student, judge.error(predictions) if validation else gap, gap)
 
         student = self._search(teacher, transfer, measure, constants.COMPACT_TOLERANCE * own_error)

@@ -21,18 +21,6 @@ _SCALES = 2 ** (-np.arange(24) / 8)
 _BISECTIONS, _LARGEST_SHIFT = 24, 64.0
 
 
-def divergence(loss: Loss, predictions: np.ndarray, teachers: np.ndarray) -> np.ndarray:
-    """What each row's expected error would gain, if the teacher's predictions were the truth.
-
-    That gain is linear in the outcome, so the outcomes 0 and 1 give it for any mean.
-    """
-    at_0, at_1 = (
-        loss.row_errors(predictions, outcomes) - loss.row_errors(teachers, outcomes)
-        for outcomes in (np.zeros(len(teachers)), np.ones(len(teachers)))
-    )
-    return at_0 + teachers * (at_1 - at_0)
-
-
 def curvatures(loss: Loss, scores: np.ndarray, targets: np.ndarray) -> np.ndarray:
     """The loss's second derivative by each score, as a finite difference."""
     low, high = (loss.values_and_gradients(scores + step, targets)[1] for step in (-0.5, 0.5))
@@ -70,7 +58,7 @@ class StudentTrainer:
 
     def _gap(self, predictions: np.ndarray) -> float:
         return (
-            max(float(divergence(self._loss, predictions, self._wanted).mean()), 0) * self._weight
+            max(float(self._loss.divergences(predictions, self._wanted).mean()), 0) * self._weight
         )
 
     def calibrated(self, student: Parameters, shrink: float = 1.0) -> Parameters:

@@ -18,6 +18,8 @@ from fm_core.options import Options, Task
 
 _MAX_VALUE = 1e30
 """Larger targets and weights are refused, so that their sums stay finite in float32."""
+FROM_ZERO = 0.0, 1e300
+"""The bounds of a target that is never negative. JSON has no infinity."""
 MEANS_YES = {
     **dict.fromkeys(("1", "true", "t", "yes", "y", "on", "positive", "pos"), True),
     **dict.fromkeys(("0", "-1", "false", "f", "no", "n", "off", "negative", "neg"), False),
@@ -129,6 +131,11 @@ class Target:
     def binary(self) -> bool:
         return self.task == "binary"
 
+    @property
+    def is_never_negative(self) -> bool:
+        """Whether predictions have a floor of zero and no ceiling, as for counts and amounts."""
+        return self.bounds == FROM_ZERO
+
     def encode(self, chunk: Chunk) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Return a mask of the rows that count, and those rows' float32 targets and weights.
 
@@ -159,8 +166,11 @@ class Target:
         return values if self.bounds is None else values.clip(*self.bounds, out=values)
 
     def outcomes(self, targets: np.ndarray) -> np.ndarray:
-        """Convert encoded targets back to the target's own units. Classes stay 0 and 1."""
-        return targets if self.binary else targets.astype(np.float64) * self.scale + self.centre
+        """Convert encoded targets back to the target's own units. Classes and zeros stay exact."""
+        if self.binary:
+            return targets
+        outcomes = targets.astype(np.float64) * self.scale + self.centre
+        return np.where(targets == np.float32(-self.centre / self.scale), 0, outcomes)
 
     def is_positive(self, text: str) -> bool:
         """Tell which class a label means. A model trained on yes and no also takes 1 and 0."""

@@ -11,7 +11,7 @@ from fm_core.encoding.parsing.columns import parse_number_column
 from fm_core.encoding.parsing.numbers import Notation
 from fm_core.encoding.profile import ColumnProfile
 from fm_core.encoding.stats import ColumnStats
-from fm_core.encoding.target import MEANS_YES, Target, canonical_label, target_column
+from fm_core.encoding.target import FROM_ZERO, MEANS_YES, Target, canonical_label, target_column
 from fm_core.encoding.value_counts import CountsByType, NumberCounts, count_cells
 from fm_core.errors import DataError, OptionError, quoted
 from fm_core.options import Options
@@ -30,6 +30,10 @@ def infer_target(stats: ColumnStats, options: Options) -> Target:
         raise OptionError("Task regression has no positive label. Omit positive.")
     notation = Notation(options.decimal, stats.decimal_hint)
     column = ColumnProfile(name, stats.columns[name], notation, stats.decimal_evidence())
+    if options.trials or _holds_rates(column, options):
+        notation = column.numbers(parse_number_column).notation
+        rate = replace(target, is_rate=True, trials=options.trials, notation=notation)
+        return replace(rate, task="binary", positive="1", negative="0")
     if options.task != "regression":
         column = column.with_booleans_as_bits(always=False)  # One file may have true for 1.
         labels = _labels(column.counts)
@@ -50,21 +54,53 @@ def infer_target(stats: ColumnStats, options: Options) -> Target:
     centre, deviation = numbers.mean_and_deviation()
     bounded = _are_ratings(numbers) if options.clip is None else options.clip
     bounds = (float(numbers.values[0]), float(numbers.values[-1])) if bounded else None
+    is_linear = options.model == "linear" or (options.solver, options.model) == (
+        "closed_form",
+        "auto",
+    )
+    if options.clip is None and not bounded and not is_linear and numbers.values[0] >= 0:
+        bounds = FROM_ZERO
     target = replace(target, task="regression", bounds=bounds, notation=numbers.notation)
     return replace(target, centre=centre, scale=deviation or 1.0)
 
 
 def grow_target(target: Target, stats: ColumnStats, options: Options) -> Target:
     """Return the target for an update. Its scale stays, and its bounds widen to the new rows."""
-    target = replace(target, weight=options.weight)
+    if options.trials and not target.binary:
+        raise OptionError("trials needs a binary target, and the base's is a number.")
+    target = replace(target, weight=options.weight, trials=options.trials)
+    target = replace(target, is_rate=target.is_rate or bool(options.trials))
     if options.decimal:
         notation = Notation(options.decimal, stats.decimal_hint)
         target = replace(target, notation=notation, weight_decimal=options.decimal)
     if target.bounds and target.column is not None:
-        clip = Options(target=target.column, task="regression", clip=True, decimal=options.decimal)
-        both = (*target.bounds, *(infer_target(stats, clip).bounds or ()))
+        both = (*target.bounds, *target_range(target, stats, options))
         target = replace(target, bounds=(min(both), max(both)))
     return target
+
+
+def target_range(target: Target, stats: ColumnStats, options: Options) -> tuple[float, float]:
+    """Return the least and the greatest value of a numeric target in these rows."""
+    clip = Options(target=target.column, task="regression", clip=True, decimal=options.decimal)
+    bounds = infer_target(stats, clip).bounds
+    assert bounds is not None
+    return bounds
+
+
+def _holds_rates(column: ColumnProfile, options: Options) -> bool:
+    """Tell whether the target is shares of successes. Unasked, the weights must be their trials."""
+    is_asked = options.task == "binary"
+    if options.positive is not None or not (is_asked or (options.weight and not options.task)):
+        return False
+    if len(_labels(column.counts)) <= 2 or not column.looks_like_numbers:
+        return False
+    numbers = column.numbers(parse_number_column)
+    rates, trials = numbers.values, numbers.weight_sums
+    if numbers.unparsed or not len(rates) or rates[0] < 0 or rates[-1] > 1 or numbers.are_whole:
+        return False
+    misses = np.abs(rates * trials - np.round(rates * trials)) > defaults.MAX_COUNT_ERROR
+    are_counts = len(rates) > defaults.RATING_LEVELS[-1] and not (trials % 1).any()
+    return is_asked or bool(are_counts and misses.mean() < 1 - defaults.MIN_AGGREGATED_SHARE)
 
 
 def _holds_numbers(column: ColumnProfile) -> bool:

@@ -22,9 +22,17 @@ from fm_core.data.csr import (
 )
 from fm_core.encoding.encoder import Encoder
 from fm_core.errors import OptionError
+from fm_core.explain.outcome_quantiles import OutcomeQuantiles
 from fm_core.jit.compiler import kernel
 from fm_core.losses import Loss
-from fm_core.models.parameters import FEATURE_VARIANCES, NOISE, SCORE, VARIANCE, Parameters
+from fm_core.models.parameters import (
+    FEATURE_VARIANCES,
+    NOISE,
+    PREDICTION,
+    SCORE,
+    VARIANCE,
+    Parameters,
+)
 
 _SAMPLES = defaults.INTERVAL_SAMPLES
 _BLOCK_ENTRIES = 1 << 18  # The samples that are held at once have this many entries.
@@ -85,6 +93,8 @@ class Intervals:
         cuts = np.flatnonzero(np.diff(sample_entries // _BLOCK_ENTRIES)) + 1
         for block in np.split(affected, cuts) if len(affected) else ():
             scored[VARIANCE, block], lost[block] = self._sampled_variances(take_rows(rows, block))
+        if quantiles := OutcomeQuantiles.of(self._parameters.state):
+            return self._from_quantiles(quantiles, scored, affected, level)
         low, high = (
             posterior_means(self._loss, scored[SCORE] + side * np.sqrt(scored[VARIANCE]), lost)
             for side in (-1, 1)
@@ -93,6 +103,19 @@ class Intervals:
         spread = NormalDist().inv_cdf((1 + level) / 2) * np.sqrt(variances)
         ends = (low + high)[:, None] / 2 + spread[:, None] * [-1, 1]
         return self._target.decode(self._loss.predictions(ends))
+
+    def _from_quantiles(
+        self, quantiles: OutcomeQuantiles, scored: np.ndarray, unseen: np.ndarray, level: float
+    ) -> np.ndarray:
+        """The ends for a count or an amount. Those of the rows `unseen` are widened in quadrature."""
+        predictions = self._target.decode(scored[PREDICTION])
+        ends, centres = quantiles.ends(predictions, level), predictions[unseen, None]
+        reach = NormalDist().inv_cdf((1 + level) / 2) * np.sqrt(scored[VARIANCE, unseen, None])
+        moved = self._target.decode(
+            self._loss.predictions(scored[SCORE, unseen, None] + reach * [-1, 1])
+        )
+        ends[unseen] = centres + np.hypot(ends[unseen] - centres, moved - centres) * [-1, 1]
+        return ends.clip(*self._target.bounds or (0, None))
 
     def _lost_variances(self, rows: CSRBatch) -> np.ndarray:
         """The variance of each row's score among the draws that a compact model no longer has."""

@@ -3,5 +3,6 @@
 from fm_core.losses.base import Loss
 from fm_core.losses.logistic import Logistic, Probit
 from fm_core.losses.squared import Squared
+from fm_core.losses.tweedie import Poisson, Tweedie
 
-__all__ = ["Logistic", "Loss", "Probit", "Squared"]
+__all__ = ["Logistic", "Loss", "Poisson", "Probit", "Squared", "Tweedie"]

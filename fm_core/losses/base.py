@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from typing import ClassVar, NamedTuple
+from typing import ClassVar, NamedTuple, Self
 
 import numpy as np
 
@@ -25,7 +25,8 @@ class WorkingRows(NamedTuple):
 class _CompiledLoss(NamedTuple):
     """The methods that kernels call. Numba compiles a kernel once for each class of named tuple."""
 
-    placeholder: int = 0  # An empty tuple would be false.
+    dispersion: float = 1.0
+    """As in a generalised linear model, what divides the log likelihood during training."""
 
     def inverse_link(self, score: float) -> float:
         """The prediction for a score. It must rise with the score."""
@@ -86,6 +87,11 @@ class Loss(_CompiledLoss):
             raise OptionError(f"There is no loss {quoted(name)}.{advice}")
         return Loss.by_name[name]
 
+    @property
+    def is_never_negative(self) -> bool:
+        """Whether it predicts counts or amounts, through a log link."""
+        return self.prediction_range == (0, math.inf)
+
     def predictions(self, scores: np.ndarray) -> np.ndarray:
         """`inverse_link` of an array."""
         return self.inverse_link(scores)  # type: ignore[arg-type, return-value]
@@ -100,6 +106,10 @@ class Loss(_CompiledLoss):
         """The score that predicts the mean target. The bias starts there."""
         return mean_target
 
+    def scaled_to(self, targets: np.ndarray, weights: np.ndarray) -> Self:
+        """The loss with a dispersion that suits these targets, if they are not standardised."""
+        return self
+
     def information(self, mean_target: float) -> float:
         """How much one row tells, beside a typical row. The first guess of l2 is in proportion."""
         return 1.0
@@ -111,6 +121,17 @@ class Loss(_CompiledLoss):
     def row_errors(self, predictions: np.ndarray, targets: np.ndarray) -> np.ndarray:
         """Each row's part of `error`, for paired tests."""
         return (predictions - targets) ** 2
+
+    def divergences(self, predictions: np.ndarray, means: np.ndarray) -> np.ndarray:
+        """What each row's expected error gains over the best, if its outcome has this mean.
+
+        That gain is linear in the outcome, so the outcomes 0 and 1 give it for any mean.
+        """
+        at_0, at_1 = (
+            self.row_errors(predictions, outcomes) - self.row_errors(means, outcomes)
+            for outcomes in (np.zeros(len(means)), np.ones(len(means)))
+        )
+        return at_0 + means * (at_1 - at_0)
 
     def moved(self, predictions: np.ndarray, means: np.ndarray, wanted: np.ndarray) -> np.ndarray:
         """Move predictions whose level is `means` to about the level `wanted`."""

@@ -1,4 +1,4 @@
-"""Cross-entropy, for labels of 0 and 1."""
+"""Cross-entropy, for labels of 0 and 1 and for rates between them."""
 
 import math
 
@@ -12,6 +12,7 @@ from fm_core.losses.polya_gamma import draw_polya_gamma
 from fm_core.solver_names import SWEEP_SOLVERS
 
 _SMALLEST_RATE = 1e-6  # This keeps the log-odds of a single class finite.
+_SMALLEST_CURVATURE = 1e-30
 
 
 @inline
@@ -75,16 +76,20 @@ class Logistic(Loss):
         Its curvature is |y - p| / 2, whose expectation is Newton's p (1 - p). Unlike a Newton step,
         this one cannot throw the weight of a rare feature past its best value.
         """
-        residuals = 4 * data.targets - 2
-        precisions = data.weights * self.predictions(-scores * residuals / 2) / 2
+        rates, probabilities = data.targets, self.predictions(scores)
+        # A rate stands for its successes and its failures, whose parabolas add up.
+        ups, downs = rates * self.predictions(-scores), (1 - rates) * probabilities
+        curvatures = np.maximum(ups + downs, _SMALLEST_CURVATURE) / 2
+        residuals, precisions = (ups - downs) / curvatures, data.weights * curvatures
         return WorkingRows(scores + residuals, residuals, precisions)
 
     def augmented_rows(
         self, data: Dataset, scores: np.ndarray, rng: np.random.Generator
     ) -> WorkingRows:
         """The Pólya-Gamma step: given a draw of its precision, a logistic row is Gaussian."""
-        precisions = draw_polya_gamma(rng, data.weights, scores)
-        targets = (data.targets - f32(0.5)) * data.weights / precisions
+        trials = data.weights / f32(self.dispersion)
+        precisions = draw_polya_gamma(rng, trials, scores)
+        targets = (data.targets - f32(0.5)) * trials / precisions
         return WorkingRows(targets, targets - scores, precisions)
 
 

@@ -7,7 +7,7 @@ shape b^2 / 4, times a constant and the series
 
 which lies between 0 and 1. So a rejection sampler proposes from the inverse Gaussian, and accepts
 with the chance r(x). For b up to 1 that takes under two tries on average. A larger shape is a sum
-of smaller ones.
+of smaller ones, and past 16 that sum is so nearly normal that two moments describe it.
 """
 
 import math
@@ -20,6 +20,7 @@ from fm_core.jit.random import new_seed, normal_of, normal_quantiles, random_wor
 
 _SHAPES = 1e-6, 2**24  # Outside these, float32 underflows or cannot count down.
 _LARGEST_TILT = 1e6
+_LARGEST_EXACT_SHAPE = 16
 _LARGEST_DRAW, _TERMS = f32(3.5), 10  # r is 1e-6 there, and this many terms reach that accuracy.
 _NEGLIGIBLE = f32(1e-15)  # Smaller factors would lead to subnormal numbers, which are slow.
 
@@ -96,8 +97,21 @@ def _add_draws(pending: _Pending, quantiles: np.ndarray, seed: int, out: np.ndar
         count, tries = intp(kept), tries + count
 
 
+def _draw_by_moments(rng: np.random.Generator, shapes: np.ndarray, tilts: np.ndarray) -> np.ndarray:
+    """A Gamma draw with the same mean and variance. Its cost does not grow with the shape."""
+    tilts = np.fmin(np.abs(tilts, dtype=np.float64), _LARGEST_TILT).clip(1e-2)
+    tanh = np.tanh(tilts / 2)
+    mean, variance = tanh / (2 * tilts), (2 * tanh - tilts * (1 - tanh**2)) / (4 * tilts**3)
+    return rng.standard_gamma(shapes * mean**2 / variance) * variance / mean
+
+
 def draw_polya_gamma(rng: np.random.Generator, shapes: np.ndarray, tilts: np.ndarray) -> np.ndarray:
-    """One draw of PG(shape, tilt) for each float32 pair. The time grows with the sum of shapes."""
+    """One draw of PG(shape, tilt) for each float32 pair."""
+    if (is_large := shapes > _LARGEST_EXACT_SHAPE).any():
+        drawn = np.empty(len(shapes), np.float32)
+        drawn[is_large] = _draw_by_moments(rng, shapes[is_large], tilts[is_large])
+        drawn[~is_large] = draw_polya_gamma(rng, shapes[~is_large], tilts[~is_large])
+        return drawn
     drawn = np.zeros(len(shapes), np.float32)
     pending = _Pending(
         np.arange(len(shapes), dtype=np.uint32),

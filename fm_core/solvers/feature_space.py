@@ -31,6 +31,7 @@ class FeatureSpace:
         row_length: The mean number of entries in a row, and at least 1.
         fallbacks: The features that rare values share, in fields where others have their own.
         crosses: The pairs of features that have a linear weight.
+        weights_are_counts: Whether a row stands for as many trials as its weight was given.
     """
 
     loss: Loss
@@ -42,6 +43,7 @@ class FeatureSpace:
     row_length: float
     fallbacks: tuple[int, ...] = ()
     crosses: FeatureCrosses | None = None
+    weights_are_counts: bool = False
 
     @property
     def n_features(self) -> int:

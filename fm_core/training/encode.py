@@ -47,6 +47,7 @@ class RowSample(NamedTuple):
     Attributes:
         keys: The feature hashes of some rows. Rows with equal features are in or out together.
         targets: Those rows' targets.
+        weights: Those rows' weights.
         orders: The numbers of evenly spaced rows in each order column, in the source's order.
         standings: How many rows have each standing with the champion.
         starts: When every group began, if the split goes by both time and group.
@@ -54,6 +55,7 @@ class RowSample(NamedTuple):
 
     keys: np.ndarray
     targets: np.ndarray
+    weights: np.ndarray
     orders: dict[str, np.ndarray]
     standings: np.ndarray
     starts: GroupStarts | None = None
@@ -106,6 +108,7 @@ class ChunkEncoder(NamedTuple):
         sample = RowSample(
             keys[chosen],
             data.targets[chosen],
+            data.weights[chosen],
             {name: numbers[:: self.stride].copy() for name, numbers in orders.items()},
             np.bincount(theirs.standings, minlength=N_STANDINGS)
             if theirs
@@ -139,6 +142,7 @@ def encode(scan: Scan, context: TrainingContext, champion: Champion | None) -> E
     sample = RowSample(
         np.concatenate([part.keys for part in samples]),
         np.concatenate([part.targets for part in samples]),
+        np.concatenate([part.weights for part in samples]),
         {
             name: np.concatenate([part.orders[name] for part in samples])
             for name in samples[0].orders

@@ -1,15 +1,20 @@
-"""Gather what a model stores of its rows, for later updates and for the gate."""
+"""Gather what a model stores of its rows, for intervals, later updates and the gate."""
 
 from dataclasses import replace
 
 import numpy as np
 
+from fm_core import defaults
 from fm_core.data.dataset import Dataset
+from fm_core.explain.outcome_quantiles import OutcomeQuantiles
+from fm_core.models.parameters import NOISE, PREDICTION, Parameters
 from fm_core.options import Options
+from fm_core.predictor import Predictor
 from fm_core.solvers.validation import traffic_weights
 from fm_core.storage.artifact import Arrays
 from fm_core.training.context import TrainingContext
 from fm_core.training.gate.record import Record
+from fm_core.training.loss_choice import is_skewed
 from fm_core.training.replay import Replay
 from fm_core.training.split import TrainingData
 
@@ -40,3 +45,34 @@ def replay_of(sample: Dataset, data: TrainingData, options: Options) -> Replay:
     n_rows, mean_weight = data.n_rows + len(data.held_out), data.space.mean_weight
     replay = Replay.of_sample(sample, n_rows, mean_weight, options.negative_rate)
     return replay if data.has_all_rows else replay.joined(data.replay)
+
+
+def interval_arrays(
+    parameters: Parameters,
+    data: TrainingData,
+    sample: Dataset,
+    predictions: np.ndarray | None,
+    base: Predictor | None,
+) -> Arrays:
+    """For a count or an amount, how outcomes spread round the predictions of validation rows.
+
+    With too few of those, an update keeps its base's table, and a new model uses `sample`.
+    """
+    target, loss, old = (
+        data.encoder.target,
+        data.space.loss,
+        base and OutcomeQuantiles.of(base.parameters.state),
+    )
+    is_amount = loss.is_never_negative or (target.is_never_negative and is_skewed(sample.targets))
+    if NOISE not in parameters.state or not (old or is_amount):
+        return {}
+    rows = data.holdout.data
+    if (
+        isinstance(old, OutcomeQuantiles)
+        and len(rows) < len(old.ratios) * defaults.ROWS_PER_INTERVAL_BIN
+    ):
+        return old.arrays()
+    if predictions is None:
+        rows = sample.head(defaults.MAX_INTERVAL_BINS * defaults.ROWS_PER_INTERVAL_BIN)
+        predictions = target.decode(parameters.score(rows.rows, loss)[PREDICTION])
+    return OutcomeQuantiles.fit(predictions, target.outcomes(rows.targets)).arrays()

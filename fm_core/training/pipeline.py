@@ -22,9 +22,10 @@ from fm_core.solvers.forecast import forecast_fields
 from fm_core.training import postprocess
 from fm_core.training.context import TrainingContext
 from fm_core.training.encode import encode
-from fm_core.training.evidence import gate_arrays, replay_of
+from fm_core.training.evidence import gate_arrays, interval_arrays, replay_of
 from fm_core.training.gate.champion import Champion
 from fm_core.training.gate.verdict import is_comparable, verdict
+from fm_core.training.loss_choice import with_best_loss
 from fm_core.training.replay import Replay
 from fm_core.training.report import importance_report, measurements
 from fm_core.training.scan import scan
@@ -81,12 +82,14 @@ def _connect(address: str) -> Any:
 def _train(source: Any, context: TrainingContext, champion: Predictor | None) -> Predictor:
     started, options, base = time.perf_counter(), context.options, context.base
     scanned = scan(source, context)
-    encoder, loss, target = scanned.encoder, scanned.loss, scanned.encoder.target
     reader = None
-    if champion and is_comparable(champion, encoder):
-        reader = Champion.of(champion, encoder, is_update=base is not None)
+    if champion and is_comparable(champion, scanned.encoder):
+        reader = Champion.of(champion, scanned.encoder, is_update=base is not None)
     encoded, replay = encode(scanned, context, reader), Replay.of(base) if base else None
-    data = split(scanned, encoded, replay, context, reader)
+    data = with_best_loss(
+        split(scanned, encoded, replay, context, reader), context, scanned.ceiling
+    )
+    encoder, loss, target = data.encoder, data.space.loss, data.encoder.target
     sample = data.sample_of_all(context.workers, _sample_size(data))
 
     def in_user_units(step: Progress) -> None:
@@ -106,6 +109,7 @@ def _train(source: Any, context: TrainingContext, champion: Predictor | None) ->
         findings |= measurements(data, predictions)
     predictions = None if predictions is None else target.decode(predictions)
     state = parameters.state | gate_arrays(data, encoded.seen, predictions, context)
+    state |= interval_arrays(parameters, data, sample, predictions, base)
     if options.keep_rows and target.task != "ranking":
         state |= known.arrays()
     notes = [*filter(None, [baseline_warning(findings)]), *encoder.notes]
@@ -115,6 +119,9 @@ def _train(source: Any, context: TrainingContext, champion: Predictor | None) ->
         "options": options.model_dump(mode="json", exclude={"cluster"}),
         "task": target.task,
         "positive": target.positive,
+        "loss": loss.name,
+        "dispersion": loss.dispersion,
+        "weights_are_counts": data.space.weights_are_counts,
         "rows": scanned.n_rows,
         "fingerprint": encoded.fingerprint,
         "fields": [field.describe() for field in encoder.fields],
@@ -123,7 +130,9 @@ def _train(source: Any, context: TrainingContext, champion: Predictor | None) ->
         **importance_report(encoder, parameters, sample.head(defaults.IMPORTANCE_ROWS)),
         "notes": notes,
     }
-    model = Predictor(encoder, replace(parameters, state=state), loss, report, data.catalogue)
+    model = Predictor(
+        encoder, replace(parameters, state=state), type(loss)(), report, data.catalogue
+    )
     if champion:
         report["challenge"] = verdict(champion, model, data, predictions)
     report["seconds"] = round(time.perf_counter() - started, 3)

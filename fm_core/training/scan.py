@@ -1,16 +1,20 @@
 """Read the source once, and build the encoder from its column statistics."""
 
+import math
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
+from fm_core import defaults
 from fm_core.data.table import Chunk, Part, non_empty_rows, select_rows
 from fm_core.encoding import stats
 from fm_core.encoding.builder import build_encoder, grow_encoder
 from fm_core.encoding.encoder import Encoder
 from fm_core.encoding.stats import ColumnStats
-from fm_core.errors import OptionError
+from fm_core.encoding.target import Target
+from fm_core.encoding.target_inference import target_range
+from fm_core.errors import DataError, OptionError, quoted
 from fm_core.io import estimate_size, parts, with_read_options
 from fm_core.io.notes import limit_notes, pluralize, with_notes
 from fm_core.losses import Logistic, Loss, Squared
@@ -35,6 +39,7 @@ class Scan:
         n_rows: The rows that have a target and a weight.
         weight: The total weight of those rows.
         order_columns: The columns that the rows may be split by.
+        ceiling: The most that a model with a log link may predict.
     """
 
     encoder: Encoder
@@ -45,6 +50,7 @@ class Scan:
     n_rows: int
     weight: float
     order_columns: list[OrderColumn]
+    ceiling: float
 
 
 def unpacked(chunk: Chunk) -> Chunk:
@@ -99,15 +105,44 @@ def scan(source: Any, context: TrainingContext) -> Scan:
     else:
         encoder = build_encoder(whole, options, budget.max_features)
     loss, target = _choose_loss(options, encoder.target.task), encoder.target
+    if target.is_rate and options.negative_rate != 1:
+        raise OptionError("negative_rate needs labels, not rates. Scale the trials instead.")
+    ceiling = math.inf
+    if target.is_never_negative or not loss.standardizes_target:
+        ceiling = _ceiling(target, loss, whole, options)
     if not loss.standardizes_target:
-        target = replace(target, centre=0.0, scale=1.0)
+        target = (
+            for_log_link(target, ceiling)
+            if loss.is_never_negative
+            else replace(target, centre=0.0, scale=1.0)
+        )
     encoder = replace(encoder, target=target, notes=[*limit_notes(notes), *encoder.notes])
     catalogue = None
     if options.item_field:
         read = context.workers.starmap(unpacked, [(chunk,) for chunk in chunks])
         catalogue = Catalogue.collect(encoder, options, read, base.catalogue if base else None)
     columns = [] if context.validation_data is not None else order_columns(encoder, whole, options)
-    return Scan(encoder, loss, catalogue, chunks, nbytes, whole.rows, whole.weight, columns)
+    return Scan(
+        encoder, loss, catalogue, chunks, nbytes, whole.rows, whole.weight, columns, ceiling
+    )
+
+
+def _ceiling(target: Target, loss: Loss, stats: ColumnStats, options: Options) -> float:
+    lowest, highest = target_range(target, stats, options)
+    if lowest < 0 and loss.is_never_negative:
+        raise DataError(
+            f"Loss {loss.name} needs a target that is never negative, but "
+            f"{quoted(target.column)} holds {lowest:g}. Train with loss squared."
+        )
+    return math.inf if options.clip is False else defaults.AMOUNT_CEILING * highest
+
+
+def for_log_link(target: Target, ceiling: float) -> Target:
+    """The target as it is, with a limit to how far an exponential can carry an odd row."""
+    bounds = target.bounds
+    if ceiling < math.inf and (not bounds or target.is_never_negative):
+        bounds = 0.0, ceiling
+    return replace(target, centre=0.0, scale=1.0, bounds=bounds)
 
 
 def _choose_loss(options: Options, task: str) -> Loss:

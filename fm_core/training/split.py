@@ -24,6 +24,7 @@ from fm_core.solvers.forecast import forecast_fields
 from fm_core.solvers.validation import Validation, sampled_weights
 from fm_core.training import row_keys
 from fm_core.training.context import TrainingContext
+from fm_core.training.counts import weights_are_counts
 from fm_core.training.encode import Encoded, EncodedChunk, release
 from fm_core.training.gate.champion import Champion
 from fm_core.training.replay import Replay
@@ -222,7 +223,10 @@ def split(
     options, workers, sample = context.options, context.workers, encoded.sample
     repeats = Repeats()
     old = replay.sampled(options.negative_rate) if replay and replay.suffices_for(options) else None
-    if options.task != "ranking":  # There, a repeat says that the user came back for the item.
+    are_counts = weights_are_counts(sample, scan.encoder.target)
+    if are_counts:  # The two rows of a cell stay together.
+        repeats = Repeats(are_copies=True)
+    elif options.task != "ranking":  # There, a repeat says that the user came back for the item.
         repeats = find_repeats(sample.keys, sample.targets, scan.encoder, scan.loss)
     rule = choose_split(scan, sample, repeats, context)
     n_rows, weight, weighted_targets = scan.n_rows, scan.weight, encoded.weighted_targets
@@ -235,6 +239,12 @@ def split(
     space = _feature_space(
         scan, float(weighted_targets / weight), float(weight / n_merged), row_length
     )
+    if are_counts or (context.base and context.base.report.get("weights_are_counts")):
+        space = replace(space, loss=type(scan.loss)(1 / space.mean_weight), weights_are_counts=True)
+    elif context.base and not old:  # A few new rows must not change the size of the steps.
+        space = replace(space, loss=type(scan.loss)(context.base.report.get("dispersion", 1.0)))
+    elif len((known := old or sample).targets):
+        space = replace(space, loss=scan.loss.scaled_to(known.targets, known.weights))
 
     n_parallel = workers.count
     if not context.on_cluster:

@@ -57,11 +57,16 @@ class Champion:
 
     @classmethod
     def of(cls, model: Predictor, encoder: Encoder, is_update: bool) -> "Champion":
-        """`encoder` is the new model's. Its weight column decides which rows count."""
+        """`encoder` is the new model's. Its weights and trials decide which rows count."""
         record = Record.of(model.parameters)._replace(rows=None)
         if is_update:  # Its base has learned the rows that the champion held out.
             record = record._replace(held_keys=row_keys.NO_KEYS)
-        target = replace(model.encoder.target, weight=encoder.target.weight)
+        target = replace(
+            model.encoder.target,
+            weight=encoder.target.weight,
+            trials=encoder.target.trials,
+            is_rate=encoder.target.is_rate,
+        )
         return cls(replace(model.encoder, target=target), record)
 
     def read(self, chunk: Chunk) -> ChampionRows:

@@ -99,8 +99,11 @@ class GibbsTrainer(Trainer):
 
     def _hyperparameters(self, rank: int) -> Hyperparameters:
         spec = self.spec(rank)
-        affordable = defaults.GIBBS_SWEEP_SCALE / (self._n_entries * (spec.rank + 8)) ** (1 / 3)
-        useful = defaults.GIBBS_SWEEPS_PER_ROW * self.data.n_rows
+        # Aggregated rows get the sweeps that they would get if they were written out.
+        trials = self.space.mean_weight if self.space.weights_are_counts else 1
+        work = self._n_entries * min(trials, defaults.MAX_SWEEP_TRIALS) * (spec.rank + 8)
+        affordable = defaults.GIBBS_SWEEP_SCALE / work ** (1 / 3)
+        useful = defaults.GIBBS_SWEEPS_PER_ROW * self.data.n_rows * trials
         sweeps = int(np.clip(min(affordable, useful), *defaults.GIBBS_SWEEPS))
         return Hyperparameters(spec, "gibbs", self.options.epochs or sweeps)
 

@@ -9,7 +9,6 @@ from random_models import random_model
 from scipy.special import expit, logit
 
 from fm_core.compaction.projection import Projection
-from fm_core.compaction.student import divergence
 from fm_core.compaction.teacher import label
 from fm_core.compaction.transfer import Recombiner
 from fm_core.compaction.uncertainty import fit_feature_variances, posterior_means, score_variances
@@ -76,10 +75,10 @@ def test_a_recombined_row_differs_in_at_most_one_field(field_of):
 def test_divergence_is_the_squared_difference_or_that_of_kullback_and_leibler():
     ours, theirs = np.random.default_rng(0).uniform(0.01, 0.99, (2, 50))
     np.testing.assert_allclose(
-        divergence(Loss.named("squared"), ours, theirs), (ours - theirs) ** 2
+        Loss.named("squared").divergences(ours, theirs), (ours - theirs) ** 2
     )
     wanted = theirs * np.log(theirs / ours) + (1 - theirs) * np.log((1 - theirs) / (1 - ours))
-    np.testing.assert_allclose(divergence(Loss.named("logistic"), ours, theirs), wanted)
+    np.testing.assert_allclose(Loss.named("logistic").divergences(ours, theirs), wanted)
 
 
 def test_variances_that_are_sums_over_features_are_recovered():
