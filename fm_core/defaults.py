@@ -51,6 +51,11 @@ MIN_EXACT_VALUE_ROWS = 10
 
 A frequent value, such as 0 in a count, often behaves unlike its neighbours.
 """
+SPIKE_RATIO, SPIKE_WINDOW = 3, 11
+"""A rounded measurement needs this many times the median rows of a window of values round it.
+
+Its other values are frequent only by rounding, and their indicators would fit noise.
+"""
 MAX_EXACT_VALUES = 100_000
 """This bounds the indicator features that frequent numbers add to one field."""
 MAX_ID_SINGLETON_SHARE = 1 / 3
@@ -114,16 +119,16 @@ IMPORTANCE_ROWS = 400
 # Counts, amounts and aggregated rows
 MIN_AMOUNT_SKEW = 0.75
 """A target that is never negative may want a log link only if it is this skewed."""
-AMOUNT_CEILING = 2.0
+AMOUNT_CEILING = 1.25
 """A log link predicts at most this many times the largest target. That leaves room for growth."""
 LOSS_TRIAL_ENTRIES = 1e6
 """The sample on which each loss is tried. It keeps the trials a small part of any fit."""
 DISPERSION_PRIOR_ROWS = 20
 """A constant's dispersion counts as this many rows, so that a few rows cannot fit it to zero."""
 MEAN_FLOOR_SHARE = 0.02
-"""In that estimate, this share of the mean is added to each row's, so that no one row decides it."""
+"""In that estimate, this share of the mean is added to each row's, so that none decides it."""
 ROWS_PER_INTERVAL_BIN, MAX_INTERVAL_BINS = 150, 20
-"""Such a bin has seven rows in each tail of a 90% interval."""
+"""A bin spans twice this many rows, and so has about 15 in each tail of a 90% interval."""
 INTERVAL_FLOOR_SHARE = 0.05
 """Predictions count as at least this share of the typical one, so that ratios stay finite."""
 MIN_AGGREGATED_SHARE = 0.8

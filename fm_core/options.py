@@ -120,10 +120,8 @@ class Options(BaseModel):
             raise OptionError("promote=if_better needs held-out rows. Omit validation.")
         if self.split == "group" and not self.group:
             raise OptionError("split=group needs group, the column whose rows stay together.")
-        if self.trials and (self.task not in (None, "binary") or self.positive is not None):
-            raise OptionError(
-                "trials makes the target a count of successes. Omit task and positive."
-            )
+        if self.trials and self.task not in (None, "binary"):
+            raise OptionError("trials makes the target a count of successes. Omit task and loss.")
         for option in ("time", "group", "trials"):
             if self.target and getattr(self, option) == self.target:
                 raise OptionError(

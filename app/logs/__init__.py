@@ -13,6 +13,8 @@ import time
 import traceback
 from collections.abc import Sequence
 from contextlib import suppress
+from itertools import groupby
+from operator import itemgetter
 from typing import Any
 
 from app.logs.buffer import LogBuffer
@@ -48,12 +50,14 @@ def log_requests(requests: Sequence[RequestRecord]) -> None:
     A log record or a call of `json.dumps` for each request would slow /predict noticeably. The
     fields need no escaping, because none of them can hold a caller's free text.
     """
-    start = _json_line("request", logging.INFO)[:-1]
-    lines = [
-        f'{start}, "request_id": "{request_id}", "method": "{method}", "route": "{route}", '
-        f'"status": {status}, "microseconds": {int(seconds * 1e6)}}}'
-        for method, route, status, seconds, request_id in requests
-    ]
+    start, lines = _json_line("request", logging.INFO)[:-1] + ', "request_id": "', []
+    # Requests that were answered together differ only in their ids.
+    for (method, route, status, seconds), alike in groupby(requests, itemgetter(0, 1, 2, 3)):
+        end = (
+            f'", "method": "{method}", "route": "{route}", '
+            f'"status": {status}, "microseconds": {int(seconds * 1e6)}}}'
+        )
+        lines.append(start + f"{end}\n{start}".join(map(itemgetter(4), alike)) + end)
     if lines:
         _access_logger.info("\n".join(lines))
 
@@ -73,14 +77,13 @@ class _StderrHandler(logging.Handler):
         with suppress(OSError, ValueError):  # A full disk or closed stream must not fail a request.
             if (stream := sys.stderr) is None:
                 return
-            may_block = sys.stderr is sys.__stderr__ and not stream.seekable()
-            lines = f"{self.format(record)}\n".splitlines(keepends=True)
+            text = f"{self.format(record)}\n"
+            if stream is not sys.__stderr__ or stream.seekable():
+                stream.write(text)  # A write to a file is never split by another worker's.
+                return
+            lines = text.splitlines(keepends=True)
             for first in range(0, len(lines), _LINES_PER_WRITE):
-                text = "".join(lines[first : first + _LINES_PER_WRITE])
-                if may_block:
-                    _buffer.add(text, limit)
-                else:
-                    stream.write(text)
+                _buffer.add("".join(lines[first : first + _LINES_PER_WRITE]), limit)
 
 
 class _LibraryHandler(_StderrHandler):

@@ -9,6 +9,7 @@ from statistics import NormalDist
 from typing import NamedTuple, Self
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
 from fm_core import defaults
 from fm_core.data.csr import CSRBatch, entries, value_at
@@ -166,7 +167,15 @@ def _exact_values(numbers: NumberCounts) -> np.ndarray:
     singletons = np.count_nonzero(counts < 2)
     if numbers.are_whole and singletons < defaults.MAX_ID_SINGLETON_SHARE * counts.sum():
         return values[counts >= min_count_for_own_feature(counts)]
-    frequent = np.flatnonzero(counts >= defaults.MIN_EXACT_VALUE_ROWS)
+    is_frequent = counts >= defaults.MIN_EXACT_VALUE_ROWS
+    gaps = np.diff(values)
+    if not numbers.are_whole and np.median(gaps) < 2 * np.quantile(gaps, 0.1):  # They fill a grid.
+        padded = np.pad(counts, defaults.SPIKE_WINDOW // 2, "reflect")
+        windows = sliding_window_view(padded, defaults.SPIKE_WINDOW)[is_frequent]
+        is_frequent[is_frequent.copy()] = counts[is_frequent] >= defaults.SPIKE_RATIO * np.median(
+            windows, 1
+        )
+    frequent = np.flatnonzero(is_frequent)
     by_count = frequent[np.argsort(-counts[frequent], kind="stable")]
     return np.sort(values[by_count[: defaults.MAX_EXACT_VALUES]])
 

@@ -107,7 +107,7 @@ class Intervals:
     def _from_quantiles(
         self, quantiles: OutcomeQuantiles, scored: np.ndarray, unseen: np.ndarray, level: float
     ) -> np.ndarray:
-        """The ends for a count or an amount. Those of the rows `unseen` are widened in quadrature."""
+        """The ends for a count or an amount. The rows `unseen` are widened in quadrature."""
         predictions = self._target.decode(scored[PREDICTION])
         ends, centres = quantiles.ends(predictions, level), predictions[unseen, None]
         reach = NormalDist().inv_cdf((1 + level) / 2) * np.sqrt(scored[VARIANCE, unseen, None])

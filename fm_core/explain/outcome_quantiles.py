@@ -34,7 +34,10 @@ class OutcomeQuantiles(NamedTuple):
         n_bins = int(
             np.clip(len(levels) // defaults.ROWS_PER_INTERVAL_BIN, 1, defaults.MAX_INTERVAL_BINS)
         )
-        bins = np.array_split(np.argsort(levels), n_bins)
+        halves = np.array_split(np.argsort(levels), min(n_bins + 1, len(levels)))
+        bins = [
+            np.concatenate(halves[at : at + 2]) for at in range(n_bins)
+        ]  # They overlap by half.
         ratios = [
             np.quantile(outcomes[rows].clip(0) / levels[rows], _LEVELS, method="weibull")
             for rows in bins

@@ -74,6 +74,11 @@ class DatetimeField(SplineField):
             return float(to_seconds(np.array([number]), self.unit)[0])
         return dates.parse_date(text, self.notation.day_first)
 
+    def read_cell(self, cell: Any) -> Any:
+        """Requests mostly hold ISO 8601, which needs none of the other rules."""
+        seconds = dates.parse_plain_iso(cell) if type(cell) is str else None
+        return super().read_cell(cell) if seconds is None else seconds
+
     def parse_column(
         self, name: str, cells: "pl.Series", known: Notation, evidence: DecimalEvidence, /
     ) -> ParsedColumn:

@@ -55,6 +55,12 @@ def _parse_iso(text: str) -> float | None:
         return None
 
 
+def parse_plain_iso(text: str) -> float | None:
+    """Return what `parse_date` would for ISO 8601, sooner. Any other text may give None."""
+    is_plain = len(text) <= _MAX_LENGTH and text.isascii() and _ISO.match(text)
+    return _parse_iso(text) if is_plain else None
+
+
 def _parse_clock(text: str | None) -> float:
     """Return the seconds since midnight of a time of day, or NaN if the text is not one."""
     if text is None:

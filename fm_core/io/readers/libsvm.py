@@ -21,7 +21,7 @@ from fm_core.jit.compiler import inline, kernel, u64
 
 MAX_INDEX = 2**32 - 2
 MAX_FIELD = 2**16 - 2
-MAX_VALUE = float(np.finfo(np.float32).max)
+MAX_VALUE = float(np.finfo(np.float32).max) * (1 + 2**-26)  # These still round to the largest.
 _LF, _CR, _TAB, _SPACE, _HASH, _COLON, _PLUS, _MINUS, _POINT, _ZERO, _E = b"\n\r\t #:+-.0e"
 _Q, _I, _D = b"qid"
 _SPARSE_LINE = re.compile(

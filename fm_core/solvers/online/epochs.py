@@ -17,6 +17,7 @@ from fm_core.solvers.feature_space import FeatureSpace, Hyperparameters
 from fm_core.solvers.online.learner import Learner
 from fm_core.solvers.online.optimizers import (
     FACTOR_SQUARES,
+    FTRL_SUM,
     SGD,
     WEIGHT,
     WEIGHT_SQUARES,
@@ -121,6 +122,9 @@ class OnlineFit:
         learner.shared[1:, WEIGHT_SQUARES] = defaults.FIELD_WEIGHT_SQUARES
         if self.base:
             learner.continue_from(self.base, space.n_features)
+        # FTRL derives each weight from its sum, so the bias keeps its start only if that agrees.
+        bias = learner.shared[0]
+        bias[FTRL_SUM] = -bias[WEIGHT] * math.sqrt(bias[WEIGHT_SQUARES]) / self._optimizer(1).rate
         return learner
 
     def _optimizer(self, epoch: int) -> SGD:
