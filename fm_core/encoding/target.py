@@ -200,9 +200,8 @@ class Target:
             )
         if len(bad := np.flatnonzero((successes < 0) | (successes > most))):
             limit = f"the {most[bad[0]]:g} of {quoted(trials)}" if trials else "1"
-            raise DataError(
-                f"Target {quoted(name)} must lie from 0 to {limit}, but holds {successes[bad[0]]:g}."
-            )
+            held = f"{successes[bad[0]]:g}"
+            raise DataError(f"Target {quoted(name)} must lie from 0 to {limit}, but holds {held}.")
         return successes[keep[labelled]] / most[keep[labelled]]
 
     def _encode_classes(self, column: Column, keep: np.ndarray) -> np.ndarray:
