@@ -51,6 +51,11 @@ MIN_EXACT_VALUE_ROWS = 10
 
 A frequent value, such as 0 in a count, often behaves unlike its neighbours.
 """
+SPIKE_RATIO, SPIKE_WINDOW = 3, 11
+"""A rounded measurement needs this many times the median rows of a window of values round it.
+
+Its other values are frequent only by rounding, and their indicators would fit noise.
+"""
 MAX_EXACT_VALUES = 100_000
 """This bounds the indicator features that frequent numbers add to one field."""
 MAX_ID_SINGLETON_SHARE = 1 / 3
@@ -110,6 +115,28 @@ MAX_COPY_DISAGREEMENT = 0.2
 """Repeats are copies if their targets differ less than this share as often as any two rows' do."""
 IMPORTANCE_ROWS = 400
 """Rows whose Shapley values give the report's importance. A mean needs no more."""
+
+# Counts, amounts and aggregated rows
+MIN_AMOUNT_SKEW = 0.75
+"""A target that is never negative may want a log link only if it is this skewed."""
+AMOUNT_CEILING = 1.25
+"""A log link predicts at most this many times the largest target. That leaves room for growth."""
+LOSS_TRIAL_ENTRIES = 1e6
+"""The sample on which each loss is tried. It keeps the trials a small part of any fit."""
+DISPERSION_PRIOR_ROWS = 20
+"""A constant's dispersion counts as this many rows, so that a few rows cannot fit it to zero."""
+MEAN_FLOOR_SHARE = 0.02
+"""In that estimate, this share of the mean is added to each row's, so that none decides it."""
+ROWS_PER_INTERVAL_BIN, MAX_INTERVAL_BINS = 150, 20
+"""A bin spans twice this many rows, and so has about 15 in each tail of a 90% interval."""
+INTERVAL_FLOOR_SHARE = 0.05
+"""Predictions count as at least this share of the typical one, so that ratios stay finite."""
+MIN_AGGREGATED_SHARE = 0.8
+"""Of rows that must look like counts. Pooled rare values and rounded rates spoil some."""
+MAX_COUNT_ERROR = 0.1
+"""A rate times its trials is a whole number if it lies this near one."""
+MAX_SWEEP_TRIALS = 100
+"""Past this many trials a row, sweeps stop falling, since a sharp posterior mixes slowly."""
 
 # The gate of promote=if_better
 REMEMBERED_ROWS, REMEMBERED_PREDICTIONS = 1 << 17, 1 << 15
