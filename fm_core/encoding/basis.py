@@ -127,17 +127,17 @@ def _insert(
     return points[order], np.concatenate([ids, allocator.add(role, len(new))])[order]
 
 
-def new_spline(basis: Basis, allocator: FeatureAllocator) -> LinearSpline:
+def new_spline(basis: Basis, allocator: FeatureAllocator, part: str = "") -> LinearSpline:
     """Give features to a basis's trend and knots.
 
     The trend comes first, so that a sweep over the features gives it the slope before the knots
-    can absorb that.
+    can absorb that. Splines of one field share their priors, unless each names a `part` of its own.
     """
     spline = LinearSpline()
     if basis.trend:
         trend = Trend(*np.clip(basis.trend, -MAX_NUMBER, MAX_NUMBER).tolist())
-        spline = LinearSpline(trend=trend, trend_feature=allocator.add_one("trend"))
-    return spline.with_knots(basis.knots, allocator, "knot")
+        spline = LinearSpline(trend=trend, trend_feature=allocator.add_one("trend" + part))
+    return spline.with_knots(basis.knots, allocator, "knot" + part)
 
 
 def choose_basis(numbers: NumberCounts, options: Options) -> Basis:

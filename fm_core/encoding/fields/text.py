@@ -103,7 +103,7 @@ class TextField(VocabularyField):
         features[features == ABSENT] = self.missing
         return CSRBatch(terms.indptr, features)
 
-    def count(self, column: ColumnProfile) -> TermCounts:
+    def count(self, column: ColumnProfile) -> TermCounts:  # type: ignore[override]
         cells, old = column.cells(), self.vocabulary
         known = ValueCounts.of_texts(old.texts, old.counts.astype(np.float64), np.zeros(self.size))
         texts = cells.as_texts.to_list()

@@ -25,7 +25,7 @@ from fm_core.options import Options
 
 MAX_LENGTH = 10_000
 """It is the most columns that a table may have, too."""
-MAX_SPLINE_LENGTH = 64
+MAX_SPLINE_LENGTH = 128
 """A longer vector is an embedding, whose numbers each say too little to pay for a spline."""
 _INFERENCE_CELLS = 50
 
@@ -148,11 +148,12 @@ class VectorField(SplineField):
         if self.splines:
             return self.splines
         splines = []
-        for numbers in counts.values.T:
+        for at, numbers in enumerate(counts.values.T):
             basis = choose_basis(NumberCounts.of(numbers, *counts[1:3]), options)
             if counts.values.shape[1] > MAX_SPLINE_LENGTH:
-                basis = Basis(trend=basis.trend)
-            splines.append(new_spline(basis, allocator))
+                splines.append(new_spline(Basis(trend=basis.trend), allocator))
+            else:
+                splines.append(new_spline(basis, allocator, f"[{at}]"))
         return splines[0]._replace(missing=allocator.add_one("knot")), *splines[1:]
 
     @cached_property

@@ -5,8 +5,8 @@ pass, which lets the hash table be prefetched, and notes each cell that was not 
 `list_unseen` writes those notes as JSON. `gather_cells` collects the cells of a field, such as a
 date, that only the field itself can read.
 
-Fields are numbered in this order: one-hot fields, splines, free texts, bags. A span is the start and
-end of a value in the text, without its quotes.
+Fields are numbered in this order: one-hot fields, splines, free texts, bags. A span is the start
+and end of a value in the text, without its quotes.
 """
 
 from typing import Any, NamedTuple
