@@ -6,8 +6,14 @@ TEACHER_BYTES = 640e6
 """Draws that are only distilled may take more memory than those of a stored model."""
 COMPACT_TOLERANCE = 0.001
 """A student is close enough once its divergence is this share of the teacher's own error."""
-COMPACT_GAP_MARGIN = 0.8
+FAR_TOLERANCES = 20
+"""A student that is this many tolerances away goes straight to the highest rank."""
+SWEEP_SHARE = 0.9
+"""Of the usual sweeps. The rest pays for distilling, which also smooths the noise of the draws."""
+COMPACT_GAP_MARGIN = 0.6
 """Divergences within this ratio count as alike."""
+COMPACT_GAIN = 0.9995
+"""A larger or a shrunken student that is no nearer must get below this share of the error."""
 SWEEPS_PER_COPY, MAX_COPIES = 120, 4
 """Labelling one recombined copy of the rows costs about eight sweeps, so copies follow sweeps."""
 RECOMBINED_ENTRIES = 12e6

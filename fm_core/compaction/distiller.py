@@ -8,17 +8,16 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fm_core.compaction import constants
-from fm_core.compaction.laplace import EVIDENCE, likelihood_state
+from fm_core.compaction.laplace import CHOICES, EVIDENCE, grown, likelihood_state
 from fm_core.compaction.projection import Projection
 from fm_core.compaction.student import StudentTrainer, divergence
 from fm_core.compaction.transfer import Recombiner, TransferSet
 from fm_core.compaction.uncertainty import (
-    VARIANCE_INFLATION,
+    SWAP_VARIANCES,
     fit_feature_variances,
     inflation_for_new_rows,
 )
 from fm_core.data.dataset import Dataset
-from fm_core.jit.simd import aligned_zeros
 from fm_core.models.parameters import FEATURE_VARIANCES, NOISE, Parameters
 from fm_core.solvers.bayes.draws import last_draws
 from fm_core.solvers.calibration import bias_correction, score_histogram
@@ -29,9 +28,10 @@ _JUDGED_ROWS = 4000
 
 
 class _Trial(NamedTuple):
-    """A student, with its validation error and its divergence from the teacher."""
+    """A student, with its start's scale, its validation error and its gap to the teacher."""
 
     student: Parameters
+    shrink: float
     error: float
     gap: float
 
@@ -39,7 +39,7 @@ class _Trial(NamedTuple):
         """The gap is the less noisy measure. Where the gaps are alike, the outcomes decide."""
         margin = constants.COMPACT_GAP_MARGIN
         if margin * other.gap < self.gap < other.gap / margin:
-            return self.error < other.error
+            return self.error < constants.COMPACT_GAIN * other.error
         return self.gap < other.gap
 
 
@@ -82,40 +82,47 @@ class Distiller:
         )
         own_error = np.average(loss.row_errors(predictions, known.targets), weights=known.weights)
 
-        def measure(student: Parameters) -> _Trial:
+        def measure(student: Parameters) -> tuple[float, float]:
             predictions = judge.predict(student)
             gap = float(np.average(divergence(loss, predictions, wanted), weights=judge.weights))
-            return _Trial(student, judge.error(predictions) if validation else gap, gap)
+            return judge.error(predictions) if validation else gap, gap
 
-        student = self._search(teacher, transfer, measure, constants.COMPACT_TOLERANCE * own_error)
-        student = self._finished(student, teacher, transfer)
+        best = self._search(teacher, transfer, measure, constants.COMPACT_TOLERANCE * own_error)
+        student = self._finished(best.student, teacher, transfer)
+        judge.predict(student)  # This gives forecast features their variance.
         rows = judge.data.take(np.arange(0, len(judge.data), 1 + len(judge.data) // _JUDGED_ROWS))
-        return _inflated(student, inflation_for_new_rows(student, teacher, loss, rows.rows))
+        inflation = inflation_for_new_rows(student, teacher, loss, rows.rows)
+        if not inflation:
+            inflation = inflation_for_new_rows(student, teacher, loss, self._fresh_rows().rows)
+        return _with_choices(student, transfer, inflation or 1.0, best.shrink)
 
     def refit(self, teacher: Parameters, previous: Parameters) -> Parameters:
-        """A student of the same rank as `previous`, from which it starts if that is closer."""
-        transfer, n_known = self._transfer_set(teacher), len(previous.field_of)
+        """A student of the same rank as `previous`.
+
+        It continues `previous` if that is nearer than the projection, or if validation preferred
+        what a shrunken start learns.
+        """
+        inflation, shrink = previous.state[CHOICES].tolist()
+        transfer = self._transfer_set(teacher)
         trainer = StudentTrainer(self.space, transfer.shards, self.seed)
-        start = trainer.calibrated(Projection(teacher, self.data.rows).student(previous.spec.rank))
-        factors, linear = aligned_zeros(*start.factors.shape), np.zeros_like(start.linear)
-        factors[:n_known], linear[:n_known] = previous.factors, previous.linear
-        continued = replace(start, bias=previous.bias, linear=linear, factors=factors)
-        if trainer.gap(continued) < trainer.gap(start):
-            is_new = np.ones(self.space.n_features, bool)
-            is_new[:n_known] = previous.state[EVIDENCE] == 0
-            student = trainer.fit(continued, is_new)
-        else:
-            student = trainer.fit(start)
-        inflation = float(previous.state[VARIANCE_INFLATION][0])
-        return _inflated(self._finished(student, teacher, transfer), inflation)
+        spec, size = replace(previous.spec, n_fields=teacher.spec.n_fields), self.space.n_features
+        tables = previous.linear[:, 0], previous.factors[:, : spec.rank]
+        start = self.space.point_estimate(spec, previous.bias[0], *(grown(t, size) for t in tables))
+        is_new = grown(previous.state[EVIDENCE], size) == 0
+        if shrink == 1:
+            projected = trainer.calibrated(Projection(teacher, self.data.rows).student(spec.rank))
+            if trainer.gap(projected) < trainer.gap(start):
+                start, is_new[:] = projected, False
+        student = self._finished(trainer.fit(start, is_new), teacher, transfer)
+        return _with_choices(student, transfer, inflation, shrink)
 
     def _search(
         self,
         teacher: Parameters,
         transfer: TransferSet,
-        measure: Callable[[Parameters], _Trial],
+        measure: Callable[[Parameters], tuple[float, float]],
         tolerance: float,
-    ) -> Parameters:
+    ) -> _Trial:
         """Raise the rank until the gap is within `tolerance`, or until that gains nothing.
 
         Each rank is tried from the projection, and from a shrunken copy of it. The second learns
@@ -126,10 +133,13 @@ class Distiller:
         projection = Projection(teacher, self.data.rows)
 
         def trial(projected: Parameters, shrink: float) -> _Trial:
-            return measure(trainer.fit(trainer.calibrated(projected, shrink)))
+            student = trainer.fit(trainer.calibrated(projected, shrink))
+            return _Trial(student, shrink, *measure(student))
 
         shrinks, kept = [1.0, constants.STUDENT_SHRINK], None
-        for rank in self._ranks(teacher):
+        ranks = self._ranks(teacher)
+        while ranks:
+            rank = ranks.pop(0)
             found = self.map_in_threads(partial(trial, projection.student(rank)), shrinks)
             best = found[-1] if found[-1].improves_on(found[0]) else found[0]
             if kept and not best.improves_on(kept):
@@ -137,10 +147,11 @@ class Distiller:
             kept = best
             if best.gap <= tolerance:
                 break
-            pairs = zip(shrinks, found, strict=True)
-            shrinks = [shrink for shrink, own in pairs if own is best or own.gap < 2 * best.gap]
+            if best.gap > constants.FAR_TOLERANCES * tolerance:
+                ranks = ranks[-1:]
+            shrinks = [own.shrink for own in found if own is best or own.gap < 2 * best.gap]
         assert kept is not None
-        return kept.student
+        return kept
 
     def _ranks(self, teacher: Parameters) -> list[int]:
         """The lowest rank, and the others that keep the file small."""
@@ -168,7 +179,7 @@ class Distiller:
         rng = np.random.default_rng([self.seed, self.threads])
         firsts = rng.integers(len(self.data), size=_JUDGED_ROWS)
         recombiner = Recombiner(self.data.rows, self.space.field_of)
-        rows = recombiner.rows(firsts, np.ones(_JUDGED_ROWS, bool), rng)
+        rows = recombiner.rows(firsts, recombiner.random_fields(_JUDGED_ROWS, rng), rng)
         return Dataset(rows, self.data.targets[firsts], self.data.weights[firsts])
 
     def _finished(
@@ -183,7 +194,11 @@ class Distiller:
         return replace(student.shifted(shift), state=state)
 
 
-def _inflated(student: Parameters, inflation: float) -> Parameters:
+def _with_choices(
+    student: Parameters, transfer: TransferSet, inflation: float, shrink: float
+) -> Parameters:
     variances = student.state[FEATURE_VARIANCES] * np.float32(inflation)
-    changed = {FEATURE_VARIANCES: variances, VARIANCE_INFLATION: np.array([inflation])}
+    changed = {FEATURE_VARIANCES: variances, CHOICES: np.array([inflation, shrink])}
+    by_field = transfer.variances_by_swapped_field(student.spec.n_fields)
+    changed[SWAP_VARIANCES] = (by_field - inflation * transfer.variances.mean()).clip(0)
     return replace(student, state=student.state | changed)

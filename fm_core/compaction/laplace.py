@@ -11,7 +11,7 @@ import numpy as np
 from fm_core import defaults
 from fm_core.compaction import constants
 from fm_core.compaction.student import curvatures
-from fm_core.compaction.uncertainty import VARIANCE_INFLATION
+from fm_core.compaction.uncertainty import SWAP_VARIANCES
 from fm_core.data.csr import as_matrix, row_of_entries, values_of
 from fm_core.data.dataset import Dataset
 from fm_core.models.parameters import FEATURE_VARIANCES, NOISE, SCORE, Parameters
@@ -20,6 +20,8 @@ from fm_core.solvers.feature_space import FeatureSpace
 
 EVIDENCE = "evidence"
 """In a compact model's state, each feature's weighted sum of x squared over the training rows."""
+CHOICES = "compact_choices"
+"""There too, what validation chose: the factor on the variances, and the scale of the start."""
 CURVATURES = "curvatures"
 """There too, one row's mean curvature (groups, 1 + rank) in a weight and each factor, at x = 1."""
 
@@ -54,7 +56,8 @@ def likelihood_state(
     return {EVIDENCE: _evidence(data, space.n_features), CURVATURES: by_group.astype(np.float32)}
 
 
-def _grown(table: np.ndarray, n_features: int) -> np.ndarray:
+def grown(table: np.ndarray, n_features: int) -> np.ndarray:
+    """A copy of the table, with zeros for new features."""
     return np.pad(table, [(0, n_features - len(table)), *[(0, 0)] * (table.ndim - 1)])
 
 
@@ -77,8 +80,8 @@ class LaplacePosterior:
 
     def __init__(self, student: Parameters, space: FeatureSpace) -> None:
         self._student, self._space, rank = student, space, student.spec.rank
-        self._evidence = _grown(student.state[EVIDENCE], space.n_features)
-        values = _grown(np.hstack([student.linear, student.factors[:, :rank]]), space.n_features)
+        self._evidence = grown(student.state[EVIDENCE], space.n_features)
+        values = grown(np.hstack([student.linear, student.factors[:, :rank]]), space.n_features)
         # ALS gives a number's noise the variance 1, so every precision is scaled to match.
         noise = float(student.state[NOISE][0]) or 1.0
         by_group = student.state[CURVATURES]
@@ -106,7 +109,7 @@ class LaplacePosterior:
         A feature's variance falls as its precision rises. A new one starts as its group's widest.
         """
         old, size = self._student.state, self._space.n_features
-        variances = _grown(old[FEATURE_VARIANCES][:-1], size)
+        variances = grown(old[FEATURE_VARIANCES][:-1], size)
         for members in self._groups():
             untrained = members[self._evidence[members] == 0]
             variances[untrained] = np.quantile(variances[members], constants.NEW_FEATURE_QUANTILE)
@@ -114,7 +117,9 @@ class LaplacePosterior:
         before, after = (model.state[WEIGHT_PRECISIONS][0] for model in (self.start, moved))
         variances *= (evidence > 0) * before / after
         variances = np.append(variances, old[FEATURE_VARIANCES][-1])
-        kept = {name: old[name] for name in (NOISE, VARIANCE_INFLATION, CURVATURES, *LAST_DRAWS)}
+        kept = {
+            name: old[name] for name in (NOISE, SWAP_VARIANCES, CHOICES, CURVATURES, *LAST_DRAWS)
+        }
         return replace(moved, state=kept | {FEATURE_VARIANCES: variances, EVIDENCE: evidence})
 
     def _groups(self) -> list[np.ndarray]:

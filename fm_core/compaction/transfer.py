@@ -21,11 +21,13 @@ _NO_FIELD = -1
 class Shard(NamedTuple):
     """Shuffled rows, with the teacher's prediction and the variance of its score for each.
 
-    `origins` has the number of each training row, and -1 for a recombined row.
+    `origins` has the number of each training row, and -1 for a recombined row. `swapped` has
+    the field that a recombined row took from another, and -1 for a training row.
     """
 
     rows: CSRBatch
     origins: np.ndarray
+    swapped: np.ndarray
     predictions: np.ndarray
     variances: np.ndarray
 
@@ -43,6 +45,12 @@ class TransferSet(NamedTuple):
         for shard in shards:
             labels[:, shard.origins] = shard.predictions, shard.variances
         return cls(shards, *labels[:, :-1])
+
+    def variances_by_swapped_field(self, n_fields: int) -> np.ndarray:
+        """The teacher's mean variance on the rows that were recombined in each field, or 0."""
+        places = np.hstack([shard.swapped for shard in self.shards]) + 1
+        sums = np.bincount(places, np.hstack([s.variances for s in self.shards]), n_fields + 1)
+        return (sums / np.bincount(places, minlength=n_fields + 1).clip(1))[1 : n_fields + 1]
 
 
 @kernel
@@ -70,12 +78,12 @@ class Recombiner:
             self._field_of_entry = places.astype(np.uint16)
         self._n_fields = int(self._field_of_entry.max(initial=0)) + 1
 
-    def rows(
-        self, firsts: np.ndarray, is_swapped: np.ndarray, rng: np.random.Generator
-    ) -> CSRBatch:
-        """The training rows `firsts`. Where `is_swapped`, one field comes from a random row."""
+    def random_fields(self, count: int, rng: np.random.Generator) -> np.ndarray:
+        return rng.integers(self._n_fields, size=count)
+
+    def rows(self, firsts: np.ndarray, swapped: np.ndarray, rng: np.random.Generator) -> CSRBatch:
+        """The training rows `firsts`, each with its field in `swapped` from a random row."""
         seconds = rng.integers(len(self._lengths), size=len(firsts))
-        swapped = np.where(is_swapped, rng.integers(self._n_fields, size=len(firsts)), _NO_FIELD)
         room = self._lengths[firsts].sum() + self._lengths[seconds].sum() + 1
         indptr = np.zeros(len(firsts) + 1, np.int64)
         indices, values = np.empty(room, np.uint32), np.empty(room, np.float32)
@@ -90,6 +98,8 @@ class Recombiner:
         """The training rows `own`, and `extra` rows that are recombined from them."""
         order = rng.permutation(len(own) + extra)
         firsts, is_swapped = rng.permutation(own)[order % len(own)], order >= len(own)
-        rows = self.rows(firsts, is_swapped, rng)
+        swapped = np.where(is_swapped, self.random_fields(len(order), rng), _NO_FIELD)
+        rows = self.rows(firsts, swapped, rng)
         labels = label(teacher, loss, rows).astype(np.float32)
-        return Shard(rows, np.where(is_swapped, -1, firsts), labels[PREDICTION], labels[VARIANCE])
+        origins = np.where(is_swapped, -1, firsts)
+        return Shard(rows, origins, swapped, labels[PREDICTION], labels[VARIANCE])

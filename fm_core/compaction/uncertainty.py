@@ -11,11 +11,15 @@ from fm_core.jit.compiler import kernel
 from fm_core.losses import Loss
 from fm_core.models.parameters import FEATURE_VARIANCES, NOISE, SCORE, Parameters
 
-VARIANCE_INFLATION = "variance_inflation"
-"""In a compact model's state, the factor in u by which new rows are less certain than old."""
+SWAP_VARIANCES = "swap_variances"
+"""In a compact model's state, what each field adds to that variance if its value is replaced.
+
+Rows may fix the sum of two effects, such as a user's and their postcode's, and neither one alone.
+"""
 
 _ITERATIONS, _SMALLEST = 12, 1e-12
 _BISECTIONS = 30
+_FEWEST_ROWS = 20
 _LEVEL, _REACH = 0.9, 1.6449
 _INFLATIONS = 2 ** (np.arange(-16, 65) / 8)
 _NODES, _NODE_WEIGHTS = np.polynomial.hermite_e.hermegauss(24)
@@ -72,19 +76,20 @@ def posterior_means(loss: Loss, scores: np.ndarray, variances: np.ndarray) -> np
 
 def inflation_for_new_rows(
     student: Parameters, teacher: Parameters, loss: Loss, rows: CSRBatch
-) -> float:
+) -> float | None:
     """The factor on u with which a 90% interval holds 90% of the teacher's distribution.
 
     u is fitted to the training rows, about which the teacher is surer than about new ones. Rows
-    with a feature that training lacked are left out, because they say nothing about u.
+    with a feature that training lacked are left out, because they say nothing about u. None means
+    that too few are left.
     """
     from scipy.special import ndtr
 
     feature_variances, noise = student.state[FEATURE_VARIANCES], student.state[NOISE][0]
     untrained = np.bincount(row_of_entries(rows), feature_variances[rows.indices] == 0, rows.n_rows)
     rows = take_rows(rows, np.flatnonzero(untrained == 0))
-    if not rows.n_rows:
-        return 1.0
+    if rows.n_rows < _FEWEST_ROWS:
+        return None
     fitted, (_, means, variances) = score_variances(feature_variances, rows), teacher.score(rows)
     offsets = posterior_means(loss, student.score(rows)[SCORE], fitted) - means
     deviations = np.sqrt(noise + variances + _SMALLEST)

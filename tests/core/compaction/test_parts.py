@@ -64,12 +64,14 @@ def test_a_recombined_row_differs_in_at_most_one_field(field_of):
     rows = CSRBatch(np.arange(51) * 3, features.ravel(), features.ravel().astype(np.float32))
     firsts, is_swapped = np.arange(400) % 50, np.arange(400) >= 50
     recombiner = Recombiner(rows, field_of.astype(np.uint16))
-    made = recombiner.rows(firsts, is_swapped, np.random.default_rng(0))
+    random = np.random.default_rng(0)
+    swapped = np.where(is_swapped, recombiner.random_fields(400, random), -1)
+    made = recombiner.rows(firsts, swapped, random)
     assert (made.values == made.indices).all()
     cells = np.sort(made.indices.reshape(400, 3))
     assert (cells // 50 == [0, 1, 2]).all()
     changed = cells != features[firsts]
-    assert (changed.sum(axis=1) <= is_swapped).all()
+    assert (changed <= (swapped[:, None] == np.arange(3))).all()
     assert changed.sum(axis=0).min() > 80
 
 
