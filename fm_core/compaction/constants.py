@@ -8,8 +8,8 @@ COMPACT_TOLERANCE = 0.001
 """A student is close enough once its divergence is this share of the teacher's own error."""
 FAR_TOLERANCES = 20
 """A student that is this many tolerances away goes straight to the highest rank."""
-SWEEP_SHARE = 0.9
-"""Of the usual sweeps. The rest pays for distilling, which also smooths the noise of the draws."""
+RANK_GAIN = 0.9
+"""A higher rank is also worth its size if it leaves at most this share of the divergence."""
 COMPACT_GAP_MARGIN = 0.6
 """Divergences within this ratio count as alike."""
 COMPACT_GAIN = 0.9995

@@ -142,7 +142,7 @@ class Distiller:
             rank = ranks.pop(0)
             found = self.map_in_threads(partial(trial, projection.student(rank)), shrinks)
             best = found[-1] if found[-1].improves_on(found[0]) else found[0]
-            if kept and not best.improves_on(kept):
+            if kept and not (best.improves_on(kept) or best.gap < constants.RANK_GAIN * kept.gap):
                 break
             kept = best
             if best.gap <= tolerance:

@@ -100,7 +100,6 @@ class GibbsTrainer(Trainer):
     def _hyperparameters(self, rank: int) -> Hyperparameters:
         spec = self.spec(rank)
         affordable = defaults.GIBBS_SWEEP_SCALE / (self._n_entries * (spec.rank + 8)) ** (1 / 3)
-        affordable *= constants.SWEEP_SHARE if self._is_compact else 1
         useful = defaults.GIBBS_SWEEPS_PER_ROW * self.data.n_rows
         sweeps = int(np.clip(min(affordable, useful), *defaults.GIBBS_SWEEPS))
         return Hyperparameters(spec, "gibbs", self.options.epochs or sweeps)
