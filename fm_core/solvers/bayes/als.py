@@ -8,8 +8,9 @@ import numpy as np
 from fm_core.data.dataset import Dataset
 from fm_core.models.parameters import Parameters
 from fm_core.progress import Listener, Progress
+from fm_core.solvers.bayes.design import DesignMatrix
 from fm_core.solvers.bayes.draws import empty_draws, keep_draw, keep_precisions
-from fm_core.solvers.bayes.state import DesignMatrix, SweepState, initial_factors, new_block
+from fm_core.solvers.bayes.state import SweepState, initial_factors, new_block
 from fm_core.solvers.bayes.sweep import Block
 from fm_core.solvers.feature_space import FeatureSpace, Hyperparameters
 

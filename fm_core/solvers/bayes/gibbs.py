@@ -3,11 +3,11 @@
 import numpy as np
 
 from fm_core import defaults
-from fm_core.jit.compiler import f32
 from fm_core.jit.random import normals_like
+from fm_core.solvers.bayes.design import DesignMatrix
 from fm_core.solvers.bayes.priors import Prior
-from fm_core.solvers.bayes.state import DesignMatrix, SweepState, in_blocks, initial_factors
-from fm_core.solvers.bayes.sweep import PRECISION, RESIDUAL, sweep_noise_scales
+from fm_core.solvers.bayes.state import SweepState, in_blocks, initial_factors
+from fm_core.solvers.bayes.sweep import PRECISION, RESIDUAL
 from fm_core.solvers.feature_space import FeatureSpace
 
 _REFRESH_SWEEPS = 50  # The residuals are recomputed this often, before rounding errors build up.
@@ -88,10 +88,9 @@ class Chain:
         """
         if not self._has_noise:
             return 0.0
-        columns, weights = self.state.design.columns, self.state.design.data.weights
-        counted = weights.copy()
-        for feature in self._space.fallbacks:
-            counted[columns.indices[columns.indptr[feature] : columns.indptr[feature + 1]]] = 0
+        design = self.state.design
+        weights = design.data.weights
+        counted = weights * ~design.holds_any(self._space.fallbacks)
         if np.count_nonzero(counted) < defaults.MIN_NOISE_ROWS:
             counted = weights
         mean_square = np.average(self.state.errors[:, RESIDUAL] ** 2, weights=counted)
@@ -108,5 +107,4 @@ class Chain:
         self._noise_precision = drawn
         if self._is_symmetric and not self.sweeps % defaults.NOISE_SCALE_SWEEPS:
             noise, prior = normals_like(self._rng, self._noise_scales), defaults.NOISE_SCALE_PRIOR
-            columns = self.state.design.columns
-            sweep_noise_scales(columns, self._noise_scales, errors, noise, f32(prior))
+            self.state.move_noise_scales(self._noise_scales, noise, prior)

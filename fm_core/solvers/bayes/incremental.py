@@ -14,13 +14,14 @@ from fm_core.data.dataset import Dataset
 from fm_core.jit.random import normals_like
 from fm_core.models import ModelSpec
 from fm_core.models.parameters import NOISE, Parameters
+from fm_core.solvers.bayes.design import DesignMatrix
 from fm_core.solvers.bayes.draws import (
     FACTOR_PRECISIONS,
     WEIGHT_PRECISIONS,
     empty_draws,
     factors_of,
 )
-from fm_core.solvers.bayes.state import DesignMatrix, SweepState, in_blocks, new_block
+from fm_core.solvers.bayes.state import SweepState, in_blocks, new_block
 from fm_core.solvers.bayes.sweep import PRECISION, Block
 from fm_core.solvers.feature_space import FeatureSpace
 

@@ -1,40 +1,13 @@
 """What ALS and Gibbs sampling sweep over: the weights, and each row's residual and factor sums."""
 
-from dataclasses import dataclass
-
 import numpy as np
 
-from fm_core.data.csr import CSRBatch, indptr_of
-from fm_core.data.dataset import Dataset
 from fm_core.jit.compiler import f32
 from fm_core.jit.simd import aligned_zeros
 from fm_core.losses.base import WorkingRows
-from fm_core.solvers.bayes import sweep
+from fm_core.solvers.bayes import relations, sweep
+from fm_core.solvers.bayes.design import DesignMatrix, Part
 from fm_core.solvers.bayes.sweep import BLOCK, PRECISION, RESIDUAL, Block, RowState
-from fm_core.solvers.feature_space import FeatureSpace
-
-
-@dataclass(frozen=True)
-class DesignMatrix:
-    """Rows beside their transpose. Row j of `columns` lists the rows that hold feature j."""
-
-    data: Dataset
-    columns: CSRBatch
-
-    @classmethod
-    def of(cls, data: Dataset, expanded: CSRBatch, n_weights: int) -> "DesignMatrix":
-        """`expanded` is the data's rows with their feature crosses."""
-        indptr = indptr_of(np.bincount(expanded.indices, minlength=n_weights))
-        indices, values = np.empty(indptr[-1], np.uint32), np.empty(indptr[-1], np.float32)
-        sweep.transpose(expanded, indptr[:-1].copy(), indices, values)
-        return cls(data, CSRBatch(indptr, indices, None if data.rows.values is None else values))
-
-    @classmethod
-    def sorted(cls, space: FeatureSpace, data: Dataset) -> "DesignMatrix":
-        """With the rows in order of their first feature, so that a sweep reads more in order."""
-        firsts = np.append(data.rows.indices, np.uint32(0))[data.rows.indptr[:-1]]
-        data = data.take(np.argsort(firsts, kind="stable"))
-        return cls.of(data, space.with_crosses(data.rows), space.n_weights)
 
 
 def new_block(values: np.ndarray, means: np.ndarray, precisions: np.ndarray) -> Block:
@@ -75,6 +48,8 @@ class SweepState:
         self._targets = design.data.targets
         self._sums = aligned_zeros(len(blocks), n_rows, BLOCK)
         self._gram = aligned_zeros(BLOCK + 1, BLOCK)
+        most_tuples = max((relation.members.n_rows for relation in design.relations), default=0)
+        self._summaries = aligned_zeros(most_tuples, relations.SUMMARY)
         self.refresh()
 
     def on(self, design: DesignMatrix) -> "SweepState":
@@ -83,11 +58,23 @@ class SweepState:
 
     def refresh(self) -> None:
         """Compute the residuals and sums from scratch, which also clears their rounding errors."""
-        scores = np.full(len(self.errors), self.bias, np.float32)
-        sweep.add_weight_scores(self.design.columns, self.weights.values, scores)
-        for block, sums in zip(self.blocks, self._sums, strict=True):
-            sweep.add_block_scores(self.design.data.rows, block.values, sums, scores)
+        scores = self._part_scores(self.design.rest, self.bias, self._sums)
+        for tuples, tuple_of, _ in self.design.relations:
+            tuple_sums = aligned_zeros(len(self.blocks), tuples.rows.n_rows, BLOCK)
+            scores += self._part_scores(tuples, 0, tuple_sums)[tuple_of]
+            for sums, own in zip(self._sums, tuple_sums, strict=True):
+                added = own.take(tuple_of, axis=0)
+                scores += np.einsum("ij,ij->i", sums, added)
+                sums += added
         self.errors[:, RESIDUAL] = self._targets - scores
+
+    def _part_scores(self, part: Part, bias: float, sums: np.ndarray) -> np.ndarray:
+        """The scores of a part's rows, as if they had no other features. It fills their `sums`."""
+        scores = np.full(part.rows.n_rows, bias, np.float32)
+        sweep.add_weight_scores(part.columns, self.weights.values, scores)
+        for block, own in zip(self.blocks, sums, strict=True):
+            sweep.add_block_scores(part.rows, block.values, own, scores)
+        return scores
 
     def scores(self) -> np.ndarray:
         """The rows' scores. Their rounding depends on the targets, so never validate with them."""
@@ -115,7 +102,17 @@ class SweepState:
     def move_weights(self, groups: np.ndarray, noise: np.ndarray, relaxation: float = 0) -> None:
         """`groups` gives each weight's row in the prior, and `relaxation` the over-relaxation."""
         block = self.weights._replace(noise=noise)
-        sweep.sweep_weights(self.design.columns, groups, block, self.errors, f32(relaxation))
+
+        def move(part: Part, errors: np.ndarray) -> None:
+            sweep.sweep_weights(part.columns, part.features, groups, block, errors, f32(relaxation))
+
+        for tuples, tuple_of, members in self.design.relations:
+            collapsed = np.empty((members.n_rows, 2), np.float32)
+            relations.collapse_errors(members, self.errors, collapsed)
+            before = collapsed[:, RESIDUAL].copy()
+            move(tuples, collapsed)
+            relations.shift_residuals(tuple_of, collapsed[:, RESIDUAL] - before, self.errors)
+        move(self.design.rest, self.errors)
 
     def move_factors(
         self, groups: np.ndarray, index: int, noise: np.ndarray, relaxation: float = 0
@@ -123,5 +120,30 @@ class SweepState:
         """The same for the block of factors number `index`."""
         block = self.blocks[index]._replace(noise=noise)
         used = min(BLOCK, self.rank - index * BLOCK)
-        rows = RowState(self.design.columns, self.errors, self._sums[index])
-        sweep.sweep_factors(rows, groups, block, used, f32(relaxation), self._gram)
+        how = groups, block, used, f32(relaxation), self._gram
+        rest, errors, sums = self.design.rest, self.errors, self._sums[index]
+        for tuples, tuple_of, members in self.design.relations:
+            summaries = self._summaries[: members.n_rows]
+            relations.summarise(RowState(members, errors, sums), summaries)
+            relations.sweep_factors(tuples.columns, summaries, tuples.features, *how)
+            relations.patch_rows(tuple_of, summaries, errors, sums)
+        rows = RowState(rest.columns, errors, sums)
+        sweep.sweep_factors(rows, rest.below(len(block.values)), *how)
+
+    def move_noise_scales(self, scales: np.ndarray, noise: np.ndarray, prior: float) -> None:
+        """Draw `scales`, by which each category multiplies the precision of its rows."""
+        rest, (residuals, precisions) = self.design.rest, self.errors.T
+
+        def move(part: Part, counts: np.ndarray | None, errors: np.ndarray) -> None:
+            features = part.below(len(scales))
+            sweep.sweep_noise_scales(
+                part.columns, features, counts, scales, errors, noise, f32(prior)
+            )
+
+        for tuples, tuple_of, members in self.design.relations:
+            # One row of precision 1 stands for a tuple. It ends with the factor for its rows.
+            collapsed = np.ones((members.n_rows, 2), np.float32)
+            collapsed[:, RESIDUAL] = np.sqrt(np.bincount(tuple_of, precisions * residuals**2))
+            move(tuples, np.diff(members.indptr).astype(np.float32), collapsed)
+            precisions *= collapsed[:, PRECISION].take(tuple_of)
+        move(rest, None, self.errors)

@@ -20,7 +20,8 @@ BLOCK = 8
 """The factors that are swept together. A Gram matrix of this size fits the vector registers."""
 RESIDUAL, PRECISION = range(2)
 """The columns of `errors` (rows, 2): the working target minus the score, and its precision."""
-_LOOKAHEAD = 12
+LOOKAHEAD = 12
+"""How many entries ahead a row is prefetched."""
 
 
 class Block(NamedTuple):
@@ -72,10 +73,15 @@ def _move(
 
 @kernel
 def sweep_weights(
-    columns: CSRBatch, groups: np.ndarray, block: Block, errors: np.ndarray, relaxation: float
+    columns: CSRBatch,
+    features: np.ndarray,
+    groups: np.ndarray,
+    block: Block,
+    errors: np.ndarray,
+    relaxation: float,
 ) -> None:
-    """Move every linear weight, and patch the residuals in `errors`."""
-    for feature in range(len(block.values)):
+    """Move the linear weights of `features`, and patch the residuals in `errors`."""
+    for feature in features:
         pull = curvature = f32(0)
         for entry in entries(columns, feature):
             row, x = columns.indices[entry], value_at(columns.values, entry)
@@ -99,7 +105,7 @@ def _gather(rows: RowState, feature: int, block: Block, gram: np.ndarray) -> Non
     g0 = g1 = g2 = g3 = g4 = g5 = g6 = g7 = pull = with_own = zeros(BLOCK)
     last = u64(len(columns.indices) - 1)
     for entry in entries(columns, feature):
-        ahead = columns.indices[min(entry + u64(_LOOKAHEAD), last)]
+        ahead = columns.indices[min(entry + u64(LOOKAHEAD), last)]
         prefetch(sums, ahead * BLOCK)
         prefetch(errors, 2 * ahead)
         row, x = columns.indices[entry], value_at(columns.values, entry)
@@ -121,25 +127,39 @@ def _gather(rows: RowState, feature: int, block: Block, gram: np.ndarray) -> Non
     store(gram, BLOCK * BLOCK, pull)
 
 
+@inline
+def move_lanes(
+    block: Block, feature: int, group: int, used: int, relaxation: float, gram: np.ndarray
+) -> None:
+    """Move a feature's first `used` factors in turn, given its Gram matrix and pulls."""
+    at, prior = feature * BLOCK, group * BLOCK
+    for lane in range(used):
+        pull, curvature = item(gram, BLOCK * BLOCK + lane), item(gram, lane * BLOCK + lane)
+        moved = _move(block, at + lane, prior + lane, pull, curvature, relaxation)
+        pulls = load(gram, BLOCK * BLOCK, BLOCK) - load(gram, lane * BLOCK, BLOCK) * moved
+        store(gram, BLOCK * BLOCK, pulls)
+
+
 @kernel
 def sweep_factors(
-    rows: RowState, groups: np.ndarray, block: Block, used: int, relaxation: float, gram: np.ndarray
+    rows: RowState,
+    features: np.ndarray,
+    groups: np.ndarray,
+    block: Block,
+    used: int,
+    relaxation: float,
+    gram: np.ndarray,
 ) -> None:
-    """Move the first `used` factors of a block, and patch the rows' residuals and sums.
+    """Move the first `used` factors of `features`, and patch the rows' residuals and sums.
 
     `groups` gives each feature's row in the prior. `gram` is scratch space (BLOCK + 1, BLOCK).
     """
     columns, errors, sums = rows
-    for feature in range(len(block.values)):
+    for feature in features:
         _gather(rows, feature, block, gram)
-        at, prior = feature * BLOCK, groups[feature] * BLOCK
-        before = load(block.values, at, BLOCK)
-        for lane in range(used):
-            pull, curvature = item(gram, BLOCK * BLOCK + lane), item(gram, lane * BLOCK + lane)
-            moved = _move(block, at + lane, prior + lane, pull, curvature, relaxation)
-            pulls = load(gram, BLOCK * BLOCK, BLOCK) - load(gram, lane * BLOCK, BLOCK) * moved
-            store(gram, BLOCK * BLOCK, pulls)
-        change = load(block.values, at, BLOCK) - before
+        before = load(block.values, feature * BLOCK, BLOCK)
+        move_lanes(block, feature, groups[feature], used, relaxation, gram)
+        change = load(block.values, feature * BLOCK, BLOCK) - before
         for entry in entries(columns, feature):
             row, x = columns.indices[entry], value_at(columns.values, entry)
             summed = load(sums, row * BLOCK, BLOCK)
@@ -166,20 +186,10 @@ def add_block_scores(
 @kernel
 def add_weight_scores(columns: CSRBatch, weights: np.ndarray, scores: np.ndarray) -> None:
     """Add each row's linear term to `scores`."""
-    for feature in range(len(weights)):
+    for feature in range(len(columns.indptr) - 1):
         for entry in entries(columns, feature):
             row, x = columns.indices[entry], value_at(columns.values, entry)
             scores[row] += item(weights, feature) * x
-
-
-@kernel
-def transpose(rows: CSRBatch, cursors: np.ndarray, indices: np.ndarray, values: np.ndarray) -> None:
-    """Fill the columns by counting sort. `cursors` starts as each column's first position."""
-    for row in range(len(rows.indptr) - 1):
-        for entry in entries(rows, row):
-            at = cursors[rows.indices[entry]]
-            cursors[rows.indices[entry]] += 1
-            indices[at], values[at] = row, value_at(rows.values, entry)
 
 
 @kernel
@@ -194,20 +204,27 @@ def group_moments(values: np.ndarray, groups: np.ndarray, moments: np.ndarray) -
 
 @kernel
 def sweep_noise_scales(
-    columns: CSRBatch, noise_scales: np.ndarray, errors: np.ndarray, noise: np.ndarray, prior: float
+    columns: CSRBatch,
+    features: np.ndarray,
+    counts: np.ndarray | None,
+    noise_scales: np.ndarray,
+    errors: np.ndarray,
+    noise: np.ndarray,
+    prior: float,
 ) -> None:
     """Draw the factor by which each category scales the precision of its rows.
 
     Some users, or shops, are noisier than others, and their rows should count for less. Each scale
     has a Gamma(prior, prior) prior, and is drawn by the Wilson-Hilferty transformation of `noise`.
-    It changes `noise_scales` and the precisions in `errors`.
+    It changes `noise_scales` and the precisions in `errors`. With `counts`, each row stands for
+    that many.
     """
-    for feature in range(len(noise_scales)):
+    for feature in features:
         shape, rate = prior, f32(0)
         for entry in entries(columns, feature):
             if value_at(columns.values, entry) == 1:
                 at = 2 * columns.indices[entry]
-                shape += f32(0.5)
+                shape += f32(0.5) * value_at(counts, columns.indices[entry])
                 rate += item(errors, at + PRECISION) * item(errors, at) ** 2
         root = f32(1) - f32(1 / 9) / shape + noise[feature] / (f32(3) * math.sqrt(shape))
         drawn = shape * root**3 / (prior + f32(0.5) * rate / noise_scales[feature])

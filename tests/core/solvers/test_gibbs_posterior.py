@@ -15,8 +15,9 @@ from fm_core.data.csr import CSRBatch
 from fm_core.data.dataset import Dataset
 from fm_core.jit.random import normals_like
 from fm_core.losses import Logistic, Squared
+from fm_core.solvers.bayes.design import DesignMatrix
 from fm_core.solvers.bayes.priors import Prior
-from fm_core.solvers.bayes.state import DesignMatrix, SweepState, in_blocks, new_block
+from fm_core.solvers.bayes.state import SweepState, in_blocks, new_block
 
 OVER_RELAXATION = 0.9
 TEXTBOOK = {"target": "y", "model": "linear", "numeric_encoding": "linear", "validation": 0}
