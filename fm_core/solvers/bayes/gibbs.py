@@ -1,11 +1,14 @@
 """Gibbs sampling: one Markov chain over the weights, their priors and the noise."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from fm_core import defaults
 from fm_core.jit.random import normals_like
 from fm_core.solvers.bayes.design import DesignMatrix
 from fm_core.solvers.bayes.priors import Prior
+from fm_core.solvers.bayes.start import Start
 from fm_core.solvers.bayes.state import SweepState, in_blocks, initial_factors
 from fm_core.solvers.bayes.sweep import PRECISION, RESIDUAL
 from fm_core.solvers.feature_space import FeatureSpace
@@ -26,15 +29,20 @@ class Chain:
         seed: list[int],
     ) -> None:
         self._space, self._rng = space, np.random.default_rng(seed)
+        row_length, units = Start.of(space, design)
+        space = replace(space, row_length=row_length)
         roles, n_groups, scale = space.role_of, len(space.role_of), init_scale * space.init_scale
         weights = np.zeros((1, space.n_weights, 1), np.float32)
-        factors = initial_factors(space.n_features, rank, scale, self._rng)
+        scales = (scale * np.sqrt(units)).astype(np.float32)[space.group_of, None]
+        factors = initial_factors(space.n_features, rank, scales, self._rng)
         # A cross that no row holds has weight zero, so the others' prior mean must be zero too.
         cross_roles = np.full(space.weight_groups.max() + 1 - n_groups, roles.max() + 1)
         variance = defaults.LINEAR_PRIOR_VARIANCE / space.row_length
-        all_roles = np.r_[roles, cross_roles]
-        self._weights = Prior(space.weight_groups, all_roles, weights, variance, n_groups)
-        self._factors = Prior(space.group_of, roles, factors, scale**2, n_groups)
+        all_roles, all_units = np.r_[roles, cross_roles], np.r_[units, np.ones(len(cross_roles))]
+        self._weights = Prior(
+            space.weight_groups, all_roles, weights, variance, n_groups, all_units
+        )
+        self._factors = Prior(space.group_of, roles, factors, scale**2, n_groups, units)
         blocks = self._weights.blocks[0], self._factors.blocks
         self.state, self.sweeps = SweepState(design, space.initial_score, *blocks, rank), 0
         self._has_noise, self._noise_precision, self._is_resumed = False, 1.0, False

@@ -27,17 +27,20 @@ class Prior:
         values: np.ndarray,
         variance: float,
         n_free_means: int,
+        units: np.ndarray | float = 1.0,
     ) -> None:
         """A hierarchical prior over `values` (blocks, features, width), starting at `variance`.
 
         `groups` gives each feature's group, and `roles` each group's role. The groups after the
-        first `n_free_means` have a mean of zero.
+        first `n_free_means` have a mean of zero. `units` multiplies each group's variance.
         """
         self.groups, self._roles, self._first_variance = groups, roles, variance
         self._sizes = np.bincount(groups)[:, None]
         self._has_mean = np.arange(len(self._sizes))[:, None] < n_free_means
         self._means = np.zeros((len(values), len(self._sizes), values.shape[2]), np.float32)
-        self._precisions = np.full_like(self._means, 1 / variance)
+        self._units = np.broadcast_to(units, len(roles))
+        self._precisions = np.empty_like(self._means)
+        self._precisions[:] = 1 / (variance * self._units[:, None])
         self._rates = np.full(len(roles), variance)
         self.blocks: list[Block] = list(map(new_block, values, self._means, self._precisions))
 
@@ -50,7 +53,7 @@ class Prior:
         if not fixed_precisions:
             scatter = np.maximum(squares - 2 * self._means * sums + count * self._means**2, 0)
             gammas = rng.standard_gamma(defaults.PRIOR_SHAPE + count / 2, scatter.shape)
-            precisions = gammas / (self._rates[:, None] + scatter / 2)
+            precisions = gammas / ((self._rates * self._units)[:, None] + scatter / 2)
             self._precisions[:] = precisions.clip(*_PRECISIONS)
             self._draw_rates(rng)
         spread = rng.standard_normal(sums.shape) / np.sqrt(self._precisions)
@@ -64,4 +67,5 @@ class Prior:
         summed_rates = self._first_variance / members + np.bincount(self._roles, self._rates)
         inverse_scales = rng.standard_gamma(1 + members) / summed_rates
         gammas = rng.standard_gamma(1 + defaults.PRIOR_SHAPE * blocks * width, groups)
-        self._rates = gammas / (inverse_scales[self._roles] + self._precisions.sum((0, 2)))
+        summed_precisions = self._precisions.sum((0, 2)) * self._units
+        self._rates = gammas / (inverse_scales[self._roles] + summed_precisions)

@@ -6,7 +6,8 @@ from fm_core.jit.compiler import f32
 from fm_core.jit.simd import aligned_zeros
 from fm_core.losses.base import WorkingRows
 from fm_core.solvers.bayes import relations, sweep
-from fm_core.solvers.bayes.design import DesignMatrix, Part
+from fm_core.solvers.bayes.design import DesignMatrix as DesignMatrix
+from fm_core.solvers.bayes.design import Part
 from fm_core.solvers.bayes.sweep import BLOCK, PRECISION, RESIDUAL, Block, RowState
 
 
@@ -25,8 +26,10 @@ def in_blocks(table: np.ndarray) -> np.ndarray:
     return blocks
 
 
-def initial_factors(features: int, rank: int, scale: float, rng: np.random.Generator) -> np.ndarray:
-    """Normal factors with the standard deviation `scale`, in blocks."""
+def initial_factors(
+    features: int, rank: int, scale: float | np.ndarray, rng: np.random.Generator
+) -> np.ndarray:
+    """Normal factors in blocks. `scale` is their standard deviation, or a column of each's own."""
     return in_blocks(rng.standard_normal((features, rank), np.float32) * scale)
 
 

@@ -17,9 +17,9 @@ from fm_core.data.dataset import Dataset, stack
 from fm_core.models import Linear
 from fm_core.models.parameters import NOISE, Parameters
 from fm_core.progress import Listener, Progress, ignore
-from fm_core.solvers.bayes.design import DesignMatrix
 from fm_core.solvers.bayes.draws import empty_draws, keep_draw, keep_precisions
 from fm_core.solvers.bayes.gibbs import Chain
+from fm_core.solvers.bayes.state import DesignMatrix
 from fm_core.solvers.calibration import ScoreHistogram, bias_correction
 from fm_core.solvers.feature_space import FeatureSpace, Hyperparameters
 from fm_core.solvers.validation import Validation

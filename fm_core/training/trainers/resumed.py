@@ -8,9 +8,9 @@ from fm_core import defaults
 from fm_core.data.dataset import stack
 from fm_core.models.parameters import Parameters
 from fm_core.progress import Progress
-from fm_core.solvers.bayes.design import DesignMatrix
 from fm_core.solvers.bayes.draws import last_draw
 from fm_core.solvers.bayes.gibbs import Chain
+from fm_core.solvers.bayes.state import DesignMatrix
 from fm_core.solvers.feature_space import Hyperparameters
 from fm_core.training.report import Curve, validation_report
 from fm_core.training.trainers.base import FitResult
