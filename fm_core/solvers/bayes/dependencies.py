@@ -12,8 +12,8 @@ import numpy as np
 from fm_core.data.csr import CSRBatch, entries, value_at
 from fm_core.jit.compiler import inline, kernel, u64
 
-TUPLE_ENTRY_COST, ROW_COST = 2.0, 1.2
-"""What a sweep pays for a tuple's entry, and to collapse and patch a row. A row's entry costs 1."""
+_TUPLE_ENTRY_COST, _ROW_COST, _FIXED_COST = 4.0, 1.5, 3000
+"""Measured beside an entry of plain rows: a tuple's entry, a row's summary and patch, the calls."""
 _LEAST_SAVING = 0.1
 """Of all the entries. Less would not be noticed."""
 _EXCEPTIONS = 0, 0.02, 0.2
@@ -27,6 +27,11 @@ class Dependency(NamedTuple):
 
     fields: np.ndarray
     firsts: np.ndarray
+
+
+def relation_cost(n_rows: int, tuple_entries: int) -> float:
+    """The entries of plain rows that a sweep could visit in the time that a relation takes."""
+    return _FIXED_COST + _ROW_COST * n_rows + _TUPLE_ENTRY_COST * tuple_entries
 
 
 @inline
@@ -78,7 +83,7 @@ def _candidates(hashes: np.ndarray) -> Iterator[np.ndarray]:
     """Masks of the fields that seem to follow from one id."""
     n_rows = len(hashes)
     counts = np.array([is_first(_firsts(column)).sum() for column in hashes.T])
-    repeated = np.flatnonzero(counts * TUPLE_ENTRY_COST < n_rows)
+    repeated = np.flatnonzero(counts * _TUPLE_ENTRY_COST < n_rows)
     for field in repeated[np.argsort(-counts[repeated], kind="stable")][:_MOST_IDS]:
         # One pair of rows for each id, so that a pool of rare ids is only one exception.
         lasts = np.zeros(n_rows, np.intp)
@@ -103,10 +108,11 @@ def find_dependencies(rows: CSRBatch, field_of: np.ndarray) -> list[Dependency]:
         return _firsts(hashes @ fields.astype(np.uint64))
 
     def saving(fields: np.ndarray) -> float:
-        most = totals[fields].sum() - ROW_COST * rows.n_rows
-        if most < needed:
+        plain = totals[fields].sum()
+        if plain - relation_cost(rows.n_rows, 0) < needed:
             return 0
-        return most - TUPLE_ENTRY_COST * lengths[is_first(firsts_in(fields))][:, fields].sum()
+        tuples = lengths[is_first(firsts_in(fields))]
+        return plain - relation_cost(rows.n_rows, tuples[:, fields].sum())
 
     found, masks = [], np.array(list(_candidates(hashes))).reshape(-1, shape[1])
     while len(masks := np.unique(masks, axis=0)):

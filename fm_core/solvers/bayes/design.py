@@ -9,12 +9,7 @@ import numpy as np
 from fm_core.data.csr import CSRBatch, entries, indptr_of, keep_entries, take_rows, value_at
 from fm_core.data.dataset import Dataset
 from fm_core.jit.compiler import kernel
-from fm_core.solvers.bayes.dependencies import (
-    ROW_COST,
-    TUPLE_ENTRY_COST,
-    find_dependencies,
-    is_first,
-)
+from fm_core.solvers.bayes.dependencies import find_dependencies, is_first, relation_cost
 from fm_core.solvers.feature_space import FeatureSpace
 
 
@@ -122,7 +117,7 @@ class DesignMatrix:
     def cost(self) -> float:
         """The work of a sweep, as the number of entries that would take as long in plain rows."""
         return len(self.rest.columns.indices) + sum(
-            ROW_COST * len(self.data) + TUPLE_ENTRY_COST * len(relation.tuples.rows.indices)
+            relation_cost(len(self.data), len(relation.tuples.rows.indices))
             for relation in self.relations
         )
 

@@ -15,10 +15,13 @@ _MOST_SQUARES = 0.5
 
 
 class Start(NamedTuple):
-    """A long list is the mean of its values' weights, so it should count as one category does.
+    """The factors start smaller for longer rows, but not every entry should count.
+
+    A long list is the mean of its values' weights, so it counts as one category does. And fields
+    that follow from an id mostly repeat it: n of them count as the root of n.
 
     Attributes:
-        row_length: The mean entries in a row, with each long list as one.
+        row_length: The mean entries in a row, counted in that way.
         variances: For each group, its prior variance relative to a category's.
     """
 
@@ -40,5 +43,9 @@ class Start(NamedTuple):
             lengths += np.bincount(groups, shares, n_groups)
             squares += np.bincount(groups, shares * values_of(part.rows) ** 2, n_groups)
         is_long = (lengths >= _LONG_LIST) & (squares > 0) & (squares < _MOST_SQUARES)
-        row_length = max(space.row_length - float((lengths[is_long] - 1).sum()), 1)
+        counted = np.where(is_long, 1, lengths)
+        for relation in design.relations:
+            own = relation.tuples.features
+            counted[np.unique(space.group_of[own])] /= np.sqrt(len(np.unique(space.field_of[own])))
+        row_length = max(space.row_length - float((lengths - counted).sum()), 1)
         return cls(row_length, 1 / np.where(is_long, squares, 1))

@@ -62,7 +62,7 @@ def test_relations_are_found_despite_pooled_ids_and_a_changed_value():
     design = DesignMatrix.sorted(space, data)
     assert fields_of(space, design) == [[0, 1, 2, 3], [4, 5, 6]]
     assert [relation.members.n_rows for relation in design.relations] == [N_IDS + 1, N_IDS]
-    assert design.cost < len(data.rows.indices) / 4
+    assert design.cost < len(data.rows.indices) / 2
 
 
 def test_independent_fields_have_no_relations():
@@ -83,7 +83,8 @@ def test_a_chain_makes_the_same_draws_as_on_plain_rows(loss, rank, has_values):
     order = np.concatenate([*(r.tuples.features for r in design.relations), design.rest.features])
     assert len(design.relations) == 2
     assert (order == plain.rest.features).all()  # So each feature meets the same state.
-    chains = [Chain(space, rank, 2, each, [0]) for each in (design, plain)]
+    chains = [Chain(space, rank, 2, design, [0]) for _ in range(2)]
+    chains[1].move_to(plain)
     # Latent variables are drawn by rejection, where a rounding error can change the later draws.
     for chain in chains * (6 if isinstance(loss, Squared) else 1):
         chain.sweep()
@@ -104,7 +105,7 @@ def test_a_long_list_starts_as_one_category(follows_from_id):
     long = lists(random, N_ROWS, 80, 0.5)[user if follows_from_id else slice(None)]
     space, data = problem([one_hot(user), long, lists(random, N_ROWS, 6, 0.5)], random)
     start = Start.of(space, DesignMatrix.sorted(space, data))
-    assert start.row_length == pytest.approx(1 + 1 + 3, rel=0.03)
+    assert start.row_length == pytest.approx((2**0.5 if follows_from_id else 2) + 3, rel=0.03)
     assert start.variances == pytest.approx([1, 40, 1], rel=0.05)
 
 
