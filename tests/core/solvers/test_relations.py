@@ -48,7 +48,7 @@ def untidy_fields(random, has_values=True):
     price = random.normal(size=(N_IDS, 1)) if has_values else one_hot(np.arange(N_IDS) % 3)
     pooled = np.minimum(user, N_IDS - 20)  # A third of the users share one feature.
     of_user = [one_hot(pooled), one_hot(user % 2), one_hot(city), history[user]]
-    of_item = [one_hot(item), one_hot(item % 5), price[item]]
+    of_item = [one_hot(item), np.hstack([one_hot(item % 5), one_hot(item % 4)]), price[item]]
     return [*of_user, *of_item, one_hot(random.integers(4, size=N_ROWS))]
 
 
