@@ -114,12 +114,13 @@ class DesignMatrix:
         return cls(data, Part(features, rows, _transposed(expanded, space.n_weights)), relations)
 
     @property
-    def cost(self) -> float:
-        """The work of a sweep, as the number of entries that would take as long in plain rows."""
-        return len(self.rest.columns.indices) + sum(
-            relation_cost(len(self.data), len(relation.tuples.rows.indices))
-            for relation in self.relations
-        )
+    def sweep_share(self) -> float:
+        """What a sweep costs, as a share of its cost without the relations."""
+        plain = cost = float(len(self.rest.columns.indices))
+        for tuples, _, members in self.relations:
+            plain += int(np.diff(tuples.rows.indptr) @ np.diff(members.indptr))
+            cost += relation_cost(len(self.data), len(tuples.rows.indices))
+        return cost / plain if self.relations else 1.0
 
     def holds_any(self, features: Sequence[int]) -> np.ndarray:
         """Whether each row holds one of these features."""

@@ -62,7 +62,7 @@ def test_relations_are_found_despite_pooled_ids_and_a_changed_value():
     design = DesignMatrix.sorted(space, data)
     assert fields_of(space, design) == [[0, 1, 2, 3], [4, 5, 6]]
     assert [relation.members.n_rows for relation in design.relations] == [N_IDS + 1, N_IDS]
-    assert design.cost < len(data.rows.indices) / 2
+    assert design.sweep_share < 0.5
 
 
 def test_independent_fields_have_no_relations():
