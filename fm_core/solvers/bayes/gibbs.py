@@ -1,13 +1,16 @@
 """Gibbs sampling: one Markov chain over the weights, their priors and the noise."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from fm_core import defaults
-from fm_core.jit.compiler import f32
 from fm_core.jit.random import normals_like
+from fm_core.solvers.bayes.design import DesignMatrix
 from fm_core.solvers.bayes.priors import Prior
-from fm_core.solvers.bayes.state import DesignMatrix, SweepState, in_blocks, initial_factors
-from fm_core.solvers.bayes.sweep import PRECISION, RESIDUAL, sweep_noise_scales
+from fm_core.solvers.bayes.start import Start
+from fm_core.solvers.bayes.state import SweepState, in_blocks, initial_factors
+from fm_core.solvers.bayes.sweep import PRECISION, RESIDUAL
 from fm_core.solvers.feature_space import FeatureSpace
 
 _REFRESH_SWEEPS = 50  # The residuals are recomputed this often, before rounding errors build up.
@@ -26,15 +29,20 @@ class Chain:
         seed: list[int],
     ) -> None:
         self._space, self._rng = space, np.random.default_rng(seed)
+        row_length, units = Start.of(space, design)
+        space = replace(space, row_length=row_length)
         roles, n_groups, scale = space.role_of, len(space.role_of), init_scale * space.init_scale
         weights = np.zeros((1, space.n_weights, 1), np.float32)
-        factors = initial_factors(space.n_features, rank, scale, self._rng)
+        scales = (scale * np.sqrt(units)).astype(np.float32)[space.group_of, None]
+        factors = initial_factors(space.n_features, rank, scales, self._rng)
         # A cross that no row holds has weight zero, so the others' prior mean must be zero too.
         cross_roles = np.full(space.weight_groups.max() + 1 - n_groups, roles.max() + 1)
         variance = defaults.LINEAR_PRIOR_VARIANCE / space.row_length
-        all_roles = np.r_[roles, cross_roles]
-        self._weights = Prior(space.weight_groups, all_roles, weights, variance, n_groups)
-        self._factors = Prior(space.group_of, roles, factors, scale**2, n_groups)
+        all_roles, all_units = np.r_[roles, cross_roles], np.r_[units, np.ones(len(cross_roles))]
+        self._weights = Prior(
+            space.weight_groups, all_roles, weights, variance, n_groups, all_units
+        )
+        self._factors = Prior(space.group_of, roles, factors, scale**2, n_groups, units)
         blocks = self._weights.blocks[0], self._factors.blocks
         self.state, self.sweeps = SweepState(design, space.initial_score, *blocks, rank), 0
         self._has_noise, self._noise_precision, self._is_resumed = False, 1.0, False
@@ -88,10 +96,9 @@ class Chain:
         """
         if not self._has_noise:
             return 0.0
-        columns, weights = self.state.design.columns, self.state.design.data.weights
-        counted = weights.copy()
-        for feature in self._space.fallbacks:
-            counted[columns.indices[columns.indptr[feature] : columns.indptr[feature + 1]]] = 0
+        design = self.state.design
+        weights = design.data.weights
+        counted = weights * ~design.holds_any(self._space.fallbacks)
         if np.count_nonzero(counted) < defaults.MIN_NOISE_ROWS:
             counted = weights
         mean_square = np.average(self.state.errors[:, RESIDUAL] ** 2, weights=counted)
@@ -108,5 +115,4 @@ class Chain:
         self._noise_precision = drawn
         if self._is_symmetric and not self.sweeps % defaults.NOISE_SCALE_SWEEPS:
             noise, prior = normals_like(self._rng, self._noise_scales), defaults.NOISE_SCALE_PRIOR
-            columns = self.state.design.columns
-            sweep_noise_scales(columns, self._noise_scales, errors, noise, f32(prior))
+            self.state.move_noise_scales(self._noise_scales, noise, prior)
