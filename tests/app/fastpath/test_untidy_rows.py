@@ -175,10 +175,11 @@ def test_every_odd_cell_in_every_field(service, name):
 @EXAMPLES
 @given(data=st.data())
 def test_rows_of_numbered_entries(service, model, prefix, data):
-    def has_a_quoted_value_or_odd_key(body):
-        return b'":"' in body[len('{"model":"') :].replace(b'": "', b"") or b'"007"' in body
+    def has_an_odd_value_or_key(body):
+        is_odd = any(word in body for word in (b'"007"', b"true", b"false"))
+        return is_odd or b'":"' in body[len('{"model":"') :].replace(b'": "', b"")
 
-    check(service, data.draw(batches(model, sparse_rows(prefix))), has_a_quoted_value_or_odd_key)
+    check(service, data.draw(batches(model, sparse_rows(prefix))), has_an_odd_value_or_key)
 
 
 @EXAMPLES

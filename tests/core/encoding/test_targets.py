@@ -81,12 +81,12 @@ def test_a_label_from_neither_class_is_refused_later():
         ([1, 2, 3, 4, 5] * 2, {}, (1, 5)),
         ([1, 4, 5] * 2, {}, (1, 5)),
         ([1, 2, 3, 4, 5] * 2, {"clip": False}, None),
-        ([2, 4, 6, 8], {}, None),
-        ([100, 200, 300] * 5, {}, None),
+        ([2, 4, 6, 8], {}, (0, 1e300)),
+        ([100, 200, 300] * 5, {}, (0, 1e300)),
         ([0.3, 9.1, 4.4], {"clip": True}, (0.3, 9.1)),
     ],
 )
-def test_only_ratings_are_bounded_by_default(labels, options, bounds):
+def test_only_ratings_have_a_ceiling_by_default(labels, options, bounds):
     assert build(with_labels(labels), **options).target.bounds == bounds
 
 
