@@ -51,6 +51,8 @@ MIN_EXACT_VALUE_ROWS = 10
 
 A frequent value, such as 0 in a count, often behaves unlike its neighbours.
 """
+MIN_MEASURED_VALUES = 100
+"""Fewer evenly spaced fractions may be levels that each have a meaning, such as price points."""
 SPIKE_RATIO, SPIKE_WINDOW = 3, 11
 """A rounded measurement needs this many times the median rows of a window of values round it.
 
@@ -174,8 +176,8 @@ WEEKDAY_SHARE = 0.1
 
 Most logs have a weekly pattern, and shocks can hide it from a test. A false one costs little.
 """
-OUTLIER_DEVIATIONS = 3.0
-"""A period is an outlier if it lies this far from what all the others predict."""
+OUTLIER_DEVIATIONS = 4.0
+"""A period this far from what the others predict is an outlier. Ordinary shocks are skewed."""
 TREND_EVIDENCE = 1.5
 """The log likelihood that a trend must add. A random walk can look like one, but won't last."""
 

@@ -169,7 +169,8 @@ def _exact_values(numbers: NumberCounts) -> np.ndarray:
         return values[counts >= min_count_for_own_feature(counts)]
     is_frequent = counts >= defaults.MIN_EXACT_VALUE_ROWS
     gaps = np.diff(values)
-    if not numbers.are_whole and np.median(gaps) < 2 * np.quantile(gaps, 0.1):  # They fill a grid.
+    is_fine = not numbers.are_whole and len(values) >= defaults.MIN_MEASURED_VALUES
+    if is_fine and np.median(gaps) < 2 * np.quantile(gaps, 0.1):  # The values fill a grid.
         padded = np.pad(counts, defaults.SPIKE_WINDOW // 2, "reflect")
         windows = sliding_window_view(padded, defaults.SPIKE_WINDOW)[is_frequent]
         is_frequent[is_frequent.copy()] = counts[is_frequent] >= defaults.SPIKE_RATIO * np.median(

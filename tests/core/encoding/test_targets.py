@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 from encoding_support import build, chunk_of, grow, table, written
 
+from fm_core.encoding.target import FROM_ZERO
 from fm_core.errors import DataError, OptionError
 
 
@@ -81,12 +82,13 @@ def test_a_label_from_neither_class_is_refused_later():
         ([1, 2, 3, 4, 5] * 2, {}, (1, 5)),
         ([1, 4, 5] * 2, {}, (1, 5)),
         ([1, 2, 3, 4, 5] * 2, {"clip": False}, None),
-        ([2, 4, 6, 8], {}, None),
-        ([100, 200, 300] * 5, {}, None),
+        ([2, 4, 6, 8], {}, FROM_ZERO),
+        ([100, 200, 300] * 5, {}, FROM_ZERO),
+        ([-100, 200, 300] * 5, {}, None),
         ([0.3, 9.1, 4.4], {"clip": True}, (0.3, 9.1)),
     ],
 )
-def test_only_ratings_are_bounded_by_default(labels, options, bounds):
+def test_ratings_are_bounded_and_amounts_have_a_floor(labels, options, bounds):
     assert build(with_labels(labels), **options).target.bounds == bounds
 
 

@@ -172,3 +172,9 @@ def test_large_polya_gamma_shapes_match_sums_of_exact_draws(tilt):
     assert np.quantile(draws(20, 20_000), levels) == pytest.approx(
         np.quantile(exact, levels), rel=0.04
     )
+
+
+def test_a_rounded_measurement_gets_indicators_only_at_its_spikes():
+    sizes = np.r_[np.random.default_rng(0).integers(100, 300, 6000) / 100, [1.5] * 300]
+    model = fm_core.train(pl.DataFrame({"size": sizes, "y": sizes}), target="y", epochs=2)
+    assert [name for name in model.weights("size") if "exactly" in name] == ["exactly 1.5"]
