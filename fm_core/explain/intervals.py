@@ -10,7 +10,7 @@ from statistics import NormalDist
 import numpy as np
 
 from fm_core import defaults
-from fm_core.compaction.uncertainty import posterior_means, score_variances
+from fm_core.compaction.uncertainty import SWAP_VARIANCES, posterior_means, score_variances
 from fm_core.data.csr import (
     CSRBatch,
     entries,
@@ -133,4 +133,10 @@ class Intervals:
         samples = CSRBatch(indptr, ids[: indptr[-1]], values[: indptr[-1]])
         draws = np.tile(np.arange(_SAMPLES) % self._parameters.draws, rows.n_rows)
         scores = self._parameters.score_draws(samples, draws).reshape(-1, _SAMPLES)
-        return scores.var(axis=1), self._lost_variances(samples).reshape(-1, _SAMPLES).mean(axis=1)
+        lost = self._lost_variances(samples).reshape(-1, _SAMPLES).mean(axis=1)
+        if self._parameters.is_compact:
+            replaced = self._first_substitute[rows.indices] >= 0
+            fields = self._parameters.field_of[rows.indices[replaced]]
+            added = self._parameters.state[SWAP_VARIANCES][fields]
+            lost += np.bincount(row_of_entries(rows)[replaced], added, rows.n_rows)
+        return scores.var(axis=1), lost
