@@ -43,6 +43,7 @@ def _purchases(rows: int) -> pl.DataFrame:
 
 def _fits(binary: bool) -> Iterator[dict[str, Any]]:
     yield {}
+    yield {"compact": False, "epochs": 20}
     for model, spec in ModelSpec.by_name.items():
         for solver in spec.solvers:
             rate = 0.01 if solver in ONLINE_SOLVERS else None  # A search would only take longer.

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fm_core.compaction import constants
+from fm_core import defaults
 from fm_core.compaction.laplace import CHOICES, EVIDENCE, grown, likelihood_state
 from fm_core.compaction.projection import Projection
 from fm_core.compaction.student import StudentTrainer
@@ -37,9 +37,9 @@ class _Trial(NamedTuple):
 
     def improves_on(self, other: "_Trial") -> bool:
         """The gap is the less noisy measure. Where the gaps are alike, the outcomes decide."""
-        margin = constants.COMPACT_GAP_MARGIN
+        margin = defaults.COMPACT_GAP_MARGIN
         if margin * other.gap < self.gap < other.gap / margin:
-            return self.error < constants.COMPACT_GAIN * other.error
+            return self.error < defaults.COMPACT_GAIN * other.error
         return self.gap < other.gap
 
 
@@ -65,7 +65,7 @@ class Distiller:
     data: Dataset
     sweeps: int
     seed: int = 0
-    max_entries: float = constants.RECOMBINED_ENTRIES
+    max_entries: float = defaults.RECOMBINED_ENTRIES
     threads: int = 1
     map_in_threads: Callable[[Callable[[Any], Any], Sequence[Any]], list[Any]] = _in_turn
 
@@ -87,7 +87,7 @@ class Distiller:
             gap = float(np.average(loss.divergences(predictions, wanted), weights=judge.weights))
             return judge.error(predictions) if validation else gap, gap
 
-        best = self._search(teacher, transfer, measure, constants.COMPACT_TOLERANCE * own_error)
+        best = self._search(teacher, transfer, measure, defaults.COMPACT_TOLERANCE * own_error)
         student = self._finished(best.student, teacher, transfer)
         judge.predict(student)  # This gives forecast features their variance.
         rows = judge.data.take(np.arange(0, len(judge.data), 1 + len(judge.data) // _JUDGED_ROWS))
@@ -136,18 +136,18 @@ class Distiller:
             student = trainer.fit(trainer.calibrated(projected, shrink))
             return _Trial(student, shrink, *measure(student))
 
-        shrinks, kept = [1.0, constants.STUDENT_SHRINK], None
+        shrinks, kept = [1.0, defaults.STUDENT_SHRINK], None
         ranks = self._ranks(teacher)
         while ranks:
             rank = ranks.pop(0)
             found = self.map_in_threads(partial(trial, projection.student(rank)), shrinks)
             best = found[-1] if found[-1].improves_on(found[0]) else found[0]
-            if kept and not (best.improves_on(kept) or best.gap < constants.RANK_GAIN * kept.gap):
+            if kept and not (best.improves_on(kept) or best.gap < defaults.RANK_GAIN * kept.gap):
                 break
             kept = best
             if best.gap <= tolerance:
                 break
-            if best.gap > constants.FAR_TOLERANCES * tolerance:
+            if best.gap > defaults.FAR_TOLERANCES * tolerance:
                 ranks = ranks[-1:]
             shrinks = [own.shrink for own in found if own is best or own.gap < 2 * best.gap]
         assert kept is not None
@@ -157,14 +157,14 @@ class Distiller:
         """The lowest rank, and the others that keep the file small."""
         if not teacher.spec.rank:
             return [0]
-        lowest, *others = constants.COMPACT_RANKS
-        most = min(constants.COMPACT_BYTES / (4 * self.space.n_features), teacher.factors.shape[1])
+        lowest, *others = defaults.COMPACT_RANKS
+        most = min(defaults.COMPACT_BYTES / (4 * self.space.n_features), teacher.factors.shape[1])
         return [lowest, *(rank for rank in others if rank <= most)]
 
     def _transfer_set(self, teacher: Parameters) -> TransferSet:
         """One shard for each thread."""
         n_rows, count = len(self.data), min(self.threads, len(self.data))
-        wanted = n_rows * min(self.sweeps / constants.SWEEPS_PER_COPY, constants.MAX_COPIES)
+        wanted = n_rows * min(self.sweeps / defaults.SWEEPS_PER_COPY, defaults.MAX_COPIES)
         extra = int(min(wanted, self.max_entries / self.space.row_length)) // count
         recombiner = Recombiner(self.data.rows, self.space.field_of)
 

@@ -9,7 +9,6 @@ from dataclasses import replace
 import numpy as np
 
 from fm_core import defaults
-from fm_core.compaction import constants
 from fm_core.compaction.student import curvatures
 from fm_core.compaction.uncertainty import SWAP_VARIANCES
 from fm_core.data.csr import as_matrix, row_of_entries, values_of
@@ -94,7 +93,7 @@ class LaplacePosterior:
             peers = peers[:: 1 + len(peers) // defaults.NEW_FEATURE_PEERS]
             mean, precision = _prior(values[peers], precisions[peers] / noise)
             values[members[is_new[members]]] = mean
-            precisions[members] += precision * noise * constants.LAPLACE_CAUTION
+            precisions[members] += precision * noise * defaults.LAPLACE_CAUTION
         spec = replace(student.spec, n_fields=int(space.field_of.max()) + 1)
         start = space.point_estimate(spec, student.bias[0], values[:, 0], values[:, 1:])
         state = {
@@ -112,7 +111,7 @@ class LaplacePosterior:
         variances = grown(old[FEATURE_VARIANCES][:-1], size)
         for members in self._groups():
             untrained = members[self._evidence[members] == 0]
-            variances[untrained] = np.quantile(variances[members], constants.NEW_FEATURE_QUANTILE)
+            variances[untrained] = np.quantile(variances[members], defaults.NEW_FEATURE_QUANTILE)
         evidence = self._evidence + _evidence(data, size)
         before, after = (model.state[WEIGHT_PRECISIONS][0] for model in (self.start, moved))
         variances *= (evidence > 0) * before / after

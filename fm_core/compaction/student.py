@@ -6,7 +6,6 @@ from dataclasses import replace
 import numpy as np
 
 from fm_core import defaults
-from fm_core.compaction import constants
 from fm_core.compaction.transfer import Shard
 from fm_core.data.csr import take_rows
 from fm_core.data.dataset import Dataset
@@ -49,7 +48,7 @@ class StudentTrainer:
         self._wanted = shards[0].predictions[first].astype(np.float64)
 
     def _weights(self, shard: Shard) -> np.ndarray:
-        weights = np.where(shard.origins < 0, 1, constants.TRAINING_ROW_WEIGHT)
+        weights = np.where(shard.origins < 0, 1, defaults.TRAINING_ROW_WEIGHT)
         return (weights * (self._weight / weights.mean())).astype(np.float32)
 
     def gap(self, student: Parameters) -> float:
@@ -92,14 +91,14 @@ class StudentTrainer:
         The step size follows the start's distance from the teacher, so it needs no search.
         """
         gap, learner = self.gap(start), Learner.initial(start.spec, len(start.field_of), 0, 0)
-        rate = constants.STUDENT_RATE * math.sqrt(gap / self._space.row_length)
+        rate = defaults.STUDENT_RATE * math.sqrt(gap / self._space.row_length)
         learner.factors[:], learner.state[:, WEIGHT] = start.factors, start.linear[:, 0]
         learner.shared[0, WEIGHT] = start.bias[0]
         squares = learner.state[:, WEIGHT_SQUARES : FACTOR_SQUARES + 1]
-        squares[:] = defaults.INITIAL_FACTOR_SQUARES + constants.STUDENT_SQUARES * gap
+        squares[:] = defaults.INITIAL_FACTOR_SQUARES + defaults.STUDENT_SQUARES * gap
         if is_new is not None:
-            squares[is_new] /= constants.NEW_FEATURE_HASTE**2
-        shards = self._shards * constants.STUDENT_EPOCHS
+            squares[is_new] /= defaults.NEW_FEATURE_HASTE**2
+        shards = self._shards * defaults.STUDENT_EPOCHS
         for step, shard in enumerate(shards):
             decay = min(1, 2 * (1 - step / len(shards)))
             optimizer = make_optimizer("adagrad", rate * decay, 0)

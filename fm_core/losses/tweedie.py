@@ -87,7 +87,7 @@ class Poisson(Loss):
         variances = (means + np.float32(defaults.MEAN_FLOOR_SHARE)) * (1 + means / self.pivot)
         pearson = float(mean) * np.sum(data.weights * errors * (errors / variances), dtype=float)
         usual = self.dispersion * float(mean) ** (self.power - 1)
-        zero_odds = len(data) / max(np.count_nonzero(data.targets), 1) - 1
+        zero_odds = len(data) / max(int(np.count_nonzero(data.targets)), 1) - 1
         return max((pearson + prior * usual) / (len(data) + prior), zero_odds * float(mean))
 
 

@@ -11,7 +11,6 @@ from typing import Any
 import numpy as np
 
 from fm_core import defaults
-from fm_core.compaction import constants
 from fm_core.compaction.distiller import Distiller
 from fm_core.data.dataset import Dataset, stack
 from fm_core.models import Linear
@@ -124,7 +123,7 @@ class GibbsTrainer(Trainer):
         )
 
     def _n_draws(self, hyper: Hyperparameters, most_bytes: float | None = None) -> int:
-        usual_bytes = constants.TEACHER_BYTES if self._is_compact else defaults.GIBBS_MODEL_BYTES
+        usual_bytes = defaults.TEACHER_BYTES if self._is_compact else defaults.GIBBS_MODEL_BYTES
         size = memory.table_bytes(self.space, hyper.spec)
         quick = defaults.DRAW_CACHE_LINES / hyper.spec.cache_lines(self.space.row_length)
         wanted = np.clip(quick, defaults.USUAL_DRAWS, defaults.MAX_DRAWS)
@@ -185,7 +184,7 @@ class GibbsTrainer(Trainer):
 
     def _distiller(self, rows: Dataset, sweeps: int) -> Distiller:
         budget, seed = self.context.budget, self.options.seed + len(rows)
-        entries = min(constants.RECOMBINED_ENTRIES, budget.count_fitting(memory.ENTRY_BYTES))
+        entries = min(defaults.RECOMBINED_ENTRIES, budget.count_fitting(memory.ENTRY_BYTES))
         threads = self._chains, self.context.map_in_threads
         return Distiller(self.space, rows, sweeps, seed, entries, *threads)
 

@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 
 from fm_core import defaults
-from fm_core.compaction import constants
 from fm_core.compaction.laplace import LaplacePosterior
 from fm_core.data.dataset import Dataset, stack
 from fm_core.models.parameters import Parameters
@@ -76,7 +75,7 @@ class CompactIncrementalTrainer(IncrementalTrainer):
     def default_hyperparameters(self) -> Hyperparameters:
         spec = self.model(self.base.spec.rank, self.data.encoder.n_fields)
         return Hyperparameters(
-            spec, self.solver, self.options.epochs or constants.COMPACT_UPDATE_SWEEPS
+            spec, self.solver, self.options.epochs or defaults.COMPACT_UPDATE_SWEEPS
         )
 
     def _chosen(self, hyper: Hyperparameters) -> dict[str, Any]:
