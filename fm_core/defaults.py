@@ -250,6 +250,8 @@ GIBBS_SWEEPS_PER_ROW = 1.5
 """A tiny table's posterior is so wide that further sweeps would not change the predictions."""
 GIBBS_MAX_ENTRIES, GIBBS_MAX_ITEMS = 12e6, 20_000
 """Past these, `auto` avoids Gibbs. It trains slowly, and ranks with one pass for each draw."""
+GIBBS_MAX_EXCESS = 4
+"""Times those entries, if relations make a sweep cheap enough. Distilling still reads them all."""
 MAX_CHAINS = 4
 """Every chain needs its own burn-in and working memory, so more add little."""
 MIN_DRAWS, USUAL_DRAWS, MAX_DRAWS = 16, 64, 256

@@ -77,8 +77,8 @@ class _StderrHandler(logging.Handler):
         with suppress(OSError, ValueError):  # A full disk or closed stream must not fail a request.
             if (stream := sys.stderr) is None:
                 return
-            text = f"{self.format(record)}\n"
-            if stream is not sys.__stderr__ or stream.seekable():
+            text, is_replaced = f"{self.format(record)}\n", stream is not sys.__stderr__
+            if is_replaced or stream.seekable():
                 stream.write(text)  # A write to a file is never split by another worker's.
                 return
             lines = text.splitlines(keepends=True)

@@ -78,6 +78,9 @@ def _wins(validation: Validation, predictions: np.ndarray, others: np.ndarray) -
 class GibbsTrainer(Trainer):
     """Keeps as many posterior draws as it can afford, and usually distils them into one FM."""
 
+    _sweep_share = 1.0
+    """What a sweep costs with the rows' relations, as a share of its cost without them."""
+
     @property
     def _is_compact(self) -> bool:
         return self.options.compact and not self.model.crosses_features
@@ -90,7 +93,7 @@ class GibbsTrainer(Trainer):
     def _n_entries(self) -> float:
         """The entries that a sweep visits, crosses included."""
         growth = (self.space.row_length + 1) / 2 if self.model.crosses_features else 1
-        return self.data.n_entries * growth
+        return self.data.n_entries * growth * self._sweep_share
 
     def default_hyperparameters(self) -> Hyperparameters:
         """Those of the larger start, which decides the memory."""
@@ -114,18 +117,23 @@ class GibbsTrainer(Trainer):
         catalogue, largest = self.data.catalogue, self.default_hyperparameters()
         smallest = self._hyperparameters(defaults.SMALL_INIT[0])
         n_items = catalogue.rows.n_rows if catalogue and not self._is_compact else 0
-        return (
-            self._n_entries <= defaults.GIBBS_MAX_ENTRIES
-            and n_items <= defaults.GIBBS_MAX_ITEMS
+        fits = (
+            n_items <= defaults.GIBBS_MAX_ITEMS
             and self._n_draws(smallest, defaults.GIBBS_MODEL_BYTES) >= defaults.MIN_DRAWS
             and self.context.budget.count_fitting(self.memory_needed(largest, defaults.MAX_CHAINS))
             > 0
         )
+        excess = self._n_entries / defaults.GIBBS_MAX_ENTRIES
+        if fits and 1 < excess <= defaults.GIBBS_MAX_EXCESS and not self.model.crosses_features:
+            rows = self.data.gather(self.context.workers)
+            excess *= DesignMatrix.sorted(self.space, rows).sweep_share
+        return fits and excess <= 1
 
     def _n_draws(self, hyper: Hyperparameters, most_bytes: float | None = None) -> int:
         usual_bytes = defaults.TEACHER_BYTES if self._is_compact else defaults.GIBBS_MODEL_BYTES
         size = memory.table_bytes(self.space, hyper.spec)
-        quick = defaults.DRAW_CACHE_LINES / hyper.spec.cache_lines(self.space.row_length)
+        length = self.space.row_length * (self._sweep_share if self._is_compact else 1)
+        quick = defaults.DRAW_CACHE_LINES / hyper.spec.cache_lines(length)
         wanted = np.clip(quick, defaults.USUAL_DRAWS, defaults.MAX_DRAWS)
         fitting = self.context.budget.count_fitting(3 * size)
         return int(min(wanted, (most_bytes or usual_bytes) // size, fitting))
@@ -134,6 +142,7 @@ class GibbsTrainer(Trainer):
         context, space, validation = self.context, self.space, self.validation
         rows = self.data.gather(context.workers)
         design = DesignMatrix.sorted(space, rows)
+        self._sweep_share = design.sweep_share
         rank, scale = self._select_init(design)
         hyper, seed = self._hyperparameters(rank), self.options.seed
         samplers = [
@@ -148,7 +157,7 @@ class GibbsTrainer(Trainer):
             validated = max(hyper.epochs * 3 // 10, 1)
             predictions, curve, teacher = self._validate(samplers, validation, validated)
             if self.model is not Linear:
-                linear = self._linear_baseline(rows, validation)
+                linear = self._linear_baseline(design, validation)
                 may_change = self.options.model == "auto" and not self.options.rank
                 if may_change and _wins(validation, linear, predictions):
                     del teacher
@@ -204,9 +213,10 @@ class GibbsTrainer(Trainer):
         small, large = self.context.map_in_threads(predictions, starts)
         return defaults.LARGE_INIT if _wins(validation, large, small) else defaults.SMALL_INIT
 
-    def _linear_baseline(self, rows: Dataset, validation: Validation) -> np.ndarray:
+    def _linear_baseline(self, design: DesignMatrix, validation: Validation) -> np.ndarray:
         space, spec = self.data.space, Linear(0, self.data.encoder.n_fields)
-        design = DesignMatrix.of(rows, rows.rows, space.n_features)
+        if self.space.crosses:
+            design = DesignMatrix.sorted(space, design.data)
         hyper = Hyperparameters(spec, "gibbs", defaults.LINEAR_BASELINE_SWEEPS)
         chain = Chain(space, 0, 1.0, design, [self.options.seed])
         return Sampler(space, hyper, chain).posterior_mean(validation)

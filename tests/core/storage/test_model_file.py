@@ -37,6 +37,15 @@ def test_format_1_models_open_predict_the_same_and_continue(name):
     assert fm_core.update(model, STORED["rows"]).report["rows"] == len(STORED["rows"])
 
 
+@pytest.mark.parametrize("name", ["compact", "draws", "amounts", "rates"])
+def test_format_2_models_open_answer_the_same_and_continue(name):
+    stored = json.loads((FIXTURES / "format-2" / "expected.json").read_text())
+    model, rows = fm_core.load(FIXTURES / "format-2" / f"{name}.fm"), stored["rows"]
+    np.testing.assert_allclose(model.predict(rows), stored[name]["predictions"], rtol=1e-4)
+    np.testing.assert_allclose(model.interval(rows), stored[name]["intervals"], rtol=1e-3)
+    assert fm_core.update(model, rows).report["rows"] == len(rows)
+
+
 def test_arrays_are_read_only_and_aligned():
     factors = fm_core.load(FORMAT_1 / "gibbs.fm").parameters.factors
     assert not factors.flags.writeable
