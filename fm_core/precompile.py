@@ -38,6 +38,7 @@ def _purchases(rows: int) -> pl.DataFrame:
         item=pl.format('i, "{}"', "item"),  # Quoted cells have their own kernel.
         day=pl.format("2024-01-1{}", "day"),
         tags=pl.format("u{}|i{}", "user", "item"),
+        title=pl.format("a fine item {} for day {}", "item", "day"),
     )
 
 
@@ -73,8 +74,9 @@ def _serve(model: Predictor, data: Path) -> Predictor:
 def _named_columns(data: Path) -> None:
     table = _purchases(_ROWS)
     # Rows whose values are all 1, then rows with numbers, then rows of every type of field.
-    for extra in ([], ["price"], ["price", "day", "tags"]):
+    for extra in ([], ["price"], ["price", "day", "tags", "title"]):
         shape = {"item_field": "item", "multi": ["tags"] if "tags" in extra else []}
+        shape["text"] = ["title"] if "title" in extra else []
         for binary in (False, True):
             target = pl.col("y") > 1 if binary else pl.col("y")
             table.select("user", "item", *extra, target).write_csv(data)

@@ -44,7 +44,7 @@ def _misfits(champion: Predictor, model: Predictor, requests: Sequence[Row]) -> 
 
 def _field_misfits(old: FieldType, new: FieldType, encoder: Encoder) -> Iterator[str]:
     name = quoted(old.name)
-    if old.json_cell == "list" != new.json_cell:
+    if old.json_cell in ("list", "vector") and new.json_cell not in ("list", "vector"):
         yield f"it takes no list as {name}"
     if new.open:
         return
