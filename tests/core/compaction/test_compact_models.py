@@ -70,7 +70,8 @@ def test_its_intervals_are_like_those_of_the_draws(pair, users):
     ours, theirs = (model.interval(rows) for model in (compact, draws))
     if rate:
         ours, theirs = (np.log(ends / (1 - ends)) for ends in (ours, theirs))
-    assert np.abs(ours - theirs).mean() < 0.08 * np.diff(theirs).mean()
+    tolerance = 0.12 if rate == 0.01 else 0.08  # With 80 positives, the draws are noisy too.
+    assert np.abs(ours - theirs).mean() < tolerance * np.diff(theirs).mean()
 
 
 def test_it_is_one_small_fm_that_survives_a_restart(pair):
