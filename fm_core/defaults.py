@@ -165,7 +165,7 @@ FORECAST_ROWS = 200_000
 """The rows whose targets show the course of time. They fix a day's mean well enough."""
 FORECAST_BLOCKS = 52
 """Longer logs are read in blocks of several weeks, since the fit's cost is cubic in the periods."""
-FORECAST_SERIES, FORECAST_PROBES = 32, 16
+FORECAST_SERIES, FORECAST_PROBES = 32, 64
 """The frequent features that show whether interactions drift, and the rows that probe a model."""
 MIN_FORECAST_PERIODS = 8
 """Fewer periods cannot tell a trend from chance, so their mean is the forecast."""
