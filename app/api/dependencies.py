@@ -96,8 +96,9 @@ def documented_body(
     if json:
         content["application/json"] = {"schema": reference(json)}
     if upload:
-        parts = {name: {"type": "string", "format": "binary"} for name in ("file", *extra_parts)}
-        parts["options"] = reference(upload)
+        # Generated clients take the parts by position, so new ones go last.
+        file = {"type": "string", "format": "binary"}
+        parts = {"file": file, "options": reference(upload)} | dict.fromkeys(extra_parts, file)
         content["multipart/form-data"] = {
             "schema": {"type": "object", "properties": parts, "required": ["file"]},
             "encoding": {"options": {"contentType": "application/json"}},
