@@ -78,7 +78,7 @@ def _named_columns(data: Path) -> None:
         shape = {"item_field": "item", "multi": ["tags"] if "tags" in extra else []}
         shape["text"] = ["title"] if "title" in extra else []
         for binary in (False, True):
-            target = pl.col("y") > 1 if binary else pl.col("y")
+            target = pl.col("y") > 1 if binary else pl.col("y") - 1
             table.select("user", "item", *extra, target).write_csv(data)
             for options in _fits(binary):
                 model = _serve(fm_core.train(data, target="y", **shape, **options), data)

@@ -29,7 +29,9 @@ def is_skewed(targets: np.ndarray) -> bool:
 def with_best_loss(data: TrainingData, context: TrainingContext, ceiling: float) -> TrainingData:
     """The data as it is, or for a log link if `auto` may choose one and it does better."""
     options, target, validation = context.options, data.encoder.target, data.validation
+    # A learning rate that suits the squared loss can diverge under a log link.
     may_choose = options.loss == "auto" and options.solver != "closed_form"
+    may_choose &= options.learning_rate is None
     if not (may_choose and target.is_never_negative and validation):
         return data
     entries = min(defaults.LOSS_TRIAL_ENTRIES, context.budget.count_fitting(4 * memory.ENTRY_BYTES))
