@@ -25,6 +25,7 @@ from fm_core.predictor import Predictor
 from fm_core.solver_names import ONLINE_SOLVERS
 
 _ROWS = 300
+_RELATED_ROWS = 5000
 _THREADED_ROWS = 250_000  # With this many, threads share an epoch and average their weights.
 
 
@@ -47,7 +48,7 @@ def _fits(binary: bool) -> Iterator[dict[str, Any]]:
     yield {"compact": False, "epochs": 20}
     for model, spec in ModelSpec.by_name.items():
         for solver in spec.solvers:
-            rate = 0.01 if solver in ONLINE_SOLVERS else None  # A search would only take longer.
+            rate = 1e-4 if solver in ONLINE_SOLVERS else None  # A search would only take longer.
             if not (binary and solver == "closed_form"):
                 yield {"model": model, "solver": solver, "epochs": 2, "learning_rate": rate}
     for method, rank in product(("adagrad", "gibbs"), (8, 32)):
@@ -89,6 +90,16 @@ def _named_columns(data: Path) -> None:
     fm_core.train(data, target="y", solver="adagrad", epochs=1, threads=2, validation=0)
 
 
+def _relations(data: Path) -> None:
+    """Fields that follow from an id have kernels of their own."""
+    sides = {f"side_{at}": pl.format("{}_{}", "user", pl.lit(at)) for at in range(10)}
+    for extra in ([], ["price"]):
+        _purchases(_RELATED_ROWS).select(
+            "user", "item", *extra, pl.col("y") > 1, **sides
+        ).write_csv(data)
+        fm_core.update(fm_core.train(data, target="y", epochs=20), data)
+
+
 def _numbered_features(data: Path) -> None:
     for field, value in product(("", "0:"), (1, 0.5)):
         lines = [f"{n % 2} {field}{n % 7}:1 {field}{7 + n % 5}:{value}\n" for n in range(_ROWS)]
@@ -102,6 +113,7 @@ def main() -> None:
     warnings.simplefilter("ignore", BaselineWarning)
     with tempfile.TemporaryDirectory() as folder:
         _named_columns(Path(folder, "rows.csv"))
+        _relations(Path(folder, "rows.csv"))
         _numbered_features(Path(folder, "rows.txt"))
 
 
